@@ -1,34 +1,35 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
 .PHONY: install demo ui test test-services chaos bench lint docs lock
 
-install: .venv/installed
+install: $(VENV)/installed
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/crawl-pipeline demo
 
-ui: .venv/installed
+ui: $(VENV)/installed
 	$(BIN)/crawl-pipeline ui
 
-test: .venv/installed-dev
+test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 3 --dist loadfile -m "not services"
 
 # The tests that need Chromium, PostgreSQL, Redis or SeaweedFS. Each skips, saying why, if its program is missing.
-test-services: .venv/installed-dev
+test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m services -rs
 
-chaos: .venv/installed-dev
+chaos: $(VENV)/installed-dev
 	$(BIN)/python -m tests.crash.chaos --kills 200 --seed 1
 
 # Linux only: it runs in a network namespace of its own. docs/performance.md lists the programs that it needs.
-bench: .venv/installed-dev .tools/bench/installed
+bench: $(VENV)/installed-dev .tools/bench/installed
 	unshare $(if $(filter 0,$(shell id -u)),,--map-root-user) --net --mount $(BIN)/python benchmarks/run.py $(ARGS)
 
-docs: .venv/installed
+docs: $(VENV)/installed
 	$(BIN)/python docs/generate.py
 
-lint: .venv/installed-dev
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -40,8 +41,8 @@ lock:
 	$(LOCK) --extra dev -o requirements-dev.txt
 	$(LOCK) --constraint requirements-dev.txt -o requirements.txt
 
-.venv/installed: pyproject.toml requirements.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(VENV)/installed: pyproject.toml requirements.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --requirement requirements.txt
 	$(BIN)/pip install --quiet --no-deps --editable .
 	touch $@
@@ -51,6 +52,6 @@ lock:
 	.tools/bench/bin/pip install --quiet --requirement $<
 	touch $@
 
-.venv/installed-dev: .venv/installed requirements-dev.txt
+$(VENV)/installed-dev: $(VENV)/installed requirements-dev.txt
 	$(BIN)/pip install --quiet --requirement requirements-dev.txt
 	touch $@
