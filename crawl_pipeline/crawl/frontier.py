@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container
+from itertools import starmap
 
 import msgspec
 
@@ -11,7 +12,7 @@ from crawl_pipeline.storage.ledger import Ledger
 #: A URL that was in flight at this many crashes is fetched alone.
 CRASHES_BEFORE_ALONE = 3
 
-_SMALLEST_PAGE = 8
+_SMALLEST_PAGE = 16
 _SCAN = 1000
 
 
@@ -38,6 +39,8 @@ class Job(msgspec.Struct, gc=False):
 
 
 _DUE = f"SELECT {', '.join(Job.__struct_fields__)} FROM urls WHERE state = 'pending' AND round = ?"
+_PAGE = f"""{_DUE} AND host = ? AND id NOT IN (SELECT value FROM json_each(?)) AND crashes < {CRASHES_BEFORE_ALONE}
+ORDER BY priority, id LIMIT ?"""
 
 
 class Frontier:
@@ -62,12 +65,9 @@ class Frontier:
     def page(self, host: str) -> list[Job]:
         """The next of a host's URLs. The page grows with the number taken, which keeps skipping them cheap."""
         taken = self._taken[host]
-        rows = self._db.execute(
-            f"{_DUE} AND host = ? AND crashes < ? ORDER BY priority, id LIMIT ?",
-            (self._round, host, CRASHES_BEFORE_ALONE, 2 * len(taken) + _SMALLEST_PAGE),
-        )
-        jobs = [Job(*row) for row in rows if row[0] not in taken]
-        taken.update(job.id for job in jobs)
+        listed, most = msgspec.json.encode(taken).decode(), max(len(taken), _SMALLEST_PAGE)
+        jobs = list(starmap(Job, self._db.execute(_PAGE, (self._round, host, listed, most))))
+        taken.update([job.id for job in jobs])
         if not taken:
             del self._taken[host]
         return jobs

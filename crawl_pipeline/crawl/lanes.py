@@ -61,7 +61,7 @@ class Lanes:
                         self.frontier.give_back(waiting, due_at=host)
                     return
                 await self.attempt(job)
-                if any(explorer.reorders(job) for explorer in self.explorers):
+                if self.explorers and any(explorer.reorders(job) for explorer in self.explorers):
                     await self._start_over(jobs[count:])
                     break
                 if count % 100 == 0:  # a dead host's URLs fail without ever waiting

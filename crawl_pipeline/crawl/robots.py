@@ -35,7 +35,7 @@ class Robots:
     """Failures are remembered for this pass only. Rules are kept in the ledger, for at most a day."""
 
     def __init__(self, ledger: Ledger, agent: str, fetch: Callable[[Url, Visit], Awaitable[Exchange]]) -> None:
-        self._db, self._agent, self._fetch = ledger.db, agent, fetch
+        self._ledger, self._db, self._agent, self._fetch = ledger, ledger.db, agent, fetch
         self._answers = Recent(_REMEMBERED_BYTES, _bytes_in_memory)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unsaved: dict[str, _Answer] = {}
@@ -67,7 +67,9 @@ class Robots:
 
         def save() -> None:
             rows = [(href, a.fetched, isal_zlib.compress(msgspec.json.encode(a))) for href, a in unsaved.items()]
-            self._db.executemany("REPLACE INTO robots VALUES (?, ?, ?)", rows)
+            if rows:
+                with self._ledger.transaction():
+                    self._db.executemany("REPLACE INTO robots VALUES (?, ?, ?)", rows)
             for href in unsaved:
                 self._unsaved.pop(href, None)
 

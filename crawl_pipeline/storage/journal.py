@@ -34,7 +34,7 @@ class Segment:
 
     def __init__(self, folder: Path, number: int) -> None:
         self.number, self.size, self.opened = number, 0, time.monotonic()
-        self._file = _segment_path(folder, number).open("wb", buffering=1 << 20)
+        self._file = _segment_path(folder, number).open("wb", buffering=1 << 17)
         durable.sync(folder)
 
     def write(self, data: bytes) -> None:

@@ -35,6 +35,11 @@ T = TypeVar("T")
 #: What `Ledger.add_seeds` takes, in order.
 SEED_COLUMNS = ("seed_row", "rank", "input", "url", "host", "site", "bare", "userinfo", "columns", "reason", "detail")
 
+# Some builds overwrite whatever is deleted, which here is every change once it has been sealed.
+_SETTINGS = """
+PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF;
+PRAGMA cache_size = -32000; PRAGMA wal_autocheckpoint = 8000;
+"""
 _SCHEMA = f"""
 PRAGMA user_version = {FORMAT_VERSION};
 CREATE TABLE urls (
@@ -56,7 +61,15 @@ CREATE TABLE unsealed (segment INTEGER NOT NULL, length INTEGER NOT NULL, change
 CREATE TABLE robots (url TEXT PRIMARY KEY, fetched REAL NOT NULL, answer BLOB NOT NULL);
 """
 _BYTES, _CHALLENGES = "#bytes", "#challenges"  # the other tallies count attempts by reason
+_ENDS_CLAIM = (Attempted, Settled, Parked)
 _PENDING = "id = ? AND state = 'pending'"
+# URLs that were passed over while their host was down go first next time, so that a few that always hang cannot keep
+# the rest from being asked for.
+_ATTEMPTED = f"""
+UPDATE urls SET state = ?, reason = ?, detail = ?, round = coalesce(?, round), priority = priority - ?, trail = ?,
+    attempts = attempts + 1
+WHERE attempts + 1 = ? AND {_PENDING} AND (kind != 'sitemap') = ?
+"""
 
 
 class IllegalTransition(RuntimeError):
@@ -68,7 +81,7 @@ class Ledger:
         self.db = sqlite3.connect(path, isolation_level=None)
         version = self.db.execute("PRAGMA user_version").fetchone()[0]
         check_version(version, str(path))
-        self.db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32000;")
+        self.db.executescript(_SETTINGS)
         if not version:
             self.db.executescript(_SCHEMA)
         self._claimed: set[int] = set()
@@ -115,7 +128,7 @@ class Ledger:
             if isinstance(change, Captured):
                 tallies[_BYTES] += change.length
             elif isinstance(change, Attempted):
-                if self._attempted(change) != Kind.SITEMAP:
+                if self._attempted(change):
                     outcomes[change.reason] += not change.retry_in
                     outcomes[None] -= not change.retry_in
                     tallies[str(change.reason)] += 1
@@ -138,7 +151,7 @@ class Ledger:
                 self._move("host = ?, trail = ?", change.host, msgspec.json.encode(change.trail), change.url_id)
             elif isinstance(change, Noted):
                 self.db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (change.topic, change.key, bytes(change.value)))
-        self.release(change.url_id for change in changes if isinstance(change, Attempted | Settled | Parked))
+        self.release(change.url_id for change in changes if isinstance(change, _ENDS_CLAIM))
         add = "INSERT INTO tallies VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
         self.db.executemany(add, tallies.items())
         self._outcomes.update(outcomes)
@@ -192,22 +205,15 @@ class Ledger:
         )
         self._outcomes: Counter[str | None] = Counter(dict(rows))  # None counts the URLs without one
 
-    def _attempted(self, change: Attempted) -> str:
+    def _attempted(self, change: Attempted) -> bool:
+        """Whether the URL counts, as a sitemap does not."""
         state = State.PENDING if change.retry_in else state_of(change.reason)
         trail = msgspec.json.encode(change.trail) if change.retry_in and change.trail.fetched else None
-        # URLs that were passed over while their host was down go first next time, so that a few that always hang
-        # cannot keep the rest from being asked for.
-        moved = self.db.execute(
-            "UPDATE urls SET state = ?, reason = ?, detail = ?, round = coalesce(?, round), priority = priority - ?,"
-            f" trail = ?, attempts = attempts + 1 WHERE attempts + 1 = ? AND {_PENDING} RETURNING kind",
-            (
-                *(str(state), str(change.reason), change.detail, change.retry_in, change.findings.not_requested),
-                *(trail, change.number, change.url_id),
-            ),
-        ).fetchall()
-        if not moved:
-            raise IllegalTransition(f"URL {change.url_id} is not waiting for attempt {change.number}")
-        return str(moved[0][0])
+        new = str(state), str(change.reason), change.detail, change.retry_in, int(change.findings.not_requested), trail
+        for counts in (1, 0):  # asking SQLite to return the kind would double the cost
+            if self.db.execute(_ATTEMPTED, (*new, change.number, change.url_id, counts)).rowcount:
+                return bool(counts)
+        raise IllegalTransition(f"URL {change.url_id} is not waiting for attempt {change.number}")
 
     def _settled(self, change: Settled) -> bool:
         values = state_of(change.reason), change.reason, change.detail, change.url_id

@@ -31,14 +31,15 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _FREE = "site = NULL, address = NULL, holder = NULL, token = NULL, expires = NULL, delay = NULL"
-_GIVE_BACK = f"UPDATE hosts SET {_FREE} WHERE host = ? AND token = ? AND expires > ?"
+_GIVE_BACK = f"UPDATE hosts SET rest = max(rest, ?), {_FREE} WHERE host = ? AND token = ? AND expires > ?"
 _REST = "INSERT INTO hosts (host, rest) VALUES (?, ?) ON CONFLICT (host) DO UPDATE SET rest = max(rest, excluded.rest)"
 _LOOK = """
 SELECT
-    (SELECT CASE WHEN expires <= ?4 THEN max(rest, expires + delay) ELSE rest END FROM hosts WHERE host = ?1),
-    (SELECT expires > ?4 FROM hosts WHERE host = ?1),
+    CASE WHEN expires <= ?4 THEN max(rest, expires + delay) ELSE rest END,
+    expires > ?4,
     (SELECT count(*) FROM hosts WHERE site = ?2 AND expires > ?4),
     (SELECT count(*) FROM hosts WHERE address = ?3 AND expires > ?4)
+FROM (SELECT 1) LEFT JOIN hosts ON host = ?1
 """
 _GRANT = "REPLACE INTO hosts VALUES (?, 0, ?, ?, ?, ?, ?, ?)"
 _RECLAIM = f"UPDATE hosts SET rest = max(rest, min(expires, ?) + delay), {_FREE} WHERE holder = ? AND token != ?"
@@ -59,8 +60,9 @@ class SqliteGate(Gate):
             self._tidy(now)
 
         def trade(db: sqlite3.Connection) -> list[Refusal | None]:
-            db.executemany(_GIVE_BACK, [(host, self._token, now) for host, _, ends in rests if ends])
-            db.executemany(_REST, [rest[:2] for rest in rests])
+            ended = [(until, host, self._token, now) for host, until, ends in rests if ends]
+            if db.executemany(_GIVE_BACK, ended).rowcount < len(rests):  # a pause, or a turn that had expired
+                db.executemany(_REST, [rest[:2] for rest in rests])
             return [self._decide(db, wish, now) for wish in wishes]
 
         return self._transact(trade)

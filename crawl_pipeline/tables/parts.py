@@ -49,7 +49,8 @@ class Parts:
     def _convert(self) -> None:
         schema, rows, self._rows, self._characters = self._table.schema, self._rows, [], 0
         times = [name for name, kind in schema.items() if kind == TIME]
-        frame = pl.DataFrame(rows, {**schema, **dict.fromkeys(times, pl.Float64())}, orient="row")
+        columns = list(zip(*rows, strict=True))  # Polars reads these twice as fast as rows
+        frame = pl.DataFrame(columns or None, {**schema, **dict.fromkeys(times, pl.Float64())}, orient="col")
         self.add_frame(frame.with_columns((pl.col(name) * 1e6).round().cast(pl.Int64).cast(TIME) for name in times))
 
     def _write(self) -> None:
