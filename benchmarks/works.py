@@ -43,7 +43,11 @@ def plain_list(web: Web, scale: float) -> Lines:
 
 def broad(web: Web, scale: float) -> Lines:
     study = Study(web.folder, [f"https://{web.name(n)}{web.page(n)}" for n in range(int(NAMES * scale))])
-    yield from _race(study, Scrapy=lambda: study.peer("spider.py", "list"))
+    yield from _race(
+        study,
+        Scrapy=lambda: study.peer("spider.py", "list"),
+        handshakes=lambda: study.peer("handshakes.py", str(web.folder / "ca.pem")),
+    )
 
 
 def site(web: Web, scale: float) -> Lines:
