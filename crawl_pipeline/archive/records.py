@@ -5,12 +5,12 @@ They are serialised here because warcio's writer rewrites odd headers, and the a
 
 import hashlib
 import os
+import random
 import string
+import struct
 import time
-import zlib
 from collections.abc import Callable, Mapping
-from datetime import UTC, datetime
-from itertools import product
+from functools import lru_cache
 from typing import Protocol
 
 from isal import igzip_lib, isal_zlib
@@ -20,10 +20,19 @@ from crawl_pipeline.net.exchange import Body, Exchange
 from crawl_pipeline.storage.changes import Captured, Original
 
 _LEVEL = 1
-_WORTH_STORING = 4096
+_SHORT = 1024
+_LONGEST_STORED = 65_535
 _ONE_PIECE = 256 * 1024
-_BASE32_PAIRS = ["".join(pair) for pair in product(string.ascii_uppercase + "234567", repeat=2)]
+_BASE32 = (string.ascii_uppercase + "234567").encode().ljust(256)
+# Each step halves the runs of groups: the mask of the halves that stay, and how far the others move.
+_SPREADING = [(sum(2 ** (5 * n) - 1 << at for at in range(0, 256, 16 * n)), 3 * n) for n in (16, 8, 4, 2, 1)]
+# RFC 1952, 2.3, and RFC 1951, 3.2.4: a gzip header, then the start of a last block that is not compressed.
+_STORED_START = b"\x1f\x8b\x08\0\0\0\0\0\0\xff\x01"
 _PROFILES = "http://netpreserve.org/warc/1.1/revisit"
+
+# Record IDs must be unique, not secret, so they need no system call each.
+_RANDOM = random.Random()
+os.register_at_fork(after_in_child=_RANDOM.seed)
 
 
 class Sink(Protocol):
@@ -56,7 +65,7 @@ def write_exchange(sink: Sink, exchange: Exchange, role: str, original: Original
         fields += f"WARC-Payload-Digest: sha1:{digest}\r\n"
         if exchange.truncated:
             fields += f"WARC-Truncated: {exchange.truncated}\r\n"
-        is_packed = exchange.header("content-encoding") in DECOMPRESSORS
+        is_packed = exchange.headers.first("content-encoding") in DECOMPRESSORS
         _write(sink.write, "response", record_id, fields, exchange.head, exchange.body, is_packed=is_packed)
     return Captured(
         url=exchange.url.href,
@@ -64,7 +73,7 @@ def write_exchange(sink: Sink, exchange: Exchange, role: str, original: Original
         time=exchange.started,
         seconds=exchange.timings.total,
         status=exchange.status,
-        content_type=exchange.header("content-type") or (original.content_type if original else None),
+        content_type=exchange.headers.first("content-type") or (original.content_type if original else None),
         location=exchange.location() if 300 <= exchange.status < 400 else None,
         digest=digest,
         size=original.size if original else exchange.payload_size,
@@ -98,18 +107,27 @@ def write_warcinfo(write: Callable[[bytes], object], filename: str, made: float,
 
 
 def warc_date(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    second, microseconds = divmod(round(moment * 1e6), 1_000_000)
+    return f"{_to_the_second(second)}.{microseconds // 1000:03d}Z"
+
+
+@lru_cache(maxsize=64)
+def _to_the_second(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def base32(sha1: bytes) -> str:
-    """Ten bits at a time: the standard library's takes longer than the hashing does."""
+    """Moves the groups of five bits apart until each has a byte. The standard library's takes longer than hashing."""
     number = int.from_bytes(sha1)
-    return "".join([_BASE32_PAIRS[number >> shift & 1023] for shift in range(150, -1, -10)])
+    for lower, shift in _SPREADING:
+        kept = number & lower
+        number = kept | (number ^ kept) << shift
+    return number.to_bytes(32).translate(_BASE32).decode()
 
 
 def _new_id() -> str:
     """A random UUID (RFC 9562, version 4)."""
-    x = os.urandom(16).hex()
+    x = _RANDOM.randbytes(16).hex()
     return f"<urn:uuid:{x[:8]}-{x[8:12]}-4{x[13:16]}-{'89ab'[ord(x[16]) % 4]}{x[17:20]}-{x[20:]}>"
 
 
@@ -123,23 +141,33 @@ def _write(
     *,
     is_packed: bool = False,
 ) -> None:
-    chunks = body.chunks if body is not None else tuple
-    digest = hashlib.sha1(head)
-    for chunk in chunks():
-        digest.update(chunk)
     length = len(head) + len(body or ())
-    header = (
-        f"WARC/1.1\r\nWARC-Type: {kind}\r\nWARC-Record-ID: {record_id}\r\n{fields}"
-        f"WARC-Block-Digest: sha1:{base32(digest.digest())}\r\nContent-Length: {length}\r\n\r\n"
-    ).encode()
-    if is_packed and _WORTH_STORING < length <= _ONE_PIECE:  # compressing it again would gain a few percent
-        write(zlib.compress(b"".join((header, head, *chunks(), b"\r\n\r\n")), 0, 31))
+    if body is None or length <= _ONE_PIECE:
+        block = head if body is None else b"".join((head, *body.chunks()))
+        header = _header(kind, record_id, fields, hashlib.sha1(block).digest(), length)
+        write(_member(b"".join((header, block, b"\r\n\r\n")), is_packed=is_packed))
         return
-    if length <= _ONE_PIECE:
-        write(igzip_lib.compress(b"".join((header, head, *chunks(), b"\r\n\r\n")), _LEVEL, igzip_lib.COMP_GZIP))
-        return
+    digest = hashlib.sha1(head)
+    for chunk in body.chunks():
+        digest.update(chunk)
     packer = isal_zlib.compressobj(_LEVEL, wbits=31)
-    write(packer.compress(header + head))
-    for chunk in chunks():
+    write(packer.compress(_header(kind, record_id, fields, digest.digest(), length) + head))
+    for chunk in body.chunks():
         write(packer.compress(chunk))
     write(packer.compress(b"\r\n\r\n") + packer.flush())
+
+
+def _header(kind: str, record_id: str, fields: str, sha1: bytes, length: int) -> bytes:
+    return (
+        f"WARC/1.1\r\nWARC-Type: {kind}\r\nWARC-Record-ID: {record_id}\r\n{fields}"
+        f"WARC-Block-Digest: sha1:{base32(sha1)}\r\nContent-Length: {length}\r\n\r\n"
+    ).encode()
+
+
+def _member(record: bytes, *, is_packed: bool) -> bytes:
+    """A short record, or one whose body is compressed already, would shrink by only a few hundred bytes."""
+    size = len(record)
+    if size > (_LONGEST_STORED if is_packed else _SHORT):
+        return igzip_lib.compress(record, _LEVEL, igzip_lib.COMP_GZIP)
+    lengths, trailer = struct.pack("<HH", size, size ^ 0xFFFF), struct.pack("<II", isal_zlib.crc32(record), size)
+    return b"".join((_STORED_START, lengths, record, trailer))

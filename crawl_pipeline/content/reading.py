@@ -93,11 +93,11 @@ def _read(candidate: Candidate, record: bytes, rules: Rules) -> Reading:
     if reading is not None:
         reading = reading if candidate.for_items else None
     elif rules.pages and (is_html(content_type, body) or media_type(content_type) == "text/plain"):
-        reading = page_of(body, content_type, candidate.url, _headers(candidate, response.headers), rules)
+        reading = page_of(body, content_type, candidate.url, _headers(candidate, list(response.headers)), rules)
         if candidate.dom_record:
             dom = b"".join(_block(candidate.dom_record))
             shown = page_of(
-                dom, "text/html; charset=utf-8", candidate.url, _headers(candidate, response.headers), rules
+                dom, "text/html; charset=utf-8", candidate.url, _headers(candidate, list(response.headers)), rules
             )
             page, links = united_pages(reading.page, shown.page), united_links(reading.links, shown.links)
             reading = PageReading(page, links, shown.body_digest, reading.truncated or shown.truncated)

@@ -20,7 +20,6 @@ from crawl_pipeline.policy.variants import variants_of
 from crawl_pipeline.storage.changes import Kind
 from crawl_pipeline.study import Study
 
-_CHALLENGE_BYTES = 8192
 #: Compressed. A larger page with status 200 is taken to be the real one, which spares decoding most pages.
 _LARGEST_CHALLENGE = 8192
 
@@ -82,12 +81,8 @@ class Attempts:
         return target.href
 
     def _read(self, exchange: Exchange, earlier: Earlier | None, visit: Visit) -> str:
-        is_html = "html" in (exchange.header("content-type") or "html")
-        is_small = exchange.payload_size < (
-            _LARGEST_CHALLENGE if exchange.header("content-encoding") else 4 * _LARGEST_CHALLENGE
-        )
-        opening = exchange.opening(_CHALLENGE_BYTES) if is_html and (is_small or exchange.status != 200) else b""
-        visit.findings.challenge = challenge(exchange.status, exchange.headers, opening)
+        opening = exchange.opening if _may_be_challenge(exchange) else lambda size: b""
+        visit.findings.challenge = challenge(exchange.status, exchange.headers.first, opening)
         if (reason := reason_for_status(exchange.status)) == Reason.OK:
             visit.reading = Reading(exchange.url.href, exchange, self._study)
             is_whole = exchange.status == 200 and not exchange.truncated
@@ -119,6 +114,12 @@ class Attempts:
             raise
         visit.add(exchange)
         return exchange
+
+
+def _may_be_challenge(exchange: Exchange) -> bool:
+    header, size = exchange.headers.first, exchange.payload_size
+    is_small = size < _LARGEST_CHALLENGE or (size < 4 * _LARGEST_CHALLENGE and not header("content-encoding"))
+    return (is_small or exchange.status != 200) and "html" in (header("content-type") or "html")
 
 
 def allowed_hosts(study: Study) -> HostList | None:

@@ -80,4 +80,4 @@ class Reading:
 
     def _links_of(self, document: Document) -> PageLinks:
         strip_params, agent = self.study.fetch.strip_params, self.study.agent
-        return links_of(document, strip_params=strip_params, headers=self.response.headers, agent=agent)
+        return links_of(document, strip_params=strip_params, headers=list(self.response.headers), agent=agent)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import httpx
 
 from crawl_pipeline.net.exchange import Exchange, FetchError
+from crawl_pipeline.net.fields import Fields
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.sites import site_of
 from crawl_pipeline.policy.urls import InvalidUrl, Url, parse, split, without_credentials
@@ -31,7 +32,7 @@ def cookies_for(url: Url, hops: Sequence[Hop]) -> str | None:
     """The Cookie header that this attempt's earlier hops call for. Only those on the same site have a say."""
     jar = None
     for hop in hops:
-        cookies = [(name, value) for name, value in hop.headers if name.lower() == "set-cookie"]
+        cookies = [(name, value) for name, value in Fields(hop.headers) if name.lower() == "set-cookie"]
         if cookies and site_of((source := split(hop.url)).host) == site_of(url.host):
             jar = httpx.Cookies() if jar is None else jar
             sendable = [cookie for cookie in cookies[:_MAX_COOKIES_PER_HOP] if _SENDABLE_COOKIE.fullmatch(cookie[1])]

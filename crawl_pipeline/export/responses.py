@@ -9,7 +9,7 @@ from polars import col
 
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.extract.html import parse_html
-from crawl_pipeline.net.head import Headers
+from crawl_pipeline.net.fields import Fields
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.policy.urls import InvalidUrl, canonical, without_credentials
 from crawl_pipeline.tables.reading import WaveFiles
@@ -73,7 +73,7 @@ def _find(files: WaveFiles, url: str) -> dict[str, Any]:
     raise NotCaptured(f"Wave {files.wave} has no response for {without_credentials(url)[:200]}: {why}.")
 
 
-def _freshened(stored: Headers, newer: Headers) -> Headers:
-    newer = [(name, value) for name, value in newer if name.lower() not in _FRAMING]
-    replaced = {name.lower() for name, _ in newer}
-    return [(name, value) for name, value in stored if name.lower() not in replaced] + newer
+def _freshened(stored: Fields, newer: Fields) -> Fields:
+    fresh = [(name, value) for name, value in newer if name.lower() not in _FRAMING]
+    replaced = {name.lower() for name, _ in fresh}
+    return Fields.of([(name, value) for name, value in stored if name.lower() not in replaced] + fresh)

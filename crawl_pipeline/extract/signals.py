@@ -1,7 +1,7 @@
 """Signs that a response is not the page that a visitor would see: a bot challenge, or a shell that scripts fill."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `challenge` runs on every response, also in crawls that never load a parser.
@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # `challenge` runs on every response, also in crawls that nev
     from crawl_pipeline.extract.html import Document
 
 CHALLENGE_BYTES = 8192
+_GLANCE_BYTES = 1024
 
 _HEADERS = {
     "cf-mitigated": ("cloudflare", ("challenge",)),
@@ -81,17 +82,20 @@ _LITTLE_TEXT = 200
 _SOME_TEXT = 1000
 
 
-def challenge(status: int, headers: Iterable[tuple[str, str]], body_start: bytes) -> str | None:
-    """Whose challenge or block page this is, or "captcha" for one of no known vendor."""
-    for name, value in headers:
-        if (known := _HEADERS.get(name.lower())) and value.strip().lower() in known[1]:
-            return known[0]
+def challenge(status: int, header: Callable[[str], str | None], opening: Callable[[int], bytes]) -> str | None:
+    """Whose challenge or block page this is, or "captcha" for one of no known vendor.
+
+    `header` gives a value for a lower-case name, and `opening` about so many of the body's first bytes.
+    """
+    for name, (whose, values) in _HEADERS.items():
+        if (value := header(name)) and value.lower() in values:
+            return whose
     refused = status in _REFUSALS
-    if not refused and status != 200:
+    if not refused and (status != 200 or _has_ordinary_title(opening(_GLANCE_BYTES))):
         return None
+    body_start = opening(CHALLENGE_BYTES)
     found = _TITLE.search(body_start, 0, CHALLENGE_BYTES)
     title = found[1].strip().lower() if found else b""
-    # An ordinary page leaves here, before its body is searched.
     if not refused and not (_SUSPECT_TITLE.match(title) and b"<" in body_start[:64]):
         return None
     body = body_start[:CHALLENGE_BYTES].lower()
@@ -110,6 +114,12 @@ def challenge(status: int, headers: Iterable[tuple[str, str]], body_start: bytes
         return vendor or worded
     is_form = any(field in body for field in (b'type="password"', b'type="email"', b"<textarea"))
     return "captcha" if has_widget and not is_form else None
+
+
+def _has_ordinary_title(start: bytes) -> bool:
+    """Most pages are cleared by this, before more of them is decompressed."""
+    found = _TITLE.search(start)
+    return found is not None and found.end() < len(start) and not _SUSPECT_TITLE.match(found[1].strip().lower())
 
 
 def script_shell(document: "Document") -> str | None:

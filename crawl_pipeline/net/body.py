@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -14,7 +15,7 @@ MAX_IN_MEMORY = 256 * 1024
 class Body:
     """Stays in memory while small, then moves to a file without a name, which no crash can leave behind."""
 
-    __slots__ = ("_file", "_folder", "_pieces", "_size")
+    __slots__ = ("__weakref__", "_file", "_folder", "_pieces", "_size")
 
     def __init__(self, data: bytes = b"", folder: Path | None = None) -> None:
         self._file: BinaryIO | None = None
@@ -51,14 +52,11 @@ class Body:
             self._file.close()
         self._file, self._pieces, self._size = None, [], 0
 
-    def __del__(self) -> None:
-        if self._file is not None:
-            self._file.close()
-
     def _spill(self, data: bytes) -> None:
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
                 data, self._pieces = b"".join([*self._pieces, data]), []
             rest = memoryview(data)
             while rest:

@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import ssl
 import time
-from contextlib import suppress
 from pathlib import Path
 
 from crawl_pipeline.net.connection import Connection
@@ -69,8 +68,10 @@ class Client:
         started, began = time.time(), time.monotonic()
         timings = Timings(None, None, None, 0.0)
         if (connection := self._pool.take(request.url, None if self._proxy else addresses)) is not None:
-            with suppress(_Stale):
+            try:
                 return await self._exchange(connection, request, started, began, timings)
+            except _Stale:
+                pass
         connection = await self._route.open(request, addresses, began + request.timeout, timings)
         return await self._exchange(connection, request, started, began, timings)
 

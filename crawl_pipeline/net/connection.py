@@ -28,6 +28,8 @@ class Connection(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._early = b""  # from a server that speaks before it is asked
         self._broken: Exception | None = None
+        self._deadline = 0.0
+        self._timer: asyncio.TimerHandle | None = None
 
     async def start_tls(self, layer: TlsLayer) -> None:
         self._waiter = waiter = self._loop.create_future()
@@ -42,7 +44,9 @@ class Connection(asyncio.Protocol):
         """Send the request, and feed the parser until it is done."""
         self._waiter = waiter = self._loop.create_future()
         self._parser, self.first_byte_at = parser, None
-        timer = self._loop.call_later(max(timeout, 0), self._time_out)
+        earlier, self._deadline = self._deadline, time.monotonic() + timeout
+        if self._timer is None or self._deadline < earlier:  # timers are dear, so one that is set serves again
+            self._set_timer()
         try:
             self._write(request, len(self._layers))
             if self._early:
@@ -53,13 +57,14 @@ class Connection(asyncio.Protocol):
         except MalformedResponse as error:
             raise FetchError(Reason.PROTOCOL_ERROR, str(error)) from None
         finally:
-            timer.cancel()
             self._parser = self._waiter = None
 
     def close(self) -> None:
         if not self.closed:
             self.closed = True
             self._transport.abort()
+            if self._timer is not None:
+                self._timer.cancel()
             if self.on_idle_close is not None:
                 self.on_idle_close(self)
 
@@ -139,9 +144,21 @@ class Connection(asyncio.Protocol):
         else:
             self._give_up(self._parser, Reason.PROTOCOL_ERROR, "was cut short", closed=broken is None)
 
-    def _time_out(self) -> None:
+    def _set_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if not self.closed:
+            self._timer = self._loop.call_later(max(self._deadline - time.monotonic(), 0.001), self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if self._parser is None:
+            return
+        if time.monotonic() < self._deadline:
+            self._set_timer()
+            return
         self.close()
-        if self._parser is None or self.first_byte_at is None:
+        if self.first_byte_at is None:
             self._settle(FetchError(Reason.TIMEOUT, "no answer in time"))
         else:
             self._give_up(self._parser, Reason.TIMEOUT, "did not end in time", closed=False)

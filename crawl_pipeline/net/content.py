@@ -9,7 +9,8 @@ import msgspec
 
 from crawl_pipeline.net.body import Body
 from crawl_pipeline.net.compression import DECOMPRESSORS
-from crawl_pipeline.net.head import Headers, MalformedResponse, all_values, first_value, parse_head
+from crawl_pipeline.net.fields import Fields
+from crawl_pipeline.net.head import MalformedResponse, parse_head
 from crawl_pipeline.net.parser import MAX_HEAD, ResponseParser, discard
 
 MAX_ENCODINGS = 5
@@ -45,20 +46,20 @@ def _gather(chunks: Iterable[bytes], limit: int) -> Content:
 
 class StoredResponse(msgspec.Struct):
     status: int
-    headers: Headers
+    headers: Fields
     payload_sha1: bytes
     _payload: Body
 
     def header(self, name: str) -> str | None:
         """The first value of the header with this lower-case name."""
-        return first_value(self.headers, name)
+        return self.headers.first(name)
 
     def payload(self) -> Iterator[bytes]:
         """The body, de-chunked but not decompressed."""
         return self._payload.chunks()
 
     def content(self, limit: int) -> Content:
-        return decode(self.payload(), ",".join(all_values(self.headers, "content-encoding")), limit)
+        return decode(self.payload(), self.headers.joined("content-encoding"), limit)
 
 
 def read_response(block: bytes | Iterable[bytes], folder: Path | None = None) -> StoredResponse:

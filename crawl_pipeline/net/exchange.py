@@ -9,13 +9,15 @@ import msgspec
 
 from crawl_pipeline.net.body import Body
 from crawl_pipeline.net.content import Content, decode
-from crawl_pipeline.net.head import Headers, all_values, first_value, raw_fields
+from crawl_pipeline.net.fields import Fields, raw_fields
+from crawl_pipeline.net.head import Headers
 from crawl_pipeline.net.parser import read_payload
 from crawl_pipeline.policy.urls import Url
 
 __all__ = ["Body", "Exchange", "FetchError", "Phase", "Request", "Timings", "Tls"]
 
 _ASCII = bytes(range(128))
+_HUFFMAN_TABLES = 300  # bytes, at most, before a deflate block's first symbol
 
 
 class Request(msgspec.Struct):
@@ -25,7 +27,7 @@ class Request(msgspec.Struct):
     max_body: int
     credentials: Headers = []  #: sent, but never recorded
     method: str = "GET"  #: or HEAD
-    body_limit: Callable[[int, Headers], int] | None = None  #: status and headers to a cap that replaces `max_body`
+    body_limit: Callable[[int, Fields], int] | None = None  #: status and headers to a cap that replaces `max_body`
 
 
 class Timings(msgspec.Struct):
@@ -52,7 +54,7 @@ class Exchange(msgspec.Struct):
     head: bytes  #: as received, less interim responses
     body: Body  #: as received, with any chunk framing
     status: int
-    headers: Headers
+    headers: Fields
     payload_sha1: bytes  #: after de-chunking, before decompression
     payload_size: int
     truncated: str | None  #: a value of WARC-Truncated: length, time or disconnect
@@ -61,23 +63,20 @@ class Exchange(msgspec.Struct):
 
     def header(self, name: str) -> str | None:
         """The first value of the header with this lower-case name."""
-        return first_value(self.headers, name)
-
-    def all_headers(self, name: str) -> list[str]:
-        return all_values(self.headers, name)
+        return self.headers.first(name)
 
     def location(self) -> str | None:
         """The Location header. Browsers escape its raw bytes without guessing at their encoding."""
         value = self.header("location")
         if value is None or value.isascii():
             return value
-        return quote(all_values(raw_fields(self.head), "location")[0], safe=_ASCII, encoding="latin-1")
+        return quote(raw_fields(self.head).first("location") or "", safe=_ASCII, encoding="latin-1")
 
     def opening(self, limit: int) -> bytes:
         """About the first `limit` bytes of `content`, at a cost that does not depend on the body's length."""
-        encoding = ",".join(self.all_headers("content-encoding"))
+        encoding = self.headers.joined("content-encoding")
         # Text packs to about a third. Brotli and zstd may need a whole block before they give anything.
-        wanted = limit // 3 if encoding in ("gzip", "deflate") else 16 * limit
+        wanted = limit // 3 + _HUFFMAN_TABLES if encoding in ("gzip", "deflate") else 16 * limit
         wire = b""
         for chunk in self.body.chunks():
             wire += chunk[: wanted - len(wire)]
@@ -91,7 +90,7 @@ class Exchange(msgspec.Struct):
         chunks = self.body.chunks()
         if len(self.body) != self.payload_size:
             chunks = read_payload(chain([self.head], chunks))
-        return decode(chunks, ",".join(self.all_headers("content-encoding")), limit)
+        return decode(chunks, self.headers.joined("content-encoding"), limit)
 
 
 class Phase(IntEnum):

@@ -1,14 +1,15 @@
-"""The first line and the headers: written strictly for a request, read as leniently as Chromium for a response."""
+"""The head of a message: written strictly for a request, read as leniently as Chromium for a response."""
 
 import re
 
 import msgspec
 
+from crawl_pipeline.net.fields import Fields, read_fields
+
 Headers = list[tuple[str, str]]
 
 _STATUS_LINE = re.compile(rb"HTTP(?:/(\d)\.?(\d?))?\S*[ \t]*(\d*)", re.IGNORECASE)
-_FOLD = re.compile(r"\n[ \t]+")
-_LENGTH = re.compile(r"[0-9]{1,18}")
+_LENGTH = re.compile(r"(?<![^\s,])[0-9]{1,18}(?![^\s,])")
 
 
 class MalformedResponse(ValueError):
@@ -18,7 +19,7 @@ class MalformedResponse(ValueError):
 class Head(msgspec.Struct):
     raw: bytes
     status: int
-    headers: Headers
+    headers: Fields
     chunked: bool
     lengths: set[int]  #: every valid Content-Length
     keep_alive: bool
@@ -37,48 +38,15 @@ def parse_head(raw: bytes) -> Head:
         raise MalformedResponse("the answer is not HTTP")
     if len(line[3]) > 3:
         raise MalformedResponse("the status code has more than three digits")
-    headers = raw_fields(raw)
-    if not raw.isascii():
-        headers = [(_as_text(name), _as_text(value)) for name, value in headers]
-
-    framing: dict[str, list[str]] = {"content-length": [], "transfer-encoding": [], "connection": []}
-    for name, value in headers:
-        if (words := framing.get(name.lower())) is not None:
-            words += value.lower().replace(",", " ").split()
-    lengths = {int(word) for word in framing["content-length"] if _LENGTH.fullmatch(word)}
+    headers = read_fields(raw)
+    lengths = set(map(int, _LENGTH.findall(headers.joined("content-length"))))
+    connection = _words(headers.joined("connection"))
     modern = (line[1] or b"") + (line[2] or b"") >= b"11"
     # RFC 9112, 6.1 and 6.3: HTTP/1.0 has no chunks, and after ambiguous framing the connection must not be trusted.
-    chunked = modern and "chunked" in framing["transfer-encoding"]
-    keep_alive = "close" not in framing["connection"] and (modern or "keep-alive" in framing["connection"])
+    chunked = modern and "chunked" in _words(headers.joined("transfer-encoding"))
+    keep_alive = "close" not in connection and (modern or "keep-alive" in connection)
     return Head(raw, int(line[3] or 200), headers, chunked, lengths, keep_alive and len(lengths) + chunked <= 1)
 
 
-def raw_fields(raw: bytes) -> Headers:
-    """The headers with one character for each byte. Lines that are no header are left out."""
-    text = raw.decode("latin-1").replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ").partition("\n")[2]
-    if "\n " in text or "\n\t" in text:
-        text = _FOLD.sub(" ", text)
-    fields = []
-    for line in text.split("\n"):
-        name, colon, value = line.partition(":")
-        if colon and (name := name.strip(" \t")):
-            fields.append((name, value.strip(" \t")))
-    return fields
-
-
-def first_value(headers: Headers, name: str) -> str | None:
-    for sent, value in headers:
-        if sent.lower() == name:
-            return value
-    return None
-
-
-def all_values(headers: Headers, name: str) -> list[str]:
-    return [value for sent, value in headers if sent.lower() == name]
-
-
-def _as_text(raw: str) -> str:
-    try:
-        return raw.encode("latin-1").decode()
-    except UnicodeDecodeError:
-        return raw
+def _words(value: str) -> list[str]:
+    return value.lower().replace(",", " ").split()

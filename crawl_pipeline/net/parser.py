@@ -4,7 +4,8 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
-from crawl_pipeline.net.head import Head, Headers, MalformedResponse, first_value, parse_head
+from crawl_pipeline.net.fields import Fields
+from crawl_pipeline.net.head import Head, MalformedResponse, parse_head
 
 MAX_HEAD = 256 * 1024
 MAX_INTERIM = 100
@@ -30,7 +31,7 @@ class ResponseParser:
         payload: Sink,
         limit: int = UNLIMITED,
         *,
-        limit_for: Callable[[int, Headers], int] | None = None,
+        limit_for: Callable[[int, Fields], int] | None = None,
         head_only: bool = False,
     ) -> None:
         self.head: Head | None = None
@@ -82,7 +83,7 @@ class ResponseParser:
             # Small devices end a redirect without the blank line.
             if closed and self._at_status_line and rest.endswith(b"\n"):
                 head = parse_head(rest)
-                if 300 <= head.status < 400 and first_value(head.headers, "location"):
+                if 300 <= head.status < 400 and head.headers.first("location"):
                     self.head, self.done = head, True
         elif self.head.chunked:
             self._wire(rest)

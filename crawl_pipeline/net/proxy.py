@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.net.faults import PassingFault
-from crawl_pipeline.net.head import Head, Headers, all_values, first_value
+from crawl_pipeline.net.head import Head, Headers
 from crawl_pipeline.outcomes import Reason
 
 _PROXY_STATUS_ERROR = re.compile(r";\s*error=([a-z_]{1,60})")  # RFC 9209, 2.1.1
@@ -55,7 +55,7 @@ class Proxy:
             return
         error = _own_error(head)
         # A site can send 407 too, and must not be able to stop the wave. What a proxy relays has a Via header.
-        unrelayed_407 = head.status == 407 and first_value(head.headers, "via") is None
+        unrelayed_407 = head.status == 407 and head.headers.first("via") is None
         if unrelayed_407 or (error and head.status in _LOGIN_REFUSED):
             raise self._login_refused()
         if error:
@@ -67,12 +67,12 @@ class Proxy:
 
 def _own_error(head: Head) -> str | None:
     # Only the last member speaks for our proxy; earlier ones are the site's own intermediaries.
-    nearest = ",".join(all_values(head.headers, "proxy-status")).rpartition(",")[2]
+    nearest = head.headers.joined("proxy-status").rpartition(",")[2]
     if found := _PROXY_STATUS_ERROR.search(nearest):
         return found[1]
-    if found := _SQUID_ERROR.match(first_value(head.headers, "x-squid-error") or ""):
+    if found := _SQUID_ERROR.match(head.headers.first("x-squid-error") or ""):
         return found[0]
-    server = (first_value(head.headers, "server") or "").lower()
+    server = (head.headers.first("server") or "").lower()
     return next((name for name in _PROXY_SERVERS if server.startswith(name)), None)
 
 

@@ -27,21 +27,17 @@ class InvalidUrl(ValueError):
     """The text is not an http or https URL. The message says why, and does not repeat the text."""
 
 
-class Url(msgspec.Struct, frozen=True):
+class Url(msgspec.Struct, frozen=True, gc=False):
     """An http or https URL without fragment. Credentials are kept apart, so that `href` is safe to store."""
 
     href: str
     scheme: str
     authority: str  #: the value of the Host header
     hostname: str  #: as the URL spells it, an IPv6 address in brackets
+    host: str  #: the name to resolve and to be polite to: no brackets, no trailing dot
     port: int
     target: str  #: path and query
     userinfo: str = ""
-
-    @property
-    def host(self) -> str:
-        """The name to resolve and to be polite to: no brackets, no trailing dot."""
-        return self.hostname.strip("[]").removesuffix(".")
 
     @property
     def origin(self) -> str:
@@ -81,7 +77,8 @@ def split(href: str) -> Url:
     if not colon or authority.endswith("]"):
         hostname, port = authority, ""
     number = int(port) if port else _DEFAULT_PORTS[scheme]
-    return Url(f"{scheme}://{authority}/{tail}", scheme, authority, hostname, number, f"/{tail}", userinfo)
+    host = hostname.strip("[]").removesuffix(".")
+    return Url(f"{scheme}://{authority}/{tail}", scheme, authority, hostname, host, number, f"/{tail}", userinfo)
 
 
 def canonical(text: str, base: str | None = None, strip_params: Collection[str] = ()) -> Url:

@@ -8,8 +8,6 @@ from enum import StrEnum
 
 import msgspec
 
-Headers = list[tuple[str, str]]
-
 
 class Kind(StrEnum):
     """Why a URL is in the ledger."""
@@ -76,8 +74,8 @@ class Captured(_Change):
 class Hop(_Record):
     url: str
     status: int
-    headers: Headers
-    inherited: Headers = []  #: for a 304, those of the original capture that it did not replace
+    headers: str  #: each as a line feed, its name, a colon and its value
+    inherited: str = ""  #: for a 304, those of the original capture that it did not replace
 
 
 class Trail(_Record):

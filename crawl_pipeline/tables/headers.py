@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from crawl_pipeline.storage.changes import Headers, Hop
+from crawl_pipeline.storage.changes import Hop
 from crawl_pipeline.tables.columns import INT, TEXT
 from crawl_pipeline.tables.schemas import HEADERS
 
@@ -15,24 +15,24 @@ _OF_HOP = {name: HEADERS.schema[name] for name in ("url_id", "seed_row", "url", 
 class HeaderRows:
     def __init__(self) -> None:
         self._hops: list[tuple[Any, ...]] = []
-        self._headers: Headers = []
 
     def add(self, url: tuple[Any, ...], hops: Sequence[Hop]) -> None:
         for number, hop in enumerate(hops):
-            if headers := hop.headers + hop.inherited:
-                self._hops.append(
-                    (*url, number, hop.url, hop.status, number == len(hops) - 1, len(hop.headers), len(headers))
-                )
-                self._headers += headers
+            if text := hop.headers + hop.inherited:
+                final, sent = number == len(hops) - 1, hop.headers.count("\n")
+                self._hops.append((*url, number, hop.url, hop.status, final, sent, text[1:]))
 
     def frame(self) -> pl.DataFrame:
-        hops = pl.DataFrame(self._hops, _OF_HOP | {"sent": INT, "count": INT}, orient="row")
+        name, value = (pl.col("line").str.splitn(":", 2).struct[place] for place in (0, 1))
         return (
-            hops.with_columns(position=pl.int_ranges("count"))
-            .explode("position")
+            pl.LazyFrame(self._hops, _OF_HOP | {"sent": INT, "line": TEXT}, orient="row")
+            .with_columns(pl.col("line").str.split("\n"))
+            .with_columns(position=pl.int_ranges(pl.col("line").list.len()))
+            .explode("line", "position")
             .with_columns(
-                name=pl.Series([name.lower() for name, _ in self._headers], dtype=TEXT),
-                value=pl.Series([value for _, value in self._headers], dtype=TEXT),
+                name=name.str.to_lowercase(),
+                value=value.str.strip_chars(" \t"),
                 inherited=pl.col("position") >= pl.col("sent"),
             )
+            .collect(engine="in-memory")
         )

@@ -117,4 +117,4 @@ def test_any_bytes_give_text_and_links_that_can_be_stored(body, content_type, re
     assert page.text.encode() == page.text.strip("\n").encode() and "\n\n\n" not in page.text
     assert all(link.target.isascii() and link.target.startswith("http") for link in links.links)
     assert len(signature_of(page.text, body).digest) == 16 and sketch_of(document) == sketch_of(document)
-    assert script_shell(document) != "" and challenge(403, [], body) != ""
+    assert script_shell(document) != "" and challenge(403, {}.get, lambda size: body[:size]) != ""

@@ -40,11 +40,17 @@ WIDGET = '<div class="g-recaptcha"></div>'
     ],
 )
 def test_challenge(status, body, expected):
-    assert challenge(status, [("Server", "cloudflare")], body.encode()) == expected
+    assert challenge(status, {"server": "cloudflare"}.get, lambda size: body.encode()[:size]) == expected
+
+
+@pytest.mark.parametrize("padding", range(985, 1030, 4))
+def test_a_title_counts_wherever_the_first_glance_ends(padding):
+    body = b"<html>".ljust(padding) + b"<title>Just a moment...</title><script>_cf_chl_opt</script>"
+    assert challenge(200, {}.get, lambda size: body[:size]) == "cloudflare"
 
 
 def test_a_header_is_enough():
-    assert challenge(200, [("CF-Mitigated", "challenge")], b"") == "cloudflare"
+    assert challenge(200, {"cf-mitigated": "Challenge"}.get, lambda size: b"") == "cloudflare"
 
 
 def test_no_parser_is_imported():

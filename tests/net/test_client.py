@@ -42,7 +42,7 @@ async def test_an_exchange_holds_the_wire_bytes(web, fetcher, origin):
     assert (exchange.head, b"".join(exchange.body.chunks())) == (head, body)
     assert (exchange.payload_sha1, exchange.payload_size) == (hashlib.sha1(packed).digest(), len(packed))
     assert (exchange.status, exchange.address, exchange.truncated) == (200, "127.0.0.1", None)
-    assert (exchange.header("set-cookie"), exchange.all_headers("set-cookie")) == ("a", ["a", "b"])
+    assert (exchange.header("set-cookie"), exchange.headers.joined("set-cookie")) == ("a", "a,b")
     assert exchange.content(100) == (b"hello", False)
 
 
@@ -66,6 +66,20 @@ async def test_connections_are_reused_until_spoilt(web, fetcher, origin):
     assert connections(web) == [0, 0, 0, 1, 2]
     assert 0 < first.timings.connect + first.timings.first_byte <= first.timings.total
     assert (second.timings.connect, second.timings.tls, second.tls) == (None, None, first.tls)
+
+
+async def test_each_request_on_a_connection_has_its_own_deadline(fetcher):
+    async def late(reader, writer):
+        for delay in (0, 3, 600):
+            await reader.readuntil(b"\r\n\r\n")
+            await asyncio.sleep(delay)
+            writer.write(OK)
+
+    async with serving(late) as port:
+        url = f"http://a.test:{port}/"
+        await fetcher.get(url, timeout=2)
+        assert (await fetcher.get(url, timeout=800)).timings.connect is None  # it outlasted the first one's
+        assert (await asyncio.wait_for(fetcher.failure(url, timeout=0.1), 60)).reason == "timeout"
 
 
 async def test_the_pool_drops_the_longest_idle(web, tmp_path):
@@ -120,7 +134,7 @@ async def test_an_endless_body_is_cut(web, fetcher, origin):
 
 async def test_the_head_can_choose_the_cap(web, fetcher):
     web.site("a.test", {"/": OK, "/empty": reply()})
-    exchange = await fetcher.get("http://a.test/", max_body=1, body_limit=lambda status, headers: len(headers) + 1)
+    exchange = await fetcher.get("http://a.test/", max_body=1, body_limit=lambda _, headers: len([*headers]) + 1)
     assert (exchange.content(9).data, exchange.truncated) == (b"hel", "length")
     assert (await fetcher.get("http://a.test/", body_limit=lambda *_: 0)).truncated == "length"
     assert (await fetcher.get("http://a.test/empty", body_limit=lambda *_: 0)).truncated is None

@@ -77,7 +77,7 @@ def test_what_a_browser_shows_is_kept(name):
 def test_headers():
     lines = b"A : 1 \r\na:2\r\n\tand 3\r\njunk\r\nB: caf\xc3\xa9\rC: caf\xe9\0\x85x\r\nD:\r\n\r\n"
     expected = [("A", "1"), ("a", "2 and 3"), ("B", "café"), ("C", "café \x85x"), ("D", "")]
-    assert parse_head(OK + lines).headers == expected
+    assert list(parse_head(OK + lines).headers) == expected
 
 
 @pytest.mark.parametrize(

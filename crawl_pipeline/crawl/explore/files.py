@@ -3,7 +3,7 @@
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Request
-from crawl_pipeline.net.head import Headers, first_value
+from crawl_pipeline.net.fields import Fields
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.kinds import kind_of_type, kind_of_url
 from crawl_pipeline.storage.changes import BUDGETED, Kind
@@ -20,8 +20,8 @@ class Files(Explorer):
         if kind_of_url(request.url) in self._files.fetch:
             request.timeout = max(request.timeout, self._files.timeout)
 
-        def cap(status: int, headers: Headers) -> int:
-            kind = kind_of_type(first_value(headers, "content-type")) if status == 200 else None
+        def cap(status: int, headers: Fields) -> int:
+            kind = kind_of_type(headers.first("content-type")) if status == 200 else None
             if kind and (kind in self._files.fetch or visit.job.kind == Kind.FILE):
                 return self._files.max_body
             return 0 if self._is_unwanted(kind, visit) else self._page_cap

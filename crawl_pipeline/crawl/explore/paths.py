@@ -14,6 +14,7 @@ from crawl_pipeline.crawl.recent import Recent
 from crawl_pipeline.crawl.redirects import REDIRECTS
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import FetchError
+from crawl_pipeline.net.fields import Fields
 from crawl_pipeline.policy.urls import Url, canonical, split
 from crawl_pipeline.storage.changes import Change, Found, Kind
 
@@ -63,7 +64,7 @@ class Paths(Explorer):
         except FetchError:
             return None
         if first.status in REDIRECTS:
-            sent_to = next(value for name, value in first.headers if name.lower() == "location")
+            sent_to = Fields(first.headers).first("location") or ""
             return decoy.location == sent_to.partition("?")[0]
         words = _words(page, asked)
         return 200 <= decoy.status < 300 and len(words & decoy.words) >= _ALIKE * len(words | decoy.words)
