@@ -101,7 +101,8 @@ class Lanes:
             visit.reading = None
         visit.ended = time.time()
         in_doubt = visit.reason in NETWORK_FAILURES or visit.reason == Reason.ROBOTS_UNREACHABLE
-        if in_doubt and self.stalls.since(visit.began) and self._excuses[job.id] < _MOST_EXCUSES:
+        met_failure = in_doubt or visit.trail.failures  # a stall must not move a bare domain on to http either
+        if met_failure and self.stalls.since(visit.began) and self._excuses[job.id] < _MOST_EXCUSES:
             self._excuses[job.id] += 1
             self.take_back(visit)
         elif in_doubt and self.canary:

@@ -89,6 +89,20 @@ def test_a_long_stall_is_an_interruption(web, study, monkeypatch):
     assert interruption["seconds"] >= 60
 
 
+def test_a_bare_domain_that_fell_back_during_a_stall_starts_over(web, study, monkeypatch):
+    clock, slept = time.time, []
+
+    def stall(hit):
+        slept.append(60)
+        web.site("page.test", {"/": page("secure")})
+        return page("plain")
+
+    web.site("page.test", {"/": stall}, schemes=["http"])
+    monkeypatch.setattr(time, "time", lambda: clock() + sum(slept))
+    row = study(["page.test"]).crawl().row("page.test")
+    assert (row["variant"], row["https_failure"], row["attempts"]) == ("https://page.test/", None, 1)
+
+
 class _Body(bytes):
     def stream(self):
         yield bytes(self)
