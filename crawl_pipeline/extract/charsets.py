@@ -19,11 +19,6 @@ _AS_BROWSERS_DECODE = {
 }
 
 
-def media_type(content_type: str | None) -> str:
-    """`text/html` from `Text/HTML; charset=utf-8`. Empty if there is none."""
-    return (content_type or "").partition(";")[0].partition(",")[0].strip().lower()
-
-
 def charset_label(content_type: str | None) -> str:
     found = _PARAMETER.search(content_type or "")
     return found[1] if found else ""

@@ -4,15 +4,9 @@ import re
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
-from crawl_pipeline.extract.charsets import (
-    charset_label,
-    charset_parameter,
-    declared_codec,
-    media_type,
-    to_utf8,
-    xml_charset,
-)
+from crawl_pipeline.extract.charsets import charset_label, charset_parameter, declared_codec, to_utf8, xml_charset
 from crawl_pipeline.extract.taming import tamed
+from crawl_pipeline.policy.media import media_type
 
 MAX_HTML_BYTES = 16 * 2**20
 
@@ -67,7 +61,7 @@ def parse_html(body: bytes, content_type: str | None, url: str) -> Document:
 
 def is_html(content_type: str | None, body: bytes) -> bool:
     """By the declared type. Like a browser, it looks at the bytes only when the type is missing or meaningless."""
-    declared = media_type(content_type)
+    declared = media_type(content_type) or ""
     if "/" in declared and declared not in UNKNOWN_TYPES:
         return declared in HTML_TYPES
     return _SNIFFED.match(body[:2048].replace(b"\0", b"").lstrip(b"\xff\xfe")) is not None

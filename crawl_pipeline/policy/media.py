@@ -8,6 +8,7 @@ _CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECA
 
 @lru_cache(maxsize=256)
 def media_type(content_type: str | None) -> str | None:
+    """`text/html` from `Text/HTML; charset=utf-8`."""
     return (content_type or "").partition(";")[0].partition(",")[0].strip().lower()[:200] or None
 
 
