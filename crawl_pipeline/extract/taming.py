@@ -7,6 +7,8 @@ too small or too plain to suffer much from any of these. The others are rewritte
 
 import re
 
+from crawl_pipeline.extract.plain_markup import plain_element_end
+
 MAX_TAGS = 300_000
 MAX_DEPTH = 256
 MAX_ATTRIBUTES = 256
@@ -37,17 +39,28 @@ _RAW_TEXT_END = {
     for name in b"iframe noembed noframes script style textarea title xmp".split()
 }
 
+_ATTRIBUTE = rb"""(?:[\s/]*+[^\s/>][^\s/>=]*+(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s>]*+))?+)"""
 # A bare "<" starts another attribute here, so that no search reads far from each of many starting points.
-_ATTRIBUTE = rb"""(?:[\s/]*+[^\s/>][^\s/>=<]*+(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s><]*+))?+)"""
-_CROWDED = re.compile(rb"<[a-zA-Z]%b{%d}" % (_ATTRIBUTE, MAX_ATTRIBUTES))
+_COUNTED = rb"""(?:[\s/]*+[^\s/>][^\s/>=<]*+(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s><]*+))?+)"""
+_CROWDED = re.compile(rb"<[a-zA-Z][^\s/><]*+%b{%d}" % (_COUNTED, MAX_ATTRIBUTES))
+# What is left of a tag, up to a length, where the ">" is surely outside quotes: there is none, or one has just closed.
+_SURE_END = rb"""(?:[^<>']{0,%(most)d}+(?<=[^=\s]")|[^<>'"]{0,%(most)d}+)>"""
+_ENDS_SOON = _SURE_END % {b"most": 500}
 _COPIED_NAMES = b"|".join([b"a", b"body", b"html", *sorted(_FORMATTING)])
 _REST_OF_TAG = rb"""(?:[^>=]*+=\s*+(?:"[^"]*+"|'[^']*+')?+)*+[^>]*+"""
-# The lookahead only saves time: it turns away <span> and most other tags at their second letter.
-_COPIED = re.compile(rb"<(?=[abcefhinstuABCEFHINSTU][\s/otimOTIM])(?i:%b)[\s/]%b" % (_COPIED_NAMES, _REST_OF_TAG))
-_CLOSED_AT_ONCE = re.compile(rb"<(%b) [^<>]*+>(?:[^<]++|</?span[^<>]*+>){0,20}+</\1>" % b"|".join(sorted(_FORMATTING)))
+_CLOSED_AT_ONCE = b"|".join(
+    rb"%b %b[^<]*+(?:<(?:/span>|span%b)[^<]*+){0,20}+</%b>" % (name, _ENDS_SOON, _ENDS_SOON, name)
+    for name in sorted(_FORMATTING)
+)
+# The first lookahead only saves time: it turns away <span> and most other tags at their second letter.
+# The second passes over what is too small to count, or is closed before it can be copied.
+_COPIED = re.compile(
+    rb"<(?=[abcefhinstuABCEFHINSTU][\s/otimOTIM])(?!a %b|%b)(?i:%b)[\s/]%b"
+    % (_SURE_END % {b"most": _SHORT_ANCHOR - 3}, _CLOSED_AT_ONCE, _COPIED_NAMES, _REST_OF_TAG)
+)
 _QUOTED = re.compile(rb'="[^"]*+"')
 _TOKEN = re.compile(
-    rb"<(?:(/?)([a-zA-Z][^\s/><]*+)(%b{0,%d}+)%b*+[\s/]*+>?|!--(?:-?>|.*?(?:--!?>|\Z))|[!?][^>]*+>?|)"
+    rb"<(?:(/?)([a-zA-Z][^\s/>]*+)(%b{0,%d}+)%b*+[\s/]*+>?|!--(?:-?>|.*?(?:--!?>|\Z))|[!?][^>]*+>?|)"
     % (_ATTRIBUTE, MAX_ATTRIBUTES, _ATTRIBUTE),
     re.S,
 )
@@ -62,7 +75,7 @@ def _is_harmless(markup: bytes) -> bool:
     tags = markup.count(b"<")
     if tags > _FEW_TAGS or len(markup) > _MANY_BYTES or (len(markup) > _FEW_BYTES and _CROWDED.search(markup)):
         return False
-    return _copies_little(markup, tags) or _copies_little(_CLOSED_AT_ONCE.sub(b"", markup), tags)
+    return _copies_little(markup, tags)
 
 
 def _copies_little(markup: bytes, tags: int) -> bool:
@@ -82,12 +95,13 @@ def _copy_size(tag: bytes) -> int:
 
 
 def _rewritten(markup: bytes) -> tuple[bytes, bool]:
-    """Well nested, without comments, and with `span` for every formatting element. Text and links all stay."""
+    """Well nested, without comments, and with `span` for formatting outside plain elements. Text and links all stay."""
+    markup = markup.replace(b"\v", b" ")  # White space to our patterns, but not to the parser.
     out = bytearray()
     stack: list[bytes] = []
     roots: set[bytes] = set()
-    position, anchor_ends = 0, -1
-    for count in range(MAX_TAGS):
+    position, count, anchor_ends = 0, 0, -1
+    while (count := count + 1) <= MAX_TAGS:
         token = _TOKEN.search(markup, position)
         if token is None:
             return bytes(out) + markup[position:], False
@@ -109,6 +123,7 @@ def _rewritten(markup: bytes) -> tuple[bytes, bool]:
                 out += b"</%b>" % name
                 anchor_ends = -1 if name == b"a" else anchor_ends
             continue
+        attributes = attributes.replace(b"<", b"&lt;")  # No tag can hide here, should the parser read this as text.
         if name in (b"html", b"body"):  # Each repeat would add its attributes to the first.
             out += b"" if name in roots else b"<%b%b>" % (name, attributes)
             roots.add(name)
@@ -120,6 +135,12 @@ def _rewritten(markup: bytes) -> tuple[bytes, bool]:
             out += b"".join(b"</%b>" % stack.pop() for _ in range(MAX_DEPTH // 2))
         while stack and stack[-1] in _IMPLIED_ENDS.get(name, ()):
             out += b"</%b>" % stack.pop()
+        if count > anchor_ends and (end := plain_element_end(markup, token.start())):
+            further_tags = markup.count(b"<", position, end)
+            if count + further_tags <= MAX_TAGS:
+                out += markup[token.start() : end]
+                position, count = end, count + further_tags
+                continue
         out += b"<%b%b>" % (name, attributes)
         if token[0].endswith(b"/>") and (name in _FOREIGN or not _FOREIGN.isdisjoint(stack)):
             out += b"</%b>" % name

@@ -70,8 +70,20 @@ def numbered(pattern, count):
         b"<p>" + numbered(b"<b a=%d>", 2000) + b"<p>x" * 2000,
         b'<p><a title="' + b"x" * 200_000 + b'">' + b"<p>x" * 2000,
         numbered(b"<body a%d>", 5000),
+        b"<p>" + numbered(b'<b a=%d c="></b>">', 2000) + b"<p>x" * 2000,
+        b"<x<y></x>" * 10_000,
+        b"<x\vy></x>" * 12_000,
+        b'<x a=b<c="><div>"></x>' * 6000,
+        b'<p><a title="' + b"x" * 200_000 + b'"><div>' + b"<p>x</p>" * 12_000 + b"</div>",
+        b"<div><p>x</p>" * 10_000,
+        b'<pa="' + numbered(b" a%d", 20_000) + b'">',
+        b'<p a=b<cd="' + numbered(b" a%d", 150_000) + b'">',
     ],
-    ids=["depth", "optional ends", "comments", "svg", "attributes", "formatting", "anchor", "bodies"],
+    ids=[
+        *("depth", "optional ends", "comments", "svg", "attributes", "formatting", "anchor", "bodies"),
+        *("quoted end tag", "bracket in a name", "vertical tab", "false quotes", "anchor over plain", "plain at depth"),
+        *("quote in a name", "quote in a bare value"),
+    ],
 )
 def test_markup_that_is_quadratic_to_parse_is_bounded_and_keeps_what_follows(markup):
     document = parse_html(markup + b'<p>the end <a href="/last">link</a>', None, URL)
@@ -96,9 +108,11 @@ def test_a_large_honest_page_reads_the_same_after_rewriting():
     assert links_of(large) == links_of(small)
 
 
-def test_a_page_cut_at_the_limit_says_so(monkeypatch):
+@pytest.mark.parametrize("markup", [b"<br>" * 30_000, b"<div>" + b"<p>x</p>" * 15_000 + b"</div>"], ids=["br", "plain"])
+def test_a_page_cut_at_the_limit_says_so(monkeypatch, markup):
     monkeypatch.setattr(taming, "MAX_TAGS", 100)
-    assert links_of(parse_html(b"<br>" * 30_000, None, URL)).truncated
+    document = parse_html(markup, None, URL)
+    assert links_of(document).truncated and len(document.tree.css("*")) <= 103
 
 
 PIECES = b"""<a href= <p> </p> <div class=sidebar> <main> <pre> <br> <svg> <title> <script> </script> <style> url(
