@@ -45,7 +45,7 @@ def main_blocks(tree: LexborHTMLParser) -> list[str]:
     body = tree.body
     if body is None:
         return []
-    mixed = _ancestors(tree.css(":is(br,script,style,svg,noscript,button,select,[hidden])"))
+    mixed = _ancestors(tree.css("br,script,style,svg,noscript,button,select,[hidden]"))
     main = tree.css_first(":is(main,[role=main]):not([hidden])")
     if main is not None and (blocks := _Reader(main, mixed, selective=True).read()):
         return [text for text, _ in blocks]
@@ -86,8 +86,7 @@ class _Reader:
         while stack:
             children, is_block, in_link, in_pre = stack[-1]
             for node in children:
-                tag = node.tag
-                if tag == "-text":
+                if node.is_text_node:
                     text = node.text_content or ""
                     if parts or not text.isspace():
                         parts.append(text)
@@ -95,8 +94,8 @@ class _Reader:
                             self._has_link = True
                         elif not self._has_prose:
                             self._has_prose = len(text.strip(" \t\n\xa0|·•»>/,-[]")) > 0
-                elif tag == "code" and node.mem_id not in mixed:  # Highlighting makes it a thicket of spans.
-                    parts.append(node.text())
+                elif (tag := node.tag) == "code" and node.mem_id not in mixed:  # Highlighting fills it with spans.
+                    parts.append(node.text_lexbor())
                     self._has_link |= in_link
                     self._has_prose |= not in_link
                 elif tag == "br":
@@ -113,9 +112,7 @@ class _Reader:
                         self._end_block(False)
                     preformatted = tag in _PREFORMATTED
                     if (preformatted or tag in _PARAGRAPHS) and node.mem_id not in mixed:
-                        parts.append(node.text())
-                        self._has_link = in_link
-                        self._end_block(preformatted)
+                        self._add_block(node.text_lexbor(), preformatted, in_link)
                     else:
                         stack.append((node.iter(include_text=True), True, in_link, preformatted))
                         break
@@ -126,10 +123,12 @@ class _Reader:
         return self._blocks
 
     def _end_block(self, preformatted: bool) -> None:
-        text = "".join(self._parts)[:_MAX_BLOCK]
-        is_links = self._has_link and not self._has_prose
+        self._add_block("".join(self._parts), preformatted, self._has_link and not self._has_prose)
         self._parts.clear()
         self._has_link = self._has_prose = False
+
+    def _add_block(self, text: str, preformatted: bool, is_links: bool) -> None:
+        text = text[:_MAX_BLOCK]
         if preformatted:
             self._blocks += [
                 (part.rstrip().lstrip("\n"), is_links) for part in _BLANK_LINES.split(text) if part.strip()
@@ -137,7 +136,7 @@ class _Reader:
         elif _BREAK in text:
             lines = "\n".join(" ".join(line.split()) for line in text.split(_BREAK))
             self._blocks += [(part.strip(), is_links) for part in _BLANK_LINES.split(lines) if part.strip()]
-        elif text := " ".join(text.split()).rstrip(_PERMALINK_MARKS):
+        elif text := _collapsed(text).rstrip(_PERMALINK_MARKS):
             self._blocks.append((text, is_links))
 
     def _is_furniture(self, node: LexborNode, tag: str | None) -> bool:
@@ -170,6 +169,12 @@ class _Reader:
         wraps = node.css_first("h1") is not None or (by_size and 2 * _prose_size(node) > self._size)
         self._reprieves += wraps
         return wraps
+
+
+def _collapsed(text: str) -> str:
+    """With one space between words. Most text needs no splitting, since no other white space is printable."""
+    text = text.strip().replace("\n", " ")
+    return text if "  " not in text and text.isprintable() else " ".join(text.split())
 
 
 @lru_cache(maxsize=4096)

@@ -92,10 +92,16 @@ class LinkList:
 
 
 def _target(reference: str, base: str, strip_params: tuple[str, ...]) -> str | None:
-    """The pages of a folder share most of their links, and a reference with a path needs only the base's folder."""
+    """The pages of a site share most of their links, so a target is remembered by as little of the base as it needs."""
     if _HAS_PATH.match(reference) and reference.isascii() and len(reference) + len(base) <= _LONGEST_REMEMBERED:
-        return _remembered(reference, base.partition("?")[0].rpartition("/")[0] + "/", strip_params)
+        return _remembered(reference, _needed_part(base, reference), strip_params)
     return _canonical(reference, base, strip_params)
+
+
+def _needed_part(base: str, reference: str) -> str:
+    if reference.startswith(("/", "http://", "https://")):
+        return "/".join(base.split("/", 3)[:3])
+    return base.partition("?")[0].rpartition("/")[0] + "/"
 
 
 def _canonical(reference: str, base: str, strip_params: tuple[str, ...]) -> str | None:

@@ -17,8 +17,12 @@ __all__ = ["REQUISITE_KINDS", "Link", "PageLinks", "links_of", "robots_directive
 
 _Attributes = dict[str, str | None]
 
-# Each selector costs a pass over the tree, so these name attributes, which are fewer than the elements that use them.
-_CANDIDATES = ":is([href],[src],[srcset],[style],[background],[poster],[data-src],object,meta,style)"
+# Each selector is tried on each element. So the commonest elements, which can link only from a style, leave early,
+# and the others are known by their attributes, which are fewer than their names.
+_CANDIDATES = (
+    ":is([style],:not(span,div,li,p)"
+    ":is([href]:not(a[href^='#']),[src],[srcset],[background],[poster],[data-src],object,meta,style))"
+)
 _SOURCES = {
     "img": (("src", "image"), ("data-src", "image")),  # Scripts that load images lazily copy data-src to src.
     "script": (("src", "script"),),

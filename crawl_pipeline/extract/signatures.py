@@ -6,9 +6,9 @@ import string
 import struct
 from bisect import bisect_left
 from itertools import filterfalse
-from zlib import crc32
 
 import msgspec
+from isal.isal_zlib import crc32
 
 from crawl_pipeline.extract.html import Document
 from crawl_pipeline.policy.traps import Sketch
@@ -67,7 +67,8 @@ def signature_of(text: str, body: bytes) -> Signature:
 
 def _bands(words: list[bytes]) -> tuple[int, ...]:
     """One-permutation MinHash of three-word shingles: the first hash after each of 64 points on a circle."""
-    hashes = sorted(_contenders(list(map(crc32, words[2:], map(crc32, words[1:], map(crc32, words))))))
+    shingles = map(b"".join, zip(words, words[1:], words[2:], strict=False))
+    hashes = sorted(_contenders(list(map(crc32, shingles))))
     hashes.append(hashes[0])
     last = len(hashes) - 1
     return struct.unpack(f"<{BANDS}Q", bytes([hashes[bisect_left(hashes, point, 0, last)] & 255 for point in _POINTS]))
