@@ -20,9 +20,13 @@ class Seen:
         self._latest: dict[str, str] = {}
         self._earlier: dict[str, str] = {}
 
+    def recent_fate(self, url: str) -> str | None:
+        """As `fate`, without asking the ledger, so None says nothing."""
+        return self._latest.get(url) or self._earlier.get(url)
+
     def fate(self, url: str) -> str | None:
         """None for a new URL, the reason for one that was passed over, and otherwise `WANTED`."""
-        if fate := self._latest.get(url) or self._earlier.get(url):
+        if fate := self.recent_fate(url):
             return fate
         db = self._ledger.db
         if not self._indexed:

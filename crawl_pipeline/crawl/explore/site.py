@@ -116,11 +116,10 @@ class Site(Following):
     def _consider(
         self, href: str, text: str, page: Reading | None, budget: Budget, leads: Leads, entry: Entry | None = None
     ) -> None:
-        fate = self.seen.fate(href)
-        # A better link may yet make a URL worth fetching, and a shorter way bring it within the depth limit.
-        if fate and fate != Reason.OFF_TOPIC and (fate != Reason.OVER_BUDGET or budget.spent):
+        # The cheapest question first. Links to other sites are many, and the ledger need not be asked about them.
+        if _is_decided(self.seen.recent_fate(href), budget) or not budget.covers(url := split(href)):
             return
-        if not budget.covers(url := split(href)):
+        if _is_decided(self.seen.fate(href), budget):
             return
         found = leads.found(url, Kind.PAGE, text)
         if entry:
@@ -143,6 +142,11 @@ class Site(Following):
             found.priority = 1 - score
             if score < self.study.focus.threshold:
                 found.reason, found.detail = Reason.OFF_TOPIC, f"scored {score:.2f}"
+
+
+def _is_decided(fate: str | None, budget: Budget) -> bool:
+    """A better link may yet make a URL worth fetching, and a shorter way bring it within the depth limit."""
+    return fate is not None and fate != Reason.OFF_TOPIC and (fate != Reason.OVER_BUDGET or budget.spent is not None)
 
 
 def _lateness(entry: Entry, now: float) -> float:
