@@ -10,6 +10,7 @@ from crawl_pipeline.content.reading import Candidate, PageReading, Reading, Rule
 from crawl_pipeline.content.records import with_records
 from crawl_pipeline.content.site_texts import Held, SiteTexts
 from crawl_pipeline.content.workspace import Workspace
+from crawl_pipeline.crawl.explore.handover import Handover
 from crawl_pipeline.extract.feeds import Feed
 from crawl_pipeline.extract.signatures import SIGNATURE_VERSION, signature_of
 from crawl_pipeline.storage.heads import Summary
@@ -21,7 +22,9 @@ _UNREAD_NAMED = 20
 _PAGES_PER_ROOM_CHECK = 100
 
 
-def extract_shard(files: WaveFiles, shard: int, rules: Rules, space: Workspace, *, isolated: bool) -> Summary:
+def extract_shard(
+    files: WaveFiles, shard: int, rules: Rules, space: Workspace, handover: Handover, *, isolated: bool
+) -> Summary:
     """`files` are the shard's. `isolated` is a little slower, and survives a response that crashes a parser."""
     with (
         space.database("candidates") as chosen,
@@ -38,8 +41,16 @@ def extract_shard(files: WaveFiles, shard: int, rules: Rules, space: Workspace, 
             if record is None:
                 drafts.add(candidate, Unread("original_missing", f"{candidate.key} is not in the store"))
             else:
-                drafts.add(candidate, read(candidate, record, rules))
+                drafts.add(candidate, _handed_over(candidate, handover) or read(candidate, record, rules))
         return drafts.finish()
+
+
+def _handed_over(candidate: Candidate, handover: Handover) -> PageReading | None:
+    # A page may have been rendered in a later pass than the one that fetched it.
+    if candidate.dom_place or not (found := handover.get(candidate.url, candidate.fetched_at)):
+        return None
+    page, links = found
+    return PageReading(page, links, b"", page.truncated or links.truncated)
 
 
 class _Drafts:

@@ -7,9 +7,9 @@ from functools import cached_property
 from crawl_pipeline.extract.feeds import Feed, read_feed
 from crawl_pipeline.extract.html import Document, is_html, parse_html
 from crawl_pipeline.extract.links import Link, PageLinks, links_of
-from crawl_pipeline.extract.text import read_page
+from crawl_pipeline.extract.text import Page, read_page
 from crawl_pipeline.extract.uniting import united_links
-from crawl_pipeline.net.content import StoredResponse
+from crawl_pipeline.net.content import Content, StoredResponse
 from crawl_pipeline.net.exchange import Exchange
 from crawl_pipeline.policy.urls import InvalidUrl, canonical
 from crawl_pipeline.study import Study
@@ -35,8 +35,12 @@ class Reading:
         return self.response.header("content-type")
 
     @cached_property
+    def content(self) -> Content:
+        return self.response.content(MAX_PAGE)
+
+    @property
     def body(self) -> bytes:
-        return self.response.content(MAX_PAGE).data
+        return self.content.data
 
     @cached_property
     def document(self) -> Document | None:
@@ -51,8 +55,12 @@ class Reading:
         return self.document if self.dom is None else parse_html(self.dom, "text/html; charset=utf-8", self.url)
 
     @cached_property
+    def page(self) -> Page | None:
+        return read_page(self.shown) if self.shown else None
+
+    @property
     def text(self) -> str:
-        return read_page(self.shown).text if self.shown else ""
+        return self.page.text if self.page else ""
 
     @cached_property
     def feed(self) -> Feed | None:

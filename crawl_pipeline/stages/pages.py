@@ -1,6 +1,7 @@
 """Extracting text, links and feed items from a shard's WARC files."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any
 
 from crawl_pipeline.stages.amending import amend_shard, lacks_pages
@@ -46,6 +47,8 @@ def _extract(work: Work, shard: int, files: WaveFiles, settings: Mapping[str, An
     from crawl_pipeline.content.reading import Rules
     from crawl_pipeline.content.shard import extract_shard
     from crawl_pipeline.content.workspace import Workspace
+    from crawl_pipeline.crawl.explore.handover import Handover
 
     space = Workspace(work.scratch, work.keep, work.context.check_stop, work.check_room)
-    return extract_shard(files, shard, Rules.of(settings), space, isolated=isolated)
+    with closing(Handover(work.scratch.parent)) as handover:
+        return extract_shard(files, shard, Rules.of(settings), space, handover, isolated=isolated)

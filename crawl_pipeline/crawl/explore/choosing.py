@@ -1,11 +1,15 @@
 """Which explorers a study needs, and in what order."""
 
+from pathlib import Path
+
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.explorer import Explorer
+from crawl_pipeline.crawl.explore.extracting import Extracting
 from crawl_pipeline.crawl.explore.feeds import Feeds
 from crawl_pipeline.crawl.explore.files import Files
 from crawl_pipeline.crawl.explore.following import Following
 from crawl_pipeline.crawl.explore.freshness import Freshness
+from crawl_pipeline.crawl.explore.handover import Handover
 from crawl_pipeline.crawl.explore.paths import Paths
 from crawl_pipeline.crawl.explore.requisites import Requisites
 from crawl_pipeline.crawl.explore.scopes import Scopes
@@ -35,5 +39,12 @@ def explorers_for(
         # Before the links, since an image that a page both shows and links to is a requisite.
         Requisites(scopes, seen, round, follows_links=study.mode == "site") if scopes and study.requisites else None,
         following,
+        Extracting(Handover(_shard_folder(ledger))) if following and study.extract else None,
     )
     return [explorer for explorer in wanted if explorer]
+
+
+def _shard_folder(ledger: Ledger) -> Path:
+    """The one that holds the journal, which holds the ledger."""
+    _, _, file = ledger.db.execute("PRAGMA database_list").fetchone()
+    return Path(file).parents[1]
