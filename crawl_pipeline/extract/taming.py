@@ -40,12 +40,11 @@ _RAW_TEXT_END = {
 }
 
 _ATTRIBUTE = rb"""(?:[\s/]*+[^\s/>][^\s/>=]*+(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s>]*+))?+)"""
-# A bare "<" starts another attribute here, so that no search reads far from each of many starting points.
-_COUNTED = rb"""(?:[\s/]*+[^\s/>][^\s/>=<]*+(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|[^\s><]*+))?+)"""
-_CROWDED = re.compile(rb"<[a-zA-Z][^\s/><]*+%b{%d}" % (_COUNTED, MAX_ATTRIBUTES))
 # What is left of a tag, up to a length, where the ">" is surely outside quotes: there is none, or one has just closed.
 _SURE_END = rb"""(?:[^<>']{0,%(most)d}+(?<=[^=\s]")|[^<>'"]{0,%(most)d}+)>"""
 _ENDS_SOON = _SURE_END % {b"most": 500}
+# An attribute takes two bytes or more, so a tag that ends soon cannot have too many.
+_MAY_BE_LONG = re.compile(rb"<[a-zA-Z](?!%b)" % _ENDS_SOON)
 _COPIED_NAMES = b"|".join([b"a", b"body", b"html", *sorted(_FORMATTING)])
 _REST_OF_TAG = rb"""(?:[^>=]*+=\s*+(?:"[^"]*+"|'[^']*+')?+)*+[^>]*+"""
 _CLOSED_AT_ONCE = b"|".join(
@@ -73,9 +72,22 @@ def tamed(markup: bytes) -> tuple[bytes, bool]:
 
 def _is_harmless(markup: bytes) -> bool:
     tags = markup.count(b"<")
-    if tags > _FEW_TAGS or len(markup) > _MANY_BYTES or (len(markup) > _FEW_BYTES and _CROWDED.search(markup)):
+    if tags > _FEW_TAGS or len(markup) > _MANY_BYTES or (len(markup) > _FEW_BYTES and _may_be_crowded(markup)):
         return False
     return _copies_little(markup, tags)
+
+
+def _may_be_crowded(markup: bytes) -> bool:
+    """Any "<" may start a tag, so each is tried, until so many overlap that trying them would be slow itself."""
+    markup = markup.replace(b"\v", b"x") + b"\"'>"  # As the parser sees it, and with no quote left open.
+    allowance = 4 * len(markup)
+    for start in _MAY_BE_LONG.finditer(markup):
+        tag = _TOKEN.match(markup, start.start())
+        assert tag
+        allowance -= tag.end() - tag.start()
+        if allowance < 0 or markup[tag.end(3) : tag.end()].strip(b" \t\n\r\f/>"):
+            return True
+    return False
 
 
 def _copies_little(markup: bytes, tags: int) -> bool:

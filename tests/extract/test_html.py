@@ -78,11 +78,12 @@ def numbered(pattern, count):
         b"<div><p>x</p>" * 10_000,
         b'<pa="' + numbered(b" a%d", 20_000) + b'">',
         b'<p a=b<cd="' + numbered(b" a%d", 150_000) + b'">',
+        *(start + numbered(b" a%d", 20_000) + b'">' for start in (b'<p a=b<1="', b'<p<1="', b'<p a=b\vc="')),
     ],
     ids=[
         *("depth", "optional ends", "comments", "svg", "attributes", "formatting", "anchor", "bodies"),
         *("quoted end tag", "bracket in a name", "vertical tab", "false quotes", "anchor over plain", "plain at depth"),
-        *("quote in a name", "quote in a bare value"),
+        *("quote in a name", "quote in a bare value", "after a bracket", "after a bracketed name", "after a tab"),
     ],
 )
 def test_markup_that_is_quadratic_to_parse_is_bounded_and_keeps_what_follows(markup):
