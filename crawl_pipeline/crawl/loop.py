@@ -90,7 +90,7 @@ class _Round:
             from crawl_pipeline.crawl.render.rendering import Renderer  # Playwright is an extra
 
             renderer = Renderer(study, self._door, self._recorder, self._seen, self._is_stopping)
-        explorers = explorers_for(study, ledger, self._seen, self._door, history, round, renderer)
+        explorers = explorers_for(study, journal, self._seen, self._door, history, round, renderer)
         self._most_lanes = min((explorer.most_lanes for explorer in explorers), default=Explorer.most_lanes)
         self._stalls = Stalls(self._after_gap)
         self._lanes = Lanes(

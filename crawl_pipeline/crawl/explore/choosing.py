@@ -1,7 +1,5 @@
 """Which explorers a study needs, and in what order."""
 
-from pathlib import Path
-
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.explore.extracting import Extracting
@@ -17,14 +15,15 @@ from crawl_pipeline.crawl.explore.seen import Seen
 from crawl_pipeline.crawl.explore.site import Site
 from crawl_pipeline.crawl.explore.traps import Traps
 from crawl_pipeline.crawl.history import History
-from crawl_pipeline.storage.ledger import Ledger
+from crawl_pipeline.storage.journal import Journal
 from crawl_pipeline.study import Study
 
 
 def explorers_for(
-    study: Study, ledger: Ledger, seen: Seen, door: Door, history: History, round: int, renderer: Explorer | None
+    study: Study, journal: Journal, seen: Seen, door: Door, history: History, round: int, renderer: Explorer | None
 ) -> list[Explorer]:
     """A plain list has none, and pays for none."""
+    ledger = journal.ledger
     scopes = Scopes(ledger, study) if study.mode != "list" or study.requisites else None
     following: Following | None = None
     if scopes and study.mode == "site":
@@ -39,12 +38,6 @@ def explorers_for(
         # Before the links, since an image that a page both shows and links to is a requisite.
         Requisites(scopes, seen, round, follows_links=study.mode == "site") if scopes and study.requisites else None,
         following,
-        Extracting(Handover(_shard_folder(ledger))) if following and study.extract else None,
+        Extracting(Handover(journal.folder.parent)) if following and study.extract else None,
     )
     return [explorer for explorer in wanted if explorer]
-
-
-def _shard_folder(ledger: Ledger) -> Path:
-    """The one that holds the journal, which holds the ledger."""
-    _, _, file = ledger.db.execute("PRAGMA database_list").fetchone()
-    return Path(file).parents[1]
