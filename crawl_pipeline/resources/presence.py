@@ -3,7 +3,6 @@
 import fcntl
 import logging
 import os
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from typing import NamedTuple
 
 import dagster as dg
 
+from crawl_pipeline.storage.heartbeat import beating
 from crawl_pipeline.storage.home import Home
 from crawl_pipeline.study import Study
 
@@ -31,30 +31,26 @@ def present(instance: dg.DagsterInstance, study: Study, run_id: str) -> Iterator
     if holds_lock(study.state_folder, run_id):  # the command line announces a run before Dagster creates it
         yield
         return
-    path, home, ended = _lock(study.state_folder, run_id), Home(study).id, threading.Event()
+    path, home = _lock(study.state_folder, run_id), Home(study).id
 
     def beat() -> None:
         instance.daemon_cursor_storage.set_cursor_values({_key(run_id): f"{home} {time.time()}"})
 
-    def keep_beating() -> None:
-        while not ended.wait(study.operations.lease / 4):
-            try:
-                beat()
-            except Exception as error:  # an outage of Dagster's database must not end the crawl
-                _log.info("A heartbeat was not recorded: %s", error)
+    def try_to_beat() -> None:
+        try:
+            beat()
+        except Exception as error:  # an outage of Dagster's database must not end the crawl
+            _log.info("A heartbeat was not recorded: %s", error)
 
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         print(os.getpgrp(), file=file, flush=True)
         beat()
-        thread = threading.Thread(target=keep_beating, name="presence", daemon=True)
-        thread.start()
         try:
-            yield
+            with beating(try_to_beat, study.operations.lease / 4):
+                yield
         finally:
-            ended.set()
-            thread.join()
             forget_lock(study.state_folder, run_id)
 
 

@@ -5,12 +5,13 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue, OwnFault
 from crawl_pipeline.storage import layout
 from crawl_pipeline.storage.formats import decode, encode
 from crawl_pipeline.storage.heads import Gap, Head, Owner, Setup, Stop
+from crawl_pipeline.storage.heartbeat import beating
 from crawl_pipeline.storage.home import Home
 from crawl_pipeline.storage.progress import Progress
 from crawl_pipeline.storage.store import Conflict, Store
@@ -144,21 +145,10 @@ def _release(lease: Lease, stop: Stop | None) -> None:
     lease.update(release)
 
 
-@contextmanager
-def _heartbeat(lease: Lease) -> Iterator[None]:
-    # A heartbeat also carries progress, so it is frequent where writes are free.
-    interval = min(lease.owner.lease / 5, 5 if lease.store.free_bytes() is None else 1)
-    ended = threading.Event()
-
+def _heartbeat(lease: Lease) -> AbstractContextManager[None]:
     def beat() -> None:
-        while not ended.wait(interval):
-            with suppress(OwnFault, Busy):  # the lease goes stale, and `check` tells the work why
-                lease.update()
+        with suppress(OwnFault, Busy):  # the lease goes stale, and `check` tells the work why
+            lease.update()
 
-    thread = threading.Thread(target=beat, name="heartbeat", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join()
+    # A heartbeat also carries progress, so it is frequent where writes are free.
+    return beating(beat, min(lease.owner.lease / 5, 5 if lease.store.free_bytes() is None else 1))
