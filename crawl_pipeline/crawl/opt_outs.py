@@ -18,12 +18,18 @@ class OptOuts:
     def __init__(self, file: Path | None) -> None:
         self._file = file
         self._stamp = self._stat()
-        self._list = _read(file) if file else HostList(())
+        entries = _read(file) if file else []
+        self._list, self._is_empty = HostList(entries), not entries
         if self._list.unreadable:
             raise BadInput(self._unreadable())
 
     def covers(self, url: Url) -> bool:
         return self._list.covers(url)
+
+    def warn_if_empty(self) -> None:
+        """Nobody may have asked yet, so it is no error. But it may as well be the wrong file, or one that was wiped."""
+        if self._file and self._is_empty:
+            log.warning("The opt-out file %s (politeness.opt_out) has no entries. Is it the right one?", self._file)
 
     def refresh(self) -> None:
         """A mistake in the file must not undo the opt-outs in force, nor hold up the lines that are right."""
@@ -31,12 +37,14 @@ class OptOuts:
             return
         self._stamp = stamp
         try:
-            newer = _read(self._file)
+            entries = _read(self._file)
         except BadInput as error:
             log.warning("%s The opt-outs that were read earlier stay in force.", error)
             return
         # An editor may be caught halfway through saving, so a line that has gone holds until the next pass.
-        self._list.update(newer)
+        self._list.update(HostList(entries))
+        self._is_empty = not entries
+        self.warn_if_empty()
         if self._list.unreadable:
             log.warning("%s", self._unreadable())
 
@@ -51,7 +59,7 @@ class OptOuts:
         return f"The opt-out file {self._file} holds {line!r}. Write one domain or URL prefix on each line."
 
 
-def _read(file: Path) -> HostList:
+def _read(file: Path) -> list[str]:
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -65,4 +73,4 @@ def _read(file: Path) -> HostList:
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
     lines = (re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;").strip('"') for line in text.splitlines())
-    return HostList(line for line in lines if line)
+    return [line for line in lines if line]

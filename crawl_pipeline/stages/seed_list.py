@@ -46,7 +46,7 @@ def seed_list(context: Context, wave: str) -> Summary:
     Focus.of(study)
     if study.render != "never":
         find_chromium(study.browser.executable)
-    OptOuts(study.politeness.opt_out)
+    OptOuts(study.politeness.opt_out).warn_if_empty()
     with _scratch(context, wave) as scratch:
         if (start := read_start(store, wave)) is None:
             return _begin(context, wave, _pin(context, scratch), scratch).summary
