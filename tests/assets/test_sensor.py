@@ -15,7 +15,7 @@ from crawl_pipeline.resources.presence import present
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import Job, Step
 from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.storage.lease import own
+from crawl_pipeline.storage.lease import Lease, own
 from crawl_pipeline.storage.progress import Progress
 from crawl_pipeline.storage.runs import running
 
@@ -90,6 +90,27 @@ def test_a_failing_shard_is_retried_then_left_red_until_it_is_launched_again(beg
     assert begun.due() == [] and len(posted) == 1
     begun.start()
     assert begun.due() == SHARD
+
+
+def test_a_worker_that_stays_silent_is_announced_once_and_keeps_its_shard(begun, monkeypatch):
+    posted, now = [], time.time
+    monkeypatch.setattr(lookout, "post_alert", lambda study, wave, alert: posted.append((alert.kind, alert.shard)))
+    begun.trial.configure(operations={"lease": "1h"})
+    context = begun.trial.context()
+
+    def posted_after(seconds):
+        monkeypatch.setattr(time, "time", lambda: now() + seconds)
+        assert begun.due() == []
+        return posted
+
+    # A suspended worker holds its lock, and writes nothing.
+    with context.home.hold("w1", "shard-0"):
+        owner = context.home.owner(None)
+        Lease(context.store, "w1", "shard-0", owner).update(lambda head: setattr(head, "owner", owner))
+        assert posted_after(0) == []
+        assert posted_after(3601) == []
+        assert posted_after(3662) == [("silent", 0)]
+        assert posted_after(3800) == [("silent", 0)]
 
 
 def test_a_killed_worker_gets_four_more_tries_at_each_point_that_it_reaches(begun):

@@ -14,14 +14,18 @@ from tests.services import BUCKET
 def test_every_command_works_on_s3(web, study, moto_endpoint, monkeypatch, tmp_path):
     monkeypatch.setenv("AWS_ENDPOINT_URL", moto_endpoint)
     trial = study(plain_seeds(web, sites=1, pages=3), store=f"s3://{BUCKET}/{uuid.uuid4().hex}")
-    trial.crawl("w1")
-    trial.crawl("w2")
 
     def command(name, *arguments):
         result = CliRunner().invoke(app, [name, str(trial.file), *map(str, arguments)], catch_exceptions=False)
         assert result.exit_code == 0, result.output
         return result.stdout
 
+    first = json.loads(command("plan", "--json"))
+    assert (first["urls"], first["free_bytes"]) == (3, None)
+    assert next(line["quantity"] for line in first["bill"] if line["item"] == "requests") > 0
+    trial.crawl("w1")
+    trial.crawl("w2")
+    assert "wave w2" in command("plan")
     assert "s3://" in command("run", "--wave", "w2")
     assert json.loads(command("status", "--json"))["done"] == 3
     assert "s3://" in command("report")
