@@ -69,7 +69,10 @@ def write_size(size: int) -> str:
 
 def beside_study(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return folder / path.expanduser()
+    try:
+        return folder / path.expanduser()
+    except RuntimeError:  # no user has that name, so as in a shell the ~ is part of the file's
+        return folder / path
 
 
 def _from_environment(value: object) -> str:

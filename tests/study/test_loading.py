@@ -25,6 +25,12 @@ def test_defaults_and_paths_that_start_at_the_study_file(load, tmp_path):
     assert load(REQUIRED + "mode: site").extract and not load(REQUIRED + "mode: site\nextract: false").extract
 
 
+def test_a_tilde_is_the_home_folder_or_else_part_of_the_name(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    study = load(REQUIRED.replace("list.csv", "~list.csv") + "store: ~/data")
+    assert (study.seeds.source, study.store) == (str(tmp_path / "~list.csv"), str(tmp_path / "home/data"))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows(load, encoding):
     assert load(REQUIRED.replace("\n", "\r\n"), encoding).name == "top"
