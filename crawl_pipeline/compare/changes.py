@@ -12,10 +12,10 @@ import polars as pl
 from polars import col
 
 from crawl_pipeline.compare.bodies import DIGESTS, TEXT_TYPES, read_digests
-from crawl_pipeline.compare.piles import Piles
 from crawl_pipeline.compare.results import CHANGES, Change
 from crawl_pipeline.compare.sides import WaveSide
 from crawl_pipeline.outcomes import State
+from crawl_pipeline.storage.piles import Piles
 from crawl_pipeline.tables.reading import WaveFiles
 
 URLS_PER_PILE = 50_000
@@ -51,9 +51,9 @@ class Changes:
         for pile in range(self.piles):
             self._check_stop()
             paired = self._pair(pile)
-            pairs.add(paired, pl.lit(pile))
+            pairs.add(paired, pile)
             for side in _SIDES:
-                wanted[side].add(_to_read(paired, side).with_columns(pile=pile), col("key"))
+                wanted[side].spread(_to_read(paired, side).with_columns(pile=pile), col("key"))
         digests = {side: self._read(side, wanted[side]) for side in _SIDES}
         for pile in range(self.piles):
             paired = pairs.take(pile)
@@ -78,11 +78,11 @@ class Changes:
 
     def _read(self, side: str, wanted: Piles) -> Piles:
         digests = Piles(self._scratch)
-        digests.add(pl.DataFrame(schema={"row": pl.UInt32, "pile": pl.Int32, **DIGESTS}), col("pile"))
+        digests.spread(pl.DataFrame(schema={"row": pl.UInt32, "pile": pl.Int32, **DIGESTS}), col("pile"))
         for key in wanted.names():
             for rows in wanted.take(key).drop("key").sort("offset").iter_slices(URLS_PER_PILE):
                 read = read_digests(self._sides[side].files.store, key, rows, self._check_stop)
-                digests.add(read.select("row", "pile", *DIGESTS), col("pile"))
+                digests.spread(read.select("row", "pile", *DIGESTS), col("pile"))
                 self.records_read += read.height
         return digests
 

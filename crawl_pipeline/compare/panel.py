@@ -6,9 +6,9 @@ from pathlib import Path
 import polars as pl
 from polars import col
 
-from crawl_pipeline.compare.piles import Piles, by_hash
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.storage.changes import Kind
+from crawl_pipeline.storage.piles import Piles, by_hash
 from crawl_pipeline.tables.reading import WaveFiles
 
 
@@ -22,12 +22,13 @@ def always_listed(
         for part in files.parts("outcomes"):
             check_stop()
             rows = part.filter(col("site").is_not_null(), kind=Kind.SEED.value)
-            seeds.add(rows.select("site", reached=col("state") == State.DONE.value).collect(), by_hash("site", piles))
+            sites = rows.select("site", reached=col("state") == State.DONE.value).collect()
+            seeds.spread(sites, by_hash("site", piles))
         for pile in range(piles):
             sites = seeds.take(pile).group_by("site").agg(col("reached").any())
             if number:
                 both = sites.join(kept.take(pile), on="site")
                 sites = both.select("site", col("reached") & col("reached_right"))
-            kept.add(sites, pl.lit(pile))
+            kept.add(sites, pile)
     for pile in range(piles):
         yield kept.take(pile).sort("site")

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import polars as pl
 
-from crawl_pipeline.compare.piles import Piles, by_hash
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.storage.changes import Kind
+from crawl_pipeline.storage.piles import Piles, by_hash
 from crawl_pipeline.tables.reading import WaveFiles
 
 _KEPT = ("url", "url_id", "site", "kind", "rank", "state", "reason", "status", "final_url", "truncated")
@@ -27,13 +27,13 @@ class WaveSide:
         for part in self.files.parts("outcomes"):
             check_stop()
             rows = self._with_payloads(part.drop_nulls("url")).with_columns(page=pl.col("final_url").hash())
-            self._outcomes.add(rows.join(texts, on="page", how="left").drop("page"), pile)
+            self._outcomes.spread(rows.join(texts, on="page", how="left").drop("page"), pile)
         for part in self.files.parts("headers"):
             check_stop()
             wanted = part.filter("final", pl.col("name").is_in([*self._chosen, _ENCODING]))
             # A policy's nonce is new in every response, and says nothing of the policy.
             value = pl.col("value").str.replace_all(r"'nonce-[^']*'", "'nonce'").hash()
-            self._headers.add(wanted.select("url", "url_id", "position", "name", value).collect(), pile)
+            self._headers.spread(wanted.select("url", "url_id", "position", "name", value).collect(), pile)
 
     def take(self, pile: int) -> pl.DataFrame:
         """A URL with several outcomes (a repeated seed, a file that two shards need) is given its best."""

@@ -11,8 +11,9 @@ import polars as pl
 
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.sites import shard_of
-from crawl_pipeline.seeds.piles import PILE_ROWS, Piles, join_files
+from crawl_pipeline.seeds.parts import PILE_ROWS, join_files
 from crawl_pipeline.seeds.shuffling import shuffle_key
+from crawl_pipeline.storage.piles import Piles
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def deal(entries: Path, *, shards: int, shuffle_seed: int, folder: Path) -> list
     counts: Counter[tuple[int, str | None]] = Counter()
     hands = []
     with tempfile.TemporaryDirectory(dir=folder.absolute()) as work:
-        for pile in _in_order(scan, shards, shuffle_seed, Piles(Path(work, "piles"))):
+        for pile in _in_order(scan, shards, shuffle_seed, Piles(Path(work))):
             counts.update({(shard, problem): n for shard, problem, n in pile.group_by("shard", "problem").len().rows()})
             for (shard,), rows in pile.partition_by("shard", as_dict=True, include_key=False).items():
                 parts[shard].append(Path(work, f"{shard}-{len(parts[shard])}"))

@@ -18,11 +18,12 @@ from crawl_pipeline.seeds.delimited import read_delimited
 from crawl_pipeline.seeds.limits import MAX_OPML_BYTES, Unreadable, check_rows
 from crawl_pipeline.seeds.opml import is_opml, read_opml
 from crawl_pipeline.seeds.parquet import read_parquet
-from crawl_pipeline.seeds.piles import PILE_ROWS, Piles, join_files
+from crawl_pipeline.seeds.parts import PILE_ROWS, join_files
 from crawl_pipeline.seeds.tables import Table
 from crawl_pipeline.seeds.text import encoding_of, lines_of, start_of
 from crawl_pipeline.seeds.unpacking import unpack
 from crawl_pipeline.seeds.workbooks import read_workbook
+from crawl_pipeline.storage.piles import Piles, by_hash
 from crawl_pipeline.study.seeds import Seeds
 
 COLUMNS = ("seed_row", "rank", "input", "url", "host", "site", "bare", "userinfo", "problem", "detail", "columns")
@@ -42,7 +43,7 @@ def read_list(file: Path, seeds: Seeds, *, strip_params: Sequence[str], scratch:
     entries = scratch / "entries.parquet"
     with tempfile.TemporaryDirectory(dir=scratch.absolute()) as folder:
         work = Path(folder)
-        records = Piles(work / "records")
+        records = Piles(work)
         try:
             with _table(file, seeds.column, work) as table:
                 ranks = _set_aside(table, records)
@@ -110,11 +111,11 @@ def _numbered(batches: Iterable[pl.DataFrame], taken: pl.Series) -> Iterator[pl.
 
 def _write_entries(batches: Iterable[pl.DataFrame], rows: int, work: Path, target: Path) -> str:
     """Returns the fingerprint."""
-    digest, unmarked, by_url = hashlib.sha256(), Piles(work / "unmarked"), Piles(work / "by-url")
+    digest, unmarked, by_url = hashlib.sha256(), Piles(work), Piles(work)
     for number, batch in enumerate(batches):
         digest.update(_fingerprinted(batch))
         unmarked.add(batch, number)
-        by_url.spread(batch.select("seed_row", "url").drop_nulls(), pl.col("url").hash() % (rows // PILE_ROWS + 1))
+        by_url.spread(batch.select("seed_row", "url").drop_nulls(), by_hash("url", rows // PILE_ROWS + 1))
     repeats, parts = _repeats(by_url), list[Path]()
     for batch in unmarked.drain():
         parts.append(work / f"entries-{len(parts)}")
