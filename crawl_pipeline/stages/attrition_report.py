@@ -18,6 +18,7 @@ from crawl_pipeline.storage import layout
 from crawl_pipeline.storage.formats import encode
 from crawl_pipeline.storage.heads import Head, Setup, Summary
 from crawl_pipeline.storage.runs import gaps_between_runs
+from crawl_pipeline.storage.store import MANIFEST
 from crawl_pipeline.storage.waves import ListedFile, Manifest, WaveStart, read_manifest
 
 
@@ -30,6 +31,9 @@ def attrition_report(context: Context, wave: str) -> Summary:
 
 def _report_and_publish(work: Work) -> Summary:
     store, start, head, shards = work.context.store, work.start, work.lease.head, work.shard_heads()
+    # An owner that was replaced may yet wake up and go on publishing. Without its sources it cannot.
+    for epoch in range(1, head.epoch):
+        store.delete_prefix(layout.stage_files(start.wave, layout.WHOLE_WAVE, "attrition_report", epoch))
     work.files |= head.stages["tables"].files
     manifest = _manifest(work.context.study.name, start, shards, head)
     gaps = {shard: head.gaps for shard, head in enumerate(shards)} | {None: head.gaps}
@@ -49,8 +53,9 @@ def _report_and_publish(work: Work) -> Summary:
     summary |= {"report": store.location(f"{folder}/{REPORT}"), "left_out_of_report": documents.left_out}
     manifest.stages["attrition_report"] = {layout.WHOLE_WAVE: summary}
     manifest.files = _listed(work)
-    work.lease.update()  # a worker that has been replaced stops here
-    store.publish(folder, {path: file.key for path, file in work.files.items()}, encode(manifest))
+    store.put(draft := f"{work.prefix}/{MANIFEST}", encode(manifest))
+    work.lease.update()  # a worker that has been replaced stops here, so a successor finds all that it must delete
+    store.publish(folder, {path: file.key for path, file in work.files.items()}, draft)
     return (read_manifest(store, start.wave) or manifest).stages["attrition_report"][layout.WHOLE_WAVE]
 
 

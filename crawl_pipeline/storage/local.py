@@ -141,16 +141,14 @@ class LocalStore(Store):
             for path in folder.glob(f"{UNFINISHED}*"):
                 durable.remove_tree(path)
 
-    def publish(self, folder: str, files: Mapping[str, str], manifest: bytes) -> None:
+    def publish(self, folder: str, files: Mapping[str, str], manifest: str) -> None:
         target = self._path(folder)
         with disk_faults("publish", target):
             if (target / MANIFEST).exists():
                 return
             try:
                 with self._staging(target) as staging:
-                    self._link(files, staging, staging)
-                    durable.write_new(staging / MANIFEST, manifest)
-                    durable.sync(staging)
+                    self._link({**files, MANIFEST: manifest}, staging, staging)
                     durable.make_folder(target.parent)
                     _empty_unless_published(target)
                     durable.move(staging, target)

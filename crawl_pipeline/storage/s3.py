@@ -132,21 +132,23 @@ class S3Store(Store):
     def drop_unfinished(self, prefix: str) -> None:
         self._abort_uploads(prefix, deep=False)
 
-    def publish(self, folder: str, files: Mapping[str, str], manifest: bytes) -> None:
+    def publish(self, folder: str, files: Mapping[str, str], manifest: str) -> None:
         key = f"{folder}/{MANIFEST}"
         if self.get(key) is not None:
             return
         try:
             self._copy(files, folder)
+            strays = [found for found, _ in self._files(folder) if found.removeprefix(f"{folder}/") not in files]
+            # Looking again after the listing proves that it holds no file of a successor, nor of a published folder.
+            if self.get(manifest) is None:
+                raise Missing.at(self.location(manifest))
+            if self.get(key) is None:
+                self._delete(self._root + stray for stray in strays)
+                self._copy({MANIFEST: manifest}, folder)  # unlike a PUT, this fails once a successor has begun
         except Missing:
             # Whoever published first may already have removed the sources.
             if self.get(key) is None:
                 raise
-        strays = [found for found, _ in self._files(folder) if found.removeprefix(f"{folder}/") not in files]
-        # Looking again after the listing proves that it holds no file of a published, perhaps amended, folder.
-        if self.get(key) is None:
-            self._delete(self._root + stray for stray in strays)
-            self._object(key).put_if(manifest, None)
 
     def amend(self, folder: str, files: Mapping[str, str], manifest: bytes, expected: bytes) -> None:
         key = f"{folder}/{MANIFEST}"

@@ -136,10 +136,11 @@ class Store(ABC):
         """Removes the unfinished writes directly in a folder. One that is still going on fails."""
 
     @abstractmethod
-    def publish(self, folder: str, files: Mapping[str, str], manifest: bytes) -> None:
-        """Makes `folder` hold exactly `files` (name in the folder: source key) and, last, the manifest.
+    def publish(self, folder: str, files: Mapping[str, str], manifest: str) -> None:
+        """Makes `folder` hold exactly `files` (name in the folder: source key) and, last, the source key `manifest`.
 
-        Does nothing if the manifest exists. Any process may repeat it after a crash at any point.
+        Does nothing if the folder has a manifest. Any process may repeat it after a crash at any point. One that
+        publishes other bytes must first delete its rivals' sources, which leaves them nothing to write.
         """
 
     @abstractmethod

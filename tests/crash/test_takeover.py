@@ -85,3 +85,52 @@ def test_a_worker_woken_after_its_lease_changes_nothing(web, study, tmp_path, mo
         assert leftovers(trial) == []
     assert_all_fetched_once(other.wave(), seeds)
     assert leftovers(other) == []
+
+
+def freeze_before(context, requests, ending):
+    frozen = []
+
+    def freeze(side, **options):
+        if side == "before" and not frozen and options.get("Key", options.get("Prefix")).endswith(ending):
+            frozen.append((context.study.file.parent / "frozen").touch())
+            os.kill(os.getpid(), signal.SIGSTOP)
+
+    for name in requests:
+        victim.around(context.store._client, name, freeze)
+
+
+@pytest.mark.parametrize("store_url", ["moto", pytest.param("seaweed", marks=pytest.mark.services)], indirect=True)
+@pytest.mark.parametrize(
+    "moment",
+    [
+        (["copy_object"], "waves/w1/attrition.json"),
+        (["list_objects_v2"], "waves/w1/"),
+        (["copy_object", "put_object"], "waves/w1/manifest.json"),
+    ],
+    ids=["copying", "listing", "manifest"],
+)
+def test_a_publisher_woken_just_before_its_successors_manifest_changes_nothing(web, study, store_url, moment):
+    trial = study(plain_seeds(web, sites=1, pages=1), store=store_url, operations={"lease": "2s"})
+    other = another_machine(trial)
+    other.configure(operations={"lease": "5m"})
+    context = other.context()
+    sleeper = victim.start(trial, freeze_before, *moment)
+
+    def wake(side, **options):
+        if side == "before" and options["Key"].endswith("waves/w1/manifest.json"):
+            os.kill(sleeper.pid, signal.SIGCONT)
+            sleeper.join()
+
+    for name in ("copy_object", "put_object"):
+        victim.around(context.store._client, name, wake)
+    try:
+        wait_until((trial.folder / "frozen").exists)
+        wait_until(lambda: plan_wave(context, "w1").due)
+        victim.carry(context)
+    finally:
+        sleeper.kill()
+
+    assert other.wave().problems() == []
+    assert "was taken over" in (trial.folder / "error.txt").read_text()
+    assert len(other.wave().attrition()["interruptions"]) == 1
+    assert leftovers(other) == []

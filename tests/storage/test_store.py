@@ -195,6 +195,7 @@ PUBLISHED = {"warc/0.warc.gz": b"a", "report.html": b"b", "manifest.json": b"fir
 def committed(store):
     store.put("work/w/a", b"a")
     store.put("work/w/b", b"b")
+    store.put("work/w/m", b"first")
     return store
 
 
@@ -204,21 +205,21 @@ class TestPublishing:
         store.put("waves/w/warc/stray", b"from an earlier attempt")
         store.put("waves/w/report.html", b"from an earlier attempt")
         store.put("waves/w2/other", b"")
-        store.publish("waves/w", FILES, b"first")
-        assert contents(store, "work/w/") == {"a": b"a", "b": b"b"}
+        store.publish("waves/w", FILES, "work/w/m")
+        assert contents(store, "work/w/") == {"a": b"a", "b": b"b", "m": b"first"}
         store.delete_prefix("work/w")
-        store.publish("waves/w", {"other": "work/w/a"}, b"second")
+        store.publish("waves/w", {"other": "work/w/a"}, "work/w/b")
         assert contents(store, "waves/w/") == PUBLISHED
         assert store.folders("waves") == ["w", "w2"]
 
     def test_a_missing_source_gives_no_manifest(self, store):
         with pytest.raises(Missing, match="work/w/c"):
-            store.publish("waves/w", FILES | {"c": "work/w/c"}, b"first")
+            store.publish("waves/w", FILES | {"c": "work/w/c"}, "work/w/m")
         assert store.get("waves/w/manifest.json") is None
 
     def test_publishers_may_race_and_clear_the_sources(self, store):
         def finish(_):
-            store.publish("waves/w", FILES, b"first")
+            store.publish("waves/w", FILES, "work/w/m")
             store.delete_prefix("work/w")
 
         with ThreadPoolExecutor(4) as pool:
@@ -229,7 +230,7 @@ class TestPublishing:
         more = {"pages/0": "work/w/b"}
         with pytest.raises(Conflict):
             store.amend("waves/w", more, b"second", b"first")
-        store.publish("waves/w", FILES, b"first")
+        store.publish("waves/w", FILES, "work/w/m")
         with pytest.raises(Conflict):
             store.amend("waves/w", more, b"second", b"other")
         assert contents(store, "waves/w/") == PUBLISHED

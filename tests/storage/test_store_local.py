@@ -86,11 +86,12 @@ def test_publishing_survives_a_kill_at_any_step(store, root):
     for step in count():
         shutil.rmtree(root, ignore_errors=True)
         store.put("work/w/a", b"a")
+        store.put("work/w/m", b"m")
         store.put("waves/w/stray", b"")
-        status = signalled_at(step, signal.SIGKILL, root, f"store.publish('waves/w', {files}, b'm')").wait()
+        status = signalled_at(step, signal.SIGKILL, root, f"store.publish('waves/w', {files}, 'work/w/m')").wait()
         assert on_disk(root / "waves/w") in ({"stray": b""}, {}, published)
-        assert list(store.list("work")) == [("work/w/a", 1)]
-        store.publish("waves/w", files, b"m")
+        assert list(store.list("work")) == [("work/w/a", 1), ("work/w/m", 1)]
+        store.publish("waves/w", files, "work/w/m")
         store.delete_prefix("work/w")
         assert on_disk(root) == {f"waves/w/{name}": data for name, data in published.items()}
         if status == 0:
@@ -116,12 +117,13 @@ def test_files_are_linked_or_else_copied(store, root, tmp_path, monkeypatch):
     source = tmp_path / "source"
     source.write_bytes(b"data")
     store.put_file("work/a", source)
-    store.publish("waves/1", {"a": "work/a"}, b"m")
+    store.put("work/m", b"m")
+    store.publish("waves/1", {"a": "work/a"}, "work/m")
     assert (root / "waves/1/a").samefile(source)
 
     monkeypatch.setattr(os, "link", failing(errno.EXDEV))
     store.put_file("work/b", source)
-    store.publish("waves/2", {"b": "work/b"}, b"m")
+    store.publish("waves/2", {"b": "work/b"}, "work/m")
     assert on_disk(root / "waves/2") == {"b": b"data", "manifest.json": b"m"}
     assert not (root / "work/b").samefile(source)
 
@@ -142,7 +144,7 @@ def test_a_failing_disk_is_our_fault_and_loses_nothing(store, root, tmp_path, mo
         lambda: store.put("work/a", b"new"),
         lambda: store.swap("work/a", b"new", version),
         lambda: store.put_file("work/a", tmp_path / "source"),
-        lambda: store.publish("waves/w", {"a": "work/a"}, b"m"),
+        lambda: store.publish("waves/w", {"a": "work/a"}, "work/a"),
     ):
         with pytest.raises(OwnFault, match=f"{root}.*{os.strerror(code)}. {fix}"):
             write()

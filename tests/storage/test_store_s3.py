@@ -190,14 +190,15 @@ def test_a_silent_server_is_asked_again(store, proxy, monkeypatch):
 
 def test_publishing_that_broke_off_has_no_manifest_and_is_repeated(store, proxy):
     store.put("work/a", b"a")
+    store.put("work/m", b"m")
     for request in ("waves/w/a", "list-type", "POST", "PUT"):
         store.put("waves/w/stray", b"")
         passed = [("POST", None)] if request == "PUT" else []
         proxy.faults = [*passed, (request, (403, "AccessDenied"))]
         with pytest.raises(OwnFault):
-            store.publish("waves/w", {"a": "work/a"}, b"m")
+            store.publish("waves/w", {"a": "work/a"}, "work/m")
         assert store.get("waves/w/manifest.json") is None
-    store.publish("waves/w", {"a": "work/a"}, b"m")
+    store.publish("waves/w", {"a": "work/a"}, "work/m")
     assert list(store.list("waves")) == [("waves/w/a", 1), ("waves/w/manifest.json", 1)]
 
 
