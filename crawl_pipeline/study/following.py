@@ -40,7 +40,11 @@ class Scope(Section):
 class Files(Section):
     fetch: list[FileKind] = Field([], description="The kinds of linked file to fetch. The others are only cited.")
     max_body: Size = written("100MB", gt=0, le=900_000_000, description="The size cap for those files.")
-    timeout: Duration = written("5m", gt=0, description="The deadline for one of them.")
+    timeout: Duration = written(
+        "5m",
+        gt=0,
+        description="The deadline for one whose URL shows its kind. Others have `fetch.timeout`.",
+    )
 
 
 class Focus(Section):
