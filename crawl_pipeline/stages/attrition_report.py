@@ -39,12 +39,12 @@ def _report_and_publish(work: Work) -> Summary:
     gaps = {shard: head.gaps for shard, head in enumerate(shards)} | {None: head.gaps}
     interruptions = interruptions_of(gaps_between_runs(store, start.wave), gaps)
     files = readable(work.context, start.wave, work.files)
-    attrition = count_attrition(files, manifest, interruptions)
+    attrition = count_attrition(files, manifest, interruptions, work.scratch)
     if attrition.seeds != start.seeds.rows:
         raise OwnFault(f"The list has {start.seeds.rows} rows, but {attrition.seeds} have an outcome. Report this bug.")
     _keep(work, "attrition.json", encode(attrition))
     manifest.files = _listed(work)  # so far: the report says how much was stored
-    documents = Documents(Findings(files, manifest, attrition, work.context.study.prices))
+    documents = Documents(Findings(files, manifest, attrition, work.context.study.prices, work.scratch))
     for name, text in documents.files.items():
         _keep(work, name, text.encode())
 

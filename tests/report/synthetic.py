@@ -80,4 +80,5 @@ class Synthetic:
             files=[ListedFile("warc/0.warc.gz", 2 * 10**9, "")],
         )
         files = WaveFiles(self.store, "w1", keys)
-        return Findings(files, manifest, count_attrition(files, manifest, list(gaps)), self.study.prices)
+        attrition = count_attrition(files, manifest, list(gaps), self.folder)
+        return Findings(files, manifest, attrition, self.study.prices, self.folder)

@@ -4,12 +4,27 @@ import msgspec
 import pytest
 
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.report.analysis import hosts
+from crawl_pipeline.report import portions
 from crawl_pipeline.report.analysis.reasons import meaning_of
 from crawl_pipeline.storage.formats import encode
 from tests.report.synthetic import Synthetic, at, gap
 
 HOUR = 3600
+
+
+@pytest.fixture(params=["whole", "in portions"])
+def made_up(request, made_up, monkeypatch):
+    """No figure depends on how the rows are portioned."""
+    if request.param == "in portions":
+        findings = made_up.findings
+        monkeypatch.setattr("crawl_pipeline.report.analysis.bias.SEEDS_PER_RANGE", 7)
+
+        def in_portions(*gaps, **options):
+            monkeypatch.setattr(portions, "ROWS_PER_PORTION", len(made_up.rows["outcomes"]) // 5 + 1)
+            return findings(*gaps, **options)
+
+        made_up.findings = in_portions
+    return made_up
 
 
 def test_every_reason_has_a_meaning():
@@ -78,6 +93,25 @@ def test_bias_by_rank_success_and_hour_is_found(made_up):
     assert max(bias.by_rank.p, bias.by_success.p, bias.by_time_of_day.p) < 0.001
 
 
+def test_median_ranks_allow_for_ties_and_for_seeds_without_one(made_up):
+    for second, ranks in [(1, [1000, 10**15, None, 1000, 5]), (30, [1000, 7, 7, None, 10**6])]:
+        for rank in ranks:
+            made_up.seed(("ok", second), rank=rank)
+    bias = made_up.findings(gap(10, 20)).bias
+    assert (bias.others[:2], bias.touched[:2]) == ((5, 1000), (5, 503.5))
+
+
+def test_an_origin_and_a_final_site_count_once_whichever_shards_had_them(made_up):
+    made_up.study = made_up.study.model_copy(update={"paths": ["/ads.txt"]})
+    for site in "aabbc":
+        made_up.seed(("ok", 0), final_site=site)
+    for url, reason, soft in [("a", "timeout", None), ("a", "ok", True), ("b", "http_404", None), ("c", "ok", False)]:
+        made_up.add("outcomes", kind="path", label="/ads.txt", url=url, reason=reason, soft_404=soft)
+    attrition = made_up.findings().attrition
+    assert attrition.final_sites == 3
+    assert msgspec.structs.astuple(attrition.paths["/ads.txt"]) == (3, 2, 1, {"ok": 2, "http_404": 1})
+
+
 def test_a_gap_touches_its_shards_those_not_begun_and_what_was_never_tried(made_up):
     for shard, second in [(0, 1), (0, 30), (1, 1), (1, 30), (2, 30)]:
         made_up.seed(("ok", second), shard=shard)
@@ -88,9 +122,7 @@ def test_a_gap_touches_its_shards_those_not_begun_and_what_was_never_tried(made_
     assert bias.by_rank is bias.by_success is bias.by_time_of_day is None
 
 
-@pytest.mark.parametrize("portion", [2, 1000])
-def test_delays_run_from_the_end_of_a_response_across_shards(made_up, monkeypatch, portion):
-    monkeypatch.setattr(hosts, "ROWS_PER_PORTION", portion)
+def test_delays_run_from_the_end_of_a_response_across_shards(made_up):
     made_up.seed(("ok", 0))
     for second, seconds in [(10, 1), (0, 2), (3.5, 0.5), (20, 1)]:
         made_up.response("busy.test", second, seconds)

@@ -13,7 +13,7 @@ def words(wave):
     return " ".join(LexborHTMLParser(wave.read("report.html").decode()).body.text().split())
 
 
-def test_every_seed_is_counted_once_and_the_report_agrees(web, study, capsys):
+def test_every_seed_is_counted_once_and_the_report_agrees(web, study, capsys, tmp_path):
     web.site("fine.test", {"/": page("fine"), "/ads.txt": robots("google.com, 1, DIRECT")})
     web.site("moved.test", {"/": redirect("https://fine.test/")})
     web.site("plain.test", {"*": page("the same for any path")}, schemes=["http"])
@@ -44,7 +44,7 @@ def test_every_seed_is_counted_once_and_the_report_agrees(web, study, capsys):
     assert {"report.html", "methods.md", "attrition.tex", "charts/funnel.svg"} <= set(wave.files.keys)
     assert wave.manifest.stages["attrition_report"]["wave"]["left_out_of_report"] == []
     assert "44.4%4 of 9 seeds" in words(wave) and "http://<b>/ row 9" in words(wave)
-    load = hosts.load_on_hosts(wave.files, 0.05)
+    load = hosts.load_on_hosts(wave.files, 0.05, tmp_path)
     assert load.too_short == 0 and load.closest.shortest_delay > 0.048
     assert wave.problems() == []
 

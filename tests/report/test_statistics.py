@@ -1,5 +1,6 @@
 import itertools
 import random
+import statistics
 
 import polars as pl
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from crawl_pipeline.report.analysis.statistics import (
     Proportion,
     chi_squared_tail,
+    median,
     same_distribution,
     same_proportions,
 )
@@ -51,12 +53,24 @@ def test_thin_tables_are_not_tested(groups):
     assert same_proportions([Proportion(*group) for group in groups]) is None
 
 
+def tallies(values, inside):
+    rows = pl.DataFrame({"value": values, "inside": inside}).with_columns(outside=~pl.col("inside"))
+    return list(rows.group_by("value").sum().sort("value").iter_slices(2))
+
+
+@given(st.lists(st.tuples(st.integers(0, 20), st.booleans()), min_size=1))
+def test_the_median_of_tallies_is_that_of_their_values(rows):
+    members = [value for value, inside in rows if inside]
+    found = median(tallies(*zip(*rows, strict=True)), "inside", len(members))
+    assert found == (statistics.median(members) if members else None)
+
+
 @pytest.mark.parametrize("spread", [3, 1000])
 def test_rank_sum_agrees_with_counting_pairs_and_with_permutation(spread):
     dice = random.Random(1)
     values = [dice.randrange(spread) + (spread // 3 if nth < 8 else 0) for nth in range(60)]
     inside = [nth < 25 for nth in range(60)]
-    test = same_distribution(pl.Series(values), pl.Series(inside))
+    test = same_distribution(tallies(values, inside))
     pairs = [(a > b) + (a == b) / 2 for a, b in itertools.product(values[:25], values[25:])]
     assert test.larger == pytest.approx(sum(pairs) / len(pairs))
 
@@ -67,5 +81,5 @@ def test_rank_sum_agrees_with_counting_pairs_and_with_permutation(spread):
 
 
 def test_rank_sum_needs_two_groups_and_some_spread():
-    assert same_distribution(pl.Series(range(100)), pl.Series([True] * 9 + [False] * 91)) is None
-    assert same_distribution(pl.Series([7] * 100), pl.Series([True, False] * 50)) is None
+    assert same_distribution(tallies(range(100), [True] * 9 + [False] * 91)) is None
+    assert same_distribution(tallies([7] * 100, [True, False] * 50)) is None

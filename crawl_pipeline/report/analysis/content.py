@@ -1,10 +1,12 @@
 """What following links found: scopes and their limits, kinds of file, and duplicate pages."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from crawl_pipeline.report.counting import IS_REACHED, rows_of, tally
+from crawl_pipeline.report.portions import portions
 from crawl_pipeline.tables.reading import WaveFiles
 
 _SHOWN = 10
@@ -60,16 +62,17 @@ class Duplicates(NamedTuple):
     largest: list[Copies]
 
 
-def duplicates(files: WaveFiles) -> Duplicates | None:
+def duplicates(files: WaveFiles, scratch: Path) -> Duplicates | None:
     if not files.has("pages"):
         return None
     pages, size = files.scan("pages"), pl.col("len")
-    groups = pages.group_by(group=pl.col("duplicate_group").hash()).agg(pl.len(), pl.col("url_id").min())
-    sizes = groups.collect(engine="streaming").lazy()
-    ((count, distinct, repeated),) = rows_of(sizes.select(pages=size.sum(), distinct=pl.len(), groups=(size > 1).sum()))
-    top = dict(
-        rows_of(sizes.filter(size > 1).top_k(_SHOWN, by=[size, "url_id"], reverse=[False, True]).select("url_id", size))
-    )
+    count, distinct, repeated, candidates = 0, 0, 0, list[tuple[int, int]]()
+    for (portion,) in portions(scratch, "group", pages.select("url_id", group=pl.col("duplicate_group").hash())):
+        groups = portion.group_by("group").agg(pl.col("url_id").min(), pl.len()).drop("group").collect()
+        copies = groups.filter(size > 1)
+        count, distinct, repeated = count + int(groups["len"].sum()), distinct + groups.height, repeated + copies.height
+        candidates += copies.top_k(_SHOWN, by=[size, "url_id"], reverse=[False, True]).rows()
+    top = dict(sorted(candidates, key=lambda group: (-group[1], group[0]))[:_SHOWN])
     named = rows_of(pages.filter(pl.col("url_id").is_in(list(top))).select("url_id", "url", "title"))
     largest = sorted((Copies(top[url_id], url, title) for url_id, url, title in named), key=lambda c: (-c.pages, c.url))
     return Duplicates(count, distinct, repeated, largest)

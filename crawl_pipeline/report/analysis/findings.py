@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from crawl_pipeline.report.analysis import content, hosts, reach, reasons, trends
 from crawl_pipeline.report.analysis.bias import Bias, gap_bias
@@ -22,6 +23,7 @@ class Findings:
     manifest: Manifest
     attrition: Attrition
     prices: Prices
+    scratch: Path  #: the caller removes it
 
     @cached_property
     def funnel(self) -> dict[str, int]:
@@ -33,7 +35,7 @@ class Findings:
 
     @cached_property
     def retries(self) -> reach.Retries:
-        return reach.retries(self.files, self.attrition)
+        return reach.retries(self.files, self.attrition, self.scratch)
 
     @cached_property
     def ranks(self) -> list[reach.RankBucket]:
@@ -45,11 +47,11 @@ class Findings:
 
     @cached_property
     def bias(self) -> Bias:
-        return gap_bias(self.files, self.attrition.interruptions)
+        return gap_bias(self.files, self.attrition.interruptions, self.scratch)
 
     @cached_property
     def load(self) -> hosts.Load:
-        return hosts.load_on_hosts(self.files, parse_duration(self.manifest.settings["politeness.delay"]))
+        return hosts.load_on_hosts(self.files, parse_duration(self.manifest.settings["politeness.delay"]), self.scratch)
 
     @cached_property
     def scopes(self) -> content.Scopes | None:
@@ -61,7 +63,7 @@ class Findings:
 
     @cached_property
     def duplicates(self) -> content.Duplicates | None:
-        return content.duplicates(self.files)
+        return content.duplicates(self.files, self.scratch)
 
     @cached_property
     def trend(self) -> list[trends.WavePoint]:

@@ -1,16 +1,15 @@
 """The load on hosts, and the delays that were really kept, from the times in the archive's index."""
 
-import math
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from crawl_pipeline.report.counting import height, rows_of
+from crawl_pipeline.report.portions import portions
 from crawl_pipeline.tables.reading import WaveFiles
 
 _BUSIEST = 10
-#: Hosts are taken in portions, to bound memory. Each costs a scan of three columns, so their number is bounded too.
-ROWS_PER_PORTION, _MOST_PORTIONS = 500_000, 16
 #: Starts are read from the wall clock and durations from the monotonic one, which may drift apart by this much.
 _CLOCK_SLACK = 0.002
 
@@ -31,14 +30,13 @@ class Load(NamedTuple):
     closest: Host | None  #: the one with the shortest delay
 
 
-def load_on_hosts(files: WaveFiles, delay: float) -> Load:
+def load_on_hosts(files: WaveFiles, delay: float, scratch: Path) -> Load:
     # What a browser loads for a page is under a cap per host, not under the delay.
     index = files.scan("index").filter(pl.col("role") != "subresource").rename({"url_host_name": "host"})
     responses = height(index)
-    portions = min(math.ceil(responses / ROWS_PER_PORTION), _MOST_PORTIONS)
     count, too_short, notable = 0, 0, set()
-    for portion in range(portions):
-        hosts = _by_host(index.filter(pl.col("host").hash() % portions == portion), delay)
+    for (portion,) in portions(scratch, "host", index.select("host", "fetch_time", "fetch_seconds", "content_size")):
+        hosts = _by_host(portion, delay)
         count, too_short = count + hosts.height, too_short + int(hosts["too_short"].sum())
         rows = hosts.lazy().drop("too_short")
         notable |= {
@@ -55,8 +53,7 @@ def _by_host(index: pl.LazyFrame, delay: float) -> pl.DataFrame:
     host, kept = pl.col("host"), pl.col("kept")
     rest = pl.col("fetch_time").diff().dt.total_microseconds() / 1e6 - pl.col("fetch_seconds").shift()
     return (
-        index.select(host, "fetch_time", "fetch_seconds", "content_size")
-        .collect(engine="streaming")
+        index.collect()
         .sort(host.hash(), "fetch_time")  # numbers sort far faster than names
         .with_columns(kept=pl.when(host == host.shift()).then(rest))
         .group_by(host)

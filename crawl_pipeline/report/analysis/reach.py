@@ -1,6 +1,8 @@
 """How far the seeds got: step by step, pass by pass, and by rank."""
 
 import itertools
+from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -8,7 +10,8 @@ import polars as pl
 from crawl_pipeline.outcomes import Reason, is_retryable
 from crawl_pipeline.report.analysis.statistics import Proportion
 from crawl_pipeline.report.attrition import Attrition
-from crawl_pipeline.report.counting import IS_REACHED, IS_SEED, height, rows_of, tally
+from crawl_pipeline.report.counting import IS_REACHED, IS_SEED, height, most_frequent_first, rows_of, tally
+from crawl_pipeline.report.portions import portions
 from crawl_pipeline.tables.reading import WaveFiles
 
 _EVEN_BUCKETS = 5
@@ -35,7 +38,7 @@ class Retries(NamedTuple):
     recovered: dict[str, Proportion]  #: by the reason that failed pass 1: those reached in the end
 
 
-def retries(files: WaveFiles, attrition: Attrition) -> Retries:
+def retries(files: WaveFiles, attrition: Attrition, scratch: Path) -> Retries:
     seeds = files.scan("outcomes").filter(IS_SEED, pl.col("attempts") > 0)
     made = dict(rows_of(seeds.group_by("attempts").len()))
     passes = {
@@ -43,11 +46,15 @@ def retries(files: WaveFiles, attrition: Attrition) -> Retries:
         for number, reached in enumerate(attrition.reached_by_pass, 1)
     }
     failures = files.scan("attempts").filter(~IS_REACHED, pl.col("pass") == 1).select("url_id", "reason")
-    retried = failures.join(seeds.filter(pl.col("attempts") > 1).select("url_id", mended=IS_REACHED), on="url_id")
-    mended = tally(retried.filter("mended"), "reason")
+    again = seeds.filter(pl.col("attempts") > 1).select("url_id", mended=IS_REACHED)
+    retried, mended = Counter[str](), Counter[str]()
+    for failed, ended in portions(scratch, "url_id", failures, again):
+        both = failed.join(ended, on="url_id")
+        retried.update(tally(both, "reason"))
+        mended.update(tally(both.filter("mended"), "reason"))
     recovered = {
-        reason: Proportion(mended.get(reason, 0), count)
-        for reason, count in tally(retried, "reason").items()
+        reason: Proportion(mended[reason], count)
+        for reason, count in most_frequent_first(retried).items()
         if is_retryable(reason)
     }
     return Retries({number: each for number, each in passes.items() if each.whole}, recovered)

@@ -1,7 +1,7 @@
 """Confidence intervals and significance tests."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -60,13 +60,32 @@ class RankSum(NamedTuple):
     p: float
 
 
-def same_distribution(values: pl.Series, in_group: pl.Series) -> RankSum | None:
-    """The two-sided Mann-Whitney U test, by the normal approximation with ties allowed for. None if it cannot tell."""
-    total, inside = values.len(), int(in_group.sum())
-    if min(inside, outside := total - inside) < _LEAST_GROUP:
+def same_distribution(tallies: Iterable[pl.DataFrame]) -> RankSum | None:
+    """The two-sided Mann-Whitney U test, by the normal approximation with ties allowed for. None if it cannot tell.
+
+    The tallies have a row for each distinct value, ascending throughout: how many `inside` and `outside` have it.
+    """
+    inside = outside = distinct = 0
+    wins = cubes = 0.0
+    for tally in tallies:
+        members, others = tally["inside"].cast(pl.Float64), tally["outside"].cast(pl.Float64)
+        wins += float((members * (outside + others.cum_sum() - others / 2)).sum())
+        cubes += float(((members + others) ** 3).sum())
+        inside, outside, distinct = inside + int(members.sum()), outside + int(others.sum()), distinct + tally.height
+    if min(inside, outside) < _LEAST_GROUP or distinct < 2:
         return None
-    centred = values.rank("average") - (total + 1) / 2
-    if not (variance := inside * outside / (total * (total - 1)) * float((centred * centred).sum())):
-        return None
-    excess = float(centred.filter(in_group).sum())
-    return RankSum(0.5 + excess / (inside * outside), math.erfc(abs(excess) / math.sqrt(2 * variance)))
+    total, pairs = inside + outside, inside * outside
+    variance = pairs * (total**3 - cubes) / (12 * total * (total - 1))
+    return RankSum(wins / pairs, math.erfc(abs(wins - pairs / 2) / math.sqrt(2 * variance)))
+
+
+def median(tallies: Iterable[pl.DataFrame], side: str, count: int) -> float | None:
+    """Of the `count` values on one side of such tallies, which also have the `value`."""
+    places, middle = [(count + 1) // 2, count // 2 + 1], list[int]()
+    for tally in tallies if count else ():
+        so_far = tally[side].cast(pl.Int64).cum_sum()
+        middle += [tally["value"][so_far.search_sorted(place, "left")] for place in places if 0 < place <= so_far[-1]]
+        places = [place - so_far[-1] for place in places]
+        if len(middle) == len(places):
+            return sum(middle) / 2
+    return None
