@@ -141,17 +141,16 @@ def _write(
     *,
     is_packed: bool = False,
 ) -> None:
-    length = len(head) + len(body or ())
-    if body is None or length <= _ONE_PIECE:
+    if body is None or len(body) <= _ONE_PIECE:
         block = head if body is None else b"".join((head, *body.chunks()))
-        header = _header(kind, record_id, fields, hashlib.sha1(block).digest(), length)
+        header = _header(kind, record_id, fields, hashlib.sha1(block).digest(), len(block))
         write(_member(b"".join((header, block, b"\r\n\r\n")), is_packed=is_packed))
         return
     digest = hashlib.sha1(head)
     for chunk in body.chunks():
         digest.update(chunk)
     packer = isal_zlib.compressobj(_LEVEL, wbits=31)
-    write(packer.compress(_header(kind, record_id, fields, digest.digest(), length) + head))
+    write(packer.compress(_header(kind, record_id, fields, digest.digest(), len(head) + len(body)) + head))
     for chunk in body.chunks():
         write(packer.compress(chunk))
     write(packer.compress(b"\r\n\r\n") + packer.flush())

@@ -154,7 +154,7 @@ def _publish(store: Store, result: Comparison, scratch: Path, draft: str, folder
     files: dict[str, StoredFile] = {}
     for path in sorted(scratch.glob("*/*.parquet")):
         name = path.relative_to(scratch).as_posix()
-        files[name] = store.put_file(f"{draft}/{name}", path)
+        files[name] = store.put_listed(f"{draft}/{name}", path)
     result.files = [ListedFile(name, file.size, file.sha256) for name, file in files.items()]
     store.put(f"{draft}/{MANIFEST}", encode(result))
     store.publish(folder, {name: file.key for name, file in files.items()}, f"{draft}/{MANIFEST}")

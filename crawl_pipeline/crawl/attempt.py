@@ -84,7 +84,7 @@ class Attempts:
         opening = exchange.opening if _may_be_challenge(exchange) else lambda size: b""
         visit.findings.challenge = challenge(exchange.status, exchange.headers.first, opening)
         if (reason := reason_for_status(exchange.status)) == Reason.OK:
-            visit.reading = Reading(exchange.url.href, exchange, self._study)
+            visit.reading = Reading(exchange.url.href, exchange, self._study) if self._explorers else None
             is_whole = exchange.status == 200 and not exchange.truncated
             if earlier and is_whole and earlier.original.digest == base32(exchange.payload_sha1):
                 visit.mark_revisit(earlier.original)

@@ -38,7 +38,8 @@ class Door:
         client: Client,
         new_request: Callable[[Url, Visit], Request],
     ) -> None:
-        self._politeness, self._recorder, self._scheduler = study.politeness, recorder, scheduler
+        self._delay, self._max_wait = study.politeness.delay, study.politeness.max_wait
+        self._recorder, self._scheduler = recorder, scheduler
         self._addresses, self._client, self.new_request = addresses, client, new_request
         self.opt_outs = OptOuts(study.politeness.opt_out)
         self.robots = Robots(ledger, study.agent, self._fetch_robots)
@@ -59,7 +60,7 @@ class Door:
         self._obey_crawl_delay(url.host, rules.crawl_delay)  # even for a forbidden URL: another shard may be next
         if not rules.allows(url):
             raise FetchError(Reason.ROBOTS_DENIED, f"forbidden by {url.origin}/robots.txt")
-        if rules.crawl_delay > self._politeness.max_wait:
+        if rules.crawl_delay > self._max_wait:
             raise FetchError(Reason.WAIT_TOO_LONG, f"{url.host} asks for a Crawl-delay of {rules.crawl_delay:g} s")
 
         pulse = self._pulses.ensure(url.origin, Pulse)
@@ -105,10 +106,11 @@ class Door:
         pace = self._paces.ensure(host, Pace)
         side_door = next(self._next_side_door) if visit.is_subresource and url.target != "/robots.txt" else ""
         address, hold = min(addresses, default=None), request.timeout + _HOLD_MARGIN
-        wish = Wish(host + side_door, site_of(host), address, hold, pace.backoff if side_door else self._rest(pace))
+        rest = pace.backoff if side_door else pace.rest(self._delay, self._max_wait)
+        wish = Wish(host + side_door, site_of(host), address, hold, rest)
         # An attempt waits as long as need be in its own host's queue. Elsewhere it is parked rather than wait long.
         finishing = bool(visit.reason)
-        patience = None if finishing or host == visit.job.host else 2 + 2 * self._politeness.delay
+        patience = None if finishing or host == visit.job.host else 2 + 2 * self._delay
         await self._scheduler.take(wish, visit.job.id, patience=patience, finishing=finishing)
         try:
             self._check_opt_outs(url)  # the wait may have been long
@@ -124,10 +126,8 @@ class Door:
             raise
         finally:
             pace.last_response = time.time()
-            self._scheduler.give_back(wish, pace.last_response + (pace.backoff if side_door else self._rest(pace)))
-
-    def _rest(self, pace: Pace) -> float:
-        return pace.rest(self._politeness.delay, self._politeness.max_wait)
+            rest = pace.backoff if side_door else pace.rest(self._delay, self._max_wait)
+            self._scheduler.give_back(wish, pace.last_response + rest)
 
     def _pause(self, host: str, until: float) -> None:
         for door in ("", *self._side_doors):
@@ -142,7 +142,7 @@ class Door:
             self._recorder.add(note("pause", exchange.url.host, until))
 
     def _obey_crawl_delay(self, host: str, crawl_delay: float) -> None:
-        if not 0 < crawl_delay <= self._politeness.max_wait:
+        if not 0 < crawl_delay <= self._max_wait:
             return
         if crawl_delay > (pace := self._paces.ensure(host, Pace)).crawl_delay:
             pace.crawl_delay = crawl_delay
@@ -150,5 +150,5 @@ class Door:
                 self._scheduler.pause(host, pace.last_response + crawl_delay)
 
     def _check_opt_outs(self, url: Url) -> None:
-        if self.opt_outs.covers(url):
+        if self.opt_outs.file and self.opt_outs.covers(url):
             raise FetchError(Reason.OPTED_OUT, f"{url.host} is in the opt-out file", Phase.RESPONSE)

@@ -164,7 +164,7 @@ class Lanes:
     async def _screen(self, job: Job) -> list[Change] | None:
         if job.trail:
             return None
-        if self.opt_outs.covers(split(job.url)):
+        if self.opt_outs.file and self.opt_outs.covers(split(job.url)):
             return [Settled(job.id, Reason.OPTED_OUT, "in the opt-out file")]
         for explorer in self.explorers:
             try:

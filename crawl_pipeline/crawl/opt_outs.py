@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 class OptOuts:
     def __init__(self, file: Path | None) -> None:
-        self._file = file
+        self.file = file
         self._stamp = self._stat()
         entries = _read(file) if file else []
         self._list, self._is_empty = HostList(entries), not entries
@@ -28,16 +28,16 @@ class OptOuts:
 
     def warn_if_empty(self) -> None:
         """Nobody may have asked yet, so it is no error. But it may as well be the wrong file, or one that was wiped."""
-        if self._file and self._is_empty:
-            log.warning("The opt-out file %s (politeness.opt_out) has no entries. Is it the right one?", self._file)
+        if self.file and self._is_empty:
+            log.warning("The opt-out file %s (politeness.opt_out) has no entries. Is it the right one?", self.file)
 
     def refresh(self) -> None:
         """A mistake in the file must not undo the opt-outs in force, nor hold up the lines that are right."""
-        if self._file is None or (stamp := self._stat()) == self._stamp:
+        if self.file is None or (stamp := self._stat()) == self._stamp:
             return
         self._stamp = stamp
         try:
-            entries = _read(self._file)
+            entries = _read(self.file)
         except BadInput as error:
             log.warning("%s The opt-outs that were read earlier stay in force.", error)
             return
@@ -50,13 +50,13 @@ class OptOuts:
 
     def _stat(self) -> tuple[int, int] | None:
         try:
-            return None if self._file is None else ((stat := self._file.stat()).st_mtime_ns, stat.st_size)
+            return None if self.file is None else ((stat := self.file.stat()).st_mtime_ns, stat.st_size)
         except OSError:
             return None
 
     def _unreadable(self) -> str:
         line = without_credentials(self._list.unreadable[0])[:100]
-        return f"The opt-out file {self._file} holds {line!r}. Write one domain or URL prefix on each line."
+        return f"The opt-out file {self.file} holds {line!r}. Write one domain or URL prefix on each line."
 
 
 def _read(file: Path) -> list[str]:

@@ -39,10 +39,9 @@ class Fields(msgspec.Struct, gc=False):
 
     def joined(self, name: str) -> str:
         """All its values as one list, with commas between them (RFC 9110, 5.3)."""
-        count = self._lowered.count(f"\n{name}:")
-        if count > 1:
+        if (count := self._lowered.count(f"\n{name}:")) > 1:
             return ",".join(value for sent, value in self if sent.lower() == name)
-        return (count and self.first(name)) or ""
+        return (self.first(name) or "") if count else ""
 
 
 def read_fields(head: bytes) -> Fields:

@@ -169,7 +169,7 @@ def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> Wa
     for number, hand in enumerate(hands):
         context.check_stop()
         counts = {"pending": hand.rows - hand.failed - hand.skipped, "failed": hand.failed, "skipped": hand.skipped}
-        key = store.put_file(f"{prefix}/{number}.parquet", hand.path).key
+        store.put_file(key := f"{prefix}/{number}.parquet", hand.path)
         shards.append(ShardSeeds(key, {state.value: counts.get(state, 0) for state in State}))
     settings = study.measurement_settings()
     summary = {

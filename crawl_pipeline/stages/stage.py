@@ -48,7 +48,7 @@ class Work:
         """Make a scratch file part of the result."""
         self.context.check_stop()
         self.check_room()
-        self.files[name] = self.context.store.put_file(f"{self.prefix}/{name}", path)
+        self.files[name] = self.context.store.put_listed(f"{self.prefix}/{name}", path)
         path.unlink()
 
     def check_room(self, to_store: int = 0) -> None:

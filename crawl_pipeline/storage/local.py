@@ -19,7 +19,6 @@ from crawl_pipeline.storage.store import (
     Conflict,
     Missing,
     Store,
-    StoredFile,
     Writer,
     as_folder,
     checked,
@@ -56,15 +55,12 @@ class LocalStore(Store):
                 if self._bid(key, data, expected, path.parent):
                     return _version(data)
 
-    def put_file(self, key: str, path: Path) -> StoredFile:
+    def put_file(self, key: str, path: Path) -> None:
         target = self._path(key)
-        with disk_faults("read", path), path.open("rb") as file:
-            stored = StoredFile(key, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
         with disk_faults("write", target), unfinished(target.parent) as draft:
             durable.make_folder(target.parent)
             durable.link_or_copy(path, draft)
             durable.move(draft, target)
-        return stored
 
     @contextmanager
     def writer(self, key: str) -> Iterator[Writer]:

@@ -24,7 +24,6 @@ from crawl_pipeline.storage.store import (
     Conflict,
     Missing,
     Store,
-    StoredFile,
     Writer,
     as_folder,
     checked,
@@ -82,11 +81,10 @@ class S3Store(Store):
             self._honours_conditions = True
         return version
 
-    def put_file(self, key: str, path: Path) -> StoredFile:
+    def put_file(self, key: str, path: Path) -> None:
         with disk_faults("read", path), path.open("rb") as file, self.writer(key) as writer:
             while chunk := file.read(CHUNK):
                 writer.write(chunk)
-        return writer.file
 
     @contextmanager
     def writer(self, key: str) -> Iterator[Writer]:

@@ -17,7 +17,8 @@ import msgspec
 
 from crawl_pipeline.errors import OwnFault
 
-CHUNK = 1 << 20
+#: Small enough to stay in the processor's cache while it is read, hashed and written.
+CHUNK = 1 << 18
 MANIFEST = "manifest.json"
 #: Starts the name of whatever a store is still writing. No key may use it.
 UNFINISHED = ".unfinished-"
@@ -94,8 +95,14 @@ class Store(ABC):
         """
 
     @abstractmethod
-    def put_file(self, key: str, path: Path) -> StoredFile:
+    def put_file(self, key: str, path: Path) -> None:
         """Stores a local file. It stays, and may be deleted but not changed: the store may hold a hard link to it."""
+
+    def put_listed(self, key: str, path: Path) -> StoredFile:
+        """As `put_file`, for one that a manifest will list with its checksum."""
+        self.put_file(key, path)
+        with path.open("rb") as file:
+            return StoredFile(key, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
 
     @abstractmethod
     def writer(self, key: str) -> AbstractContextManager[Writer]:
@@ -103,7 +110,7 @@ class Store(ABC):
 
     @abstractmethod
     def read(self, key: str, offset: int = 0, length: int | None = None) -> Generator[bytes, None, None]:
-        """Chunks of about 1 MB, ending early where the file does. The first step raises `Missing`."""
+        """Chunks of at most `CHUNK` bytes, ending early where the file does. The first step raises `Missing`."""
 
     @contextmanager
     def open(self, key: str) -> Iterator[BinaryIO]:

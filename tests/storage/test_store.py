@@ -161,7 +161,7 @@ def test_put_file_leaves_its_source(store, tmp_path):
     source.write_bytes(b"new")
     store.put("a/file", b"older")
     for _ in range(2):
-        assert store.put_file("a/file", source) == StoredFile("a/file", 3, hashlib.sha256(b"new").hexdigest())
+        assert store.put_listed("a/file", source) == StoredFile("a/file", 3, hashlib.sha256(b"new").hexdigest())
     source.unlink()
     assert contents(store) == {"a/file": b"new"}
 
