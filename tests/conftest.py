@@ -52,3 +52,8 @@ def study(web, tmp_path):
     yield make
     for trial in trials:
         trial.end()
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on the tests' names, and gzip and zip write the time into their bytes."""
+    return argname if isinstance(val, bytes) else None
