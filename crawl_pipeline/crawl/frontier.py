@@ -39,8 +39,7 @@ class Job(msgspec.Struct, gc=False):
 
 
 _DUE = f"SELECT {', '.join(Job.__struct_fields__)} FROM urls WHERE state = 'pending' AND round = ?"
-_PAGE = f"""{_DUE} AND host = ? AND id NOT IN (SELECT value FROM json_each(?)) AND crashes < {CRASHES_BEFORE_ALONE}
-ORDER BY priority, id LIMIT ?"""
+_PAGE = f"{_DUE} AND host = ? AND crashes < ? AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY priority, id"
 
 
 class Frontier:
@@ -66,7 +65,8 @@ class Frontier:
         """The next of a host's URLs. The page grows with the number taken, which keeps skipping them cheap."""
         taken = self._taken[host]
         listed, most = msgspec.json.encode(taken).decode(), max(len(taken), _SMALLEST_PAGE)
-        jobs = list(starmap(Job, self._db.execute(_PAGE, (self._round, host, listed, most))))
+        rows = self._db.execute(f"{_PAGE} LIMIT ?", (self._round, host, CRASHES_BEFORE_ALONE, listed, most))
+        jobs = list(starmap(Job, rows))
         taken.update([job.id for job in jobs])
         if not taken:
             del self._taken[host]
