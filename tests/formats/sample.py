@@ -24,12 +24,12 @@ OUTCOMES = {
     "http://gone.test/": "nxdomain",
     "not a url": "invalid_url",
 }
-LAST = page("The last page")
 
 
-def populate(web, last=LAST):
+def populate(web, hanging=None):
     home = page("The first page", "/old", "/paper.pdf")
-    web.site("a.test", {"/": home, "/old": redirect("/new"), "/new": page("Moved here", "/last"), "/last": last})
+    routes = {"/": home, "/old": redirect("/new"), "/new": page("Moved here", "/last"), "/last": page("The last page")}
+    web.site("a.test", routes | ({hanging: hang} if hanging else {}))
     web.site("flaky.test", {"/": reply(status=503)})
 
 
@@ -38,10 +38,12 @@ def store_sample(folder):
         populate(web)
         trial = Trial(folder, web, SEEDS, **SETTINGS)
         trial.crawl("finished")
-        populate(web, last=hang)
-        process = trial.start("run", "study.yaml", "--wave", "halfway")
-        wait_until(lambda: web.paths("a.test").count("/last") == 2)
-        kill(process)
+        for path in ("/old", "/last"):  # the restart seals a segment, and the second kill leaves one unsealed
+            populate(web, hanging=path)
+            web.hits.clear()
+            process = trial.start("run", "study.yaml", "--wave", "halfway")
+            wait_until(lambda path=path: path in web.paths("a.test"))
+            kill(process)
 
     def anonymous(member):
         member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""

@@ -33,9 +33,10 @@ def test_a_half_finished_wave_resumes(trial, web, ledger):
     if ledger == "kept":
         shutil.move(trial.folder / "journal", trial.context().home.folder("halfway", "shard-0") / "journal")
     wave = trial.crawl("halfway")
-    assert wave.reason_by_url() == OUTCOMES and wave.problems() == [] and len(wave.attrition()["interruptions"]) == 1
+    assert wave.reason_by_url() == OUTCOMES and wave.problems() == [] and len(wave.attrition()["interruptions"]) == 2
     assert wave.row("http://a.test/")["revisit_of"] == "finished"
-    assert ledger == "lost" or web.paths("a.test") == ["/last"]
+    asked = [path for path in web.paths("a.test") if path != "/sitemap.xml"]
+    assert asked == (["/last"] if ledger == "kept" else ["/old", "/new", "/last"])
 
 
 @pytest.mark.parametrize(
