@@ -15,6 +15,7 @@ from crawl_pipeline.cli.workers import STOP_SIGNALS, Ending, Workers, instance_f
 from crawl_pipeline.crawl.frontier import CRASHES_BEFORE_ALONE
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted
 from crawl_pipeline.resources.instance import instance_folder, open_instance
+from crawl_pipeline.resources.reuse import reuse_engines_and_migrations
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import Job, Plan, Step, plan_wave
@@ -33,6 +34,7 @@ _LAST_SECONDS = 3
 def drive(context: Context, wave: str, workers: int | None, *, closing: bool) -> None:
     """Returns when the wave is published, and raises if it is not."""
     study = context.study
+    reuse_engines_and_migrations()
     with ExitStack() as stack:
         stack.enter_context(local_faults(study.state_folder))
         stack.callback(signal.alarm, 0)
