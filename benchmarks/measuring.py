@@ -6,10 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
+import psutil
 import yaml
 
 PEERS = Path(__file__).parent / "peers"
@@ -33,6 +36,24 @@ def measure(command: list[Any], folder: Path, allowed: tuple[int, ...] = (0,)) -
         raise SystemExit(f"{command} exited with {status}:\n{(folder / 'err').read_text()[-3000:]}")
     seconds, user, system, peak = map(float, (folder / "used").read_text().splitlines()[-1].split())
     return Used(seconds, user + system, peak * 1024 / 1e6, (folder / "out").read_text())
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    """What is started meanwhile has one core, and the servers have the others.
+
+    Busy cores slow each other, which would count against whichever crawler is able to use two.
+    """
+    me = psutil.Process()
+    cores, servers = me.cpu_affinity(), me.children(recursive=True)
+    me.cpu_affinity(cores[:1])
+    for server in servers:
+        server.cpu_affinity(cores[1:] or cores)
+    try:
+        yield
+    finally:
+        for process in (me, *servers):
+            process.cpu_affinity(cores)
 
 
 class Study:

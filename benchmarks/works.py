@@ -12,7 +12,7 @@ from itertools import pairwise
 
 import polars as pl
 import psutil
-from measuring import COMMAND, Study, Used, measure
+from measuring import COMMAND, Study, Used, measure, on_one_core
 from web import HOSTS, NAMES, SHELL_PORT, SLOW_PORT, Web
 
 Lines = Iterator[str]
@@ -27,11 +27,12 @@ def _rate(who: str, pages: int, used: Used) -> str:
 
 
 def _race(study: Study, **peers: object) -> Lines:
-    ours = study.run()
-    yield _rate("crawl-pipeline", reached := study.reached(), ours)
-    for name, run in peers.items():
-        pages, used = run()
-        yield f"{_rate(name, pages, used)}; ours is {reached / ours.cpu / (pages / used.cpu):.2f} times that"
+    with on_one_core():
+        ours = study.run()
+        yield _rate("crawl-pipeline", reached := study.reached(), ours)
+        for name, run in peers.items():
+            pages, used = run()
+            yield f"{_rate(name, pages, used)}; ours is {reached / ours.cpu / (pages / used.cpu):.2f} times that"
 
 
 def plain_list(web: Web, scale: float) -> Lines:
