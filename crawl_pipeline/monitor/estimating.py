@@ -127,7 +127,8 @@ def _urls_per_second(
     slot_seconds += timeout * assume.measured("timeouts_per_url", 0.02 * study.retry.attempts, "timeouts")
     by_network = at_once * slots / slot_seconds if slot_seconds else math.inf
     cores = min(at_once, machines * assume.given("cores", fleet.cores, "on each machine", "this machine"))
-    return min(by_network, cores * assume.given("core_speed", 50 if study.extract else 200, "URLs a second", "default"))
+    speed = 80 if study.extract else 160  # as in the `broad` benchmark, where every page needs a TLS handshake
+    return min(by_network, cores * assume.given("core_speed", speed, "URLs a second", "default"))
 
 
 def _bill(
