@@ -40,10 +40,7 @@ def measure(command: list[Any], folder: Path, allowed: tuple[int, ...] = (0,)) -
 
 @contextmanager
 def on_one_core() -> Iterator[None]:
-    """What is started meanwhile has one core, and the servers have the others.
-
-    Busy cores slow each other, which would count against whichever crawler is able to use two.
-    """
+    """What is started meanwhile has one core, and the servers have the others, so that all race on equal terms."""
     me = psutil.Process()
     cores, servers = me.cpu_affinity(), me.children(recursive=True)
     me.cpu_affinity(cores[:1])
