@@ -48,7 +48,7 @@ def freeze_at(context, moment):
     def freeze(side, *_, **__):
         if side == "before" and not frozen:
             frozen.append((context.study.file.parent / "frozen").touch())
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # sent to the process, it would let this thread run on for a moment
 
     victim.around(*((context.store, moment) if moment == "publish" else (Journal, moment)), freeze)
 
@@ -93,7 +93,7 @@ def freeze_before(context, requests, ending):
     def freeze(side, **options):
         if side == "before" and not frozen and options.get("Key", options.get("Prefix")).endswith(ending):
             frozen.append((context.study.file.parent / "frozen").touch())
-            os.kill(os.getpid(), signal.SIGSTOP)
+            signal.raise_signal(signal.SIGSTOP)  # sent to the process, it would let this thread run on for a moment
 
     for name in requests:
         victim.around(context.store._client, name, freeze)
