@@ -22,7 +22,7 @@ from crawl_pipeline.api import open_study
 from crawl_pipeline.demo.answers import reply
 from crawl_pipeline.demo.web import Web
 from crawl_pipeline.storage.formats import encode
-from crawl_pipeline.storage.waves import ListedFile
+from crawl_pipeline.storage.wave.records import ListedFile
 from tests.trial import Trial, Wave
 
 PAGES = 500

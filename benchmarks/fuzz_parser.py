@@ -17,7 +17,7 @@ import zstandard
 
 with atheris.instrument_imports(include=["crawl_pipeline"]):
     from crawl_pipeline.net.content import decode, read_response
-    from crawl_pipeline.net.head import MalformedResponse
+    from crawl_pipeline.net.headers import MalformedResponse
     from crawl_pipeline.net.parser import ResponseParser
 
 TEXT = b"<p>hello, hello, hello</p>" * 4

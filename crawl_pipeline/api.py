@@ -12,19 +12,19 @@ from typing import Any
 import httpx
 import polars as pl
 
-from crawl_pipeline.compare.comparing import Finished, StoredComparison, compare_waves
+from crawl_pipeline.dataset.captures import MAX_BODY, NotCaptured, response_for
+from crawl_pipeline.dataset.compare.comparing import Finished, StoredComparison, compare_waves
+from crawl_pipeline.dataset.export.files import scratch_folder
+from crawl_pipeline.dataset.export.latest import latest
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
-from crawl_pipeline.export.latest import latest
-from crawl_pipeline.export.output import scratch_folder
-from crawl_pipeline.export.responses import MAX_BODY, NotCaptured, response_for
-from crawl_pipeline.resources.store import open_store
 from crawl_pipeline.storage.formats import load
-from crawl_pipeline.storage.store import MANIFEST
-from crawl_pipeline.storage.waves import Manifest, finished_wave, finished_waves
-from crawl_pipeline.study import Study as Settings
+from crawl_pipeline.storage.store.base import MANIFEST
+from crawl_pipeline.storage.store.schemes import open_store
+from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finished_waves
+from crawl_pipeline.study import StudySettings as Settings
 from crawl_pipeline.study import check_wave_name, load_study
-from crawl_pipeline.tables.reading import WaveFiles
 from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.wave_files import WaveFiles
 
 __all__ = ["CrawlPipelineError", "NotCaptured", "StoredComparison", "Study", "Wave", "open_study", "open_wave"]
 
@@ -92,7 +92,10 @@ class Study:
 
     def query(self, sql: str) -> pl.DataFrame:
         """As `crawl-pipeline query`."""
-        from crawl_pipeline.export.sql import Source, run_query  # DuckDB is slow to import
+        from crawl_pipeline.dataset.export.sql import (
+            Source,  # DuckDB is slow to import
+            run_query,
+        )
 
         source = Source(self._settings, self._store, finished_waves(self._store))
         with scratch_folder() as scratch:

@@ -6,7 +6,7 @@ from pathlib import Path
 import dagster as dg
 
 from crawl_pipeline.assets.location import location_definitions
-from crawl_pipeline.resources.discovery import study_files, study_places
+from crawl_pipeline.study.discovery import study_files, study_places
 
 
 @dg.definitions

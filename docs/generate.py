@@ -9,8 +9,8 @@ import typer
 from pydantic import BaseModel
 
 from crawl_pipeline.cli import app
-from crawl_pipeline.compare.results import CHANGES, PANEL
-from crawl_pipeline.study.settings import OPERATING, UNRECORDED, Study
+from crawl_pipeline.dataset.compare.results import CHANGES, PANEL
+from crawl_pipeline.study.settings import OPERATING, UNRECORDED, StudySettings
 from crawl_pipeline.tables.schemas import TABLES
 
 _MADE = "<!-- Written by docs/generate.py. -->"
@@ -53,7 +53,7 @@ def _row(*cells: str) -> str:
 
 def _settings() -> Iterator[str]:
     yield _SETTINGS
-    yield from _section(Study, "")
+    yield from _section(StudySettings, "")
 
 
 def _section(model: type[BaseModel], prefix: str) -> Iterator[str]:

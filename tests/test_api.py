@@ -7,7 +7,7 @@ import pytest
 
 from crawl_pipeline.api import CrawlPipelineError, NotCaptured, open_study, open_wave
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
-from tests.export.commands import chunked, gzipped, tagged
+from tests.dataset.export.commands import chunked, gzipped, tagged
 from tests.trial import CHECKOUT
 
 

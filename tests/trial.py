@@ -14,8 +14,7 @@ from pathlib import Path
 import polars as pl
 import yaml
 
-from crawl_pipeline.report.verifying import verify_wave
-from crawl_pipeline.resources.store import open_store
+from crawl_pipeline.dataset.verify import verify_wave
 from crawl_pipeline.stages.attrition_report import attrition_report
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.pages import pages
@@ -23,10 +22,11 @@ from crawl_pipeline.stages.passes import first_pass, retry_passes
 from crawl_pipeline.stages.seed_list import seed_list
 from crawl_pipeline.stages.tables import tables
 from crawl_pipeline.stages.warc_files import warc_files
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.waves import finished_wave
+from crawl_pipeline.storage.store.schemes import open_store
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.records import finished_wave
 from crawl_pipeline.study import load_study
-from crawl_pipeline.tables.reading import WaveFiles
+from crawl_pipeline.tables.wave_files import WaveFiles
 
 CONTACT = "https://lab.test/about"
 CHECKOUT = Path(__file__).parent.parent

@@ -19,7 +19,7 @@ def fail_abandoned_runs(instance: dg.DagsterInstance, context: Context) -> None:
     for record in instance.get_run_records(dg.RunsFilter(statuses=UNDER_WAY)):
         run_id = record.dagster_run.run_id
         sign = last_sign(instance, run_id)
-        if sign and sign.home == context.home.id and not holds_lock(context.study.state_folder, run_id):
+        if sign and sign.home == context.machine.id and not holds_lock(context.study.state_folder, run_id):
             _end(instance, run_id, "Its process was killed or crashed.")
             forget_lock(context.study.state_folder, run_id)
 
@@ -30,7 +30,7 @@ def fail_if_silent(instance: dg.DagsterInstance, context: Context, record: dg.Ru
     if run.status not in UNDER_WAY:
         return
     if sign := last_sign(instance, run.run_id):
-        if sign.home != context.home.id and time.time() > sign.at + 2 * context.study.operations.lease:
+        if sign.home != context.machine.id and time.time() > sign.at + 2 * context.study.operations.lease:
             _end(instance, run.run_id, "Its worker fell silent, and its lease has run out.")
         return
     # Other launchers have queues of their own, in which a run may rightly wait for hours.

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 import dagster as dg
 import msgspec
 
-from crawl_pipeline.monitor.lookout import Lookout, Memory
-from crawl_pipeline.monitor.shards import Part
+from crawl_pipeline.monitor.alerts import Announced, Announcer
+from crawl_pipeline.monitor.status import HeadView
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import Step
-from crawl_pipeline.storage.heads import read_head
+from crawl_pipeline.storage.wave.heads import read_head
 
 #: Dagster may take this many seconds to replace a worker that died.
 _GRACE = 60.0
@@ -20,13 +20,15 @@ def announce_alerts(sensor: dg.SensorEvaluationContext, context: Context, wave: 
     """Nothing outlives a tick, so the instance keeps what has been seen and told."""
     cursors, key = sensor.instance.daemon_cursor_storage, f"crawl-pipeline/lookout/1/{context.study.name}/{wave}"
     stored = cursors.get_cursor_values({key}).get(key, "{}")
-    memory, now = msgspec.json.decode(stored, type=Memory), time.time()
-    parts = [Part(context.home, wave, step.shard, read_head(context.store, wave, step.part), now) for step in steps]
+    memory, now = msgspec.json.decode(stored, type=Announced), time.time()
+    parts = [
+        HeadView(context.machine, wave, step.shard, read_head(context.store, wave, step.part), now) for step in steps
+    ]
 
     def say(text: str) -> None:
         sensor.log.warning(f"{context.study.name}, wave {wave}: {text}")
 
-    lookout = Lookout(context.study, wave, say, since=0, grace=_GRACE, memory=memory)
+    lookout = Announcer(context.study, wave, say, since=0, grace=_GRACE, memory=memory)
     lookout.look([alert for part in parts if (alert := part.alert())], now)
     if (changed := msgspec.json.encode(memory).decode()) != stored:
         cursors.set_cursor_values({key: changed})

@@ -10,12 +10,12 @@ import dagster as dg
 from crawl_pipeline.assets.metadata import summary_metadata
 from crawl_pipeline.assets.names import Names
 from crawl_pipeline.assets.running import stage_context
-from crawl_pipeline.report.verifying import Problem, check_pointers, check_seeds
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.heads import Summary
-from crawl_pipeline.storage.store import Store
-from crawl_pipeline.storage.waves import Manifest, finished_wave, finished_waves
-from crawl_pipeline.tables.reading import WaveFiles
+from crawl_pipeline.dataset.verify import Problem, check_pointers, check_seeds
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Stage, Summary
+from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finished_waves
+from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: Reach is "far below" the earlier waves' under this fraction of their median.
 LOWEST_REACH = 0.8
@@ -108,7 +108,7 @@ def _verdict(problems: list[Problem], figures: Summary) -> Verdict:
 
 
 def _reached(wave: Manifest) -> int:
-    return int(wave.stages["attrition_report"][layout.WHOLE_WAVE]["reached"])
+    return int(wave.stages[Stage.ATTRITION_REPORT][layout.WHOLE_WAVE]["reached"])
 
 
 def _percent(wave: Manifest) -> float:

@@ -27,7 +27,7 @@ Status = dg.DagsterRunStatus
 _SEEDS = Step(Job.SEEDS)
 
 
-class History:
+class RunHistory:
     """The wave's Dagster runs, read once. `attempts` says how many a step has finished by now."""
 
     def __init__(self, instance: dg.DagsterInstance, names: Names, wave: str, attempts: Callable[[Step], int]) -> None:

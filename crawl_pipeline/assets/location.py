@@ -10,7 +10,7 @@ from crawl_pipeline.assets.names import identifier
 from crawl_pipeline.assets.sensor import wave_sensor
 from crawl_pipeline.assets.study import study_definitions
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.study import Study, load_study
+from crawl_pipeline.study import StudySettings, load_study
 
 BROKEN_GROUP = "broken_study_files"
 
@@ -18,7 +18,7 @@ BROKEN_GROUP = "broken_study_files"
 def location_definitions(files: list[Path]) -> dg.Definitions:
     # Dagster warns of its own use of this parameter, whenever it binds a sensor or a schedule to its jobs.
     warnings.filterwarnings("ignore", "Parameter `owners`", dg.BetaWarning)
-    studies: dict[str, Study] = {}
+    studies: dict[str, StudySettings] = {}
     broken: dict[str, dg.AssetsDefinition] = {}
     for file in files:
         try:

@@ -6,7 +6,7 @@ from enum import StrEnum
 import dagster as dg
 
 from crawl_pipeline.stages.planner import SHARD_STAGES, WAVE_STAGES, Job, Step
-from crawl_pipeline.study import Study
+from crawl_pipeline.study import StudySettings
 
 STUDY_TAG, WAVE_TAG = "crawl-pipeline/study", "crawl-pipeline/wave"
 #: On the runs of the command line: `run` or `close`.
@@ -35,7 +35,7 @@ def identifier(text: str) -> str:
 
 
 class Names:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: StudySettings) -> None:
         self.group = identifier(study.name)
         self.resource = f"study_{self.group}"
         self.start_job = f"{self.group}_start_wave"

@@ -9,17 +9,17 @@ from crawl_pipeline.assets.names import Names
 from crawl_pipeline.assets.running import stage_context
 from crawl_pipeline.assets.starting import START_OP
 from crawl_pipeline.errors import CrawlPipelineError
-from crawl_pipeline.monitor.announcing import post_alert
+from crawl_pipeline.monitor.alerts import post_alert
 from crawl_pipeline.monitor.timeline import Alert, AlertKind
 from crawl_pipeline.resources.study import StudyResource
-from crawl_pipeline.storage.waves import read_manifest, unfinished_waves, wave_named_by
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.wave.records import read_manifest, unfinished_waves, wave_named_by
+from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.schedule import Schedule
 
 _CHECK = "schedule_is_not_held_up"
 
 
-def schedule_definitions(study: Study, schedule: Schedule, start: dg.JobDefinition) -> dg.Definitions:
+def schedule_definitions(study: StudySettings, schedule: Schedule, start: dg.JobDefinition) -> dg.Definitions:
     names = Names(study)
     seeds = names.asset("seed_list")
 

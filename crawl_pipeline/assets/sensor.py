@@ -9,25 +9,25 @@ import dagster as dg
 from crawl_pipeline.assets.abandoned import fail_abandoned_runs, fail_if_silent
 from crawl_pipeline.assets.alerts import announce_alerts
 from crawl_pipeline.assets.backfills import steps_in_backfills, take_over_deferred
-from crawl_pipeline.assets.history import History
+from crawl_pipeline.assets.history import RunHistory
 from crawl_pipeline.assets.names import ATTEMPTS_TAG, SENSOR, STUDY_TAG, WAVE_TAG, Names
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 from crawl_pipeline.resources.study import StudyResource
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import Job, Step, plan_wave
-from crawl_pipeline.storage import layout
 from crawl_pipeline.storage.formats import load
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.lease import describe_stop
-from crawl_pipeline.storage.runs import RunRecord
-from crawl_pipeline.storage.waves import unfinished_waves
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.commands import CommandRecord
+from crawl_pipeline.storage.wave.heads import read_head
+from crawl_pipeline.storage.wave.lease import describe_stop
+from crawl_pipeline.storage.wave.records import unfinished_waves
+from crawl_pipeline.study import StudySettings
 
 #: Dagster's run queue decides how many run at once. This keeps one wave of many shards from filling that queue.
 MOST_QUEUED = 32
 
 
-def wave_sensor(studies: list[Study], definitions: dg.Definitions) -> dg.SensorDefinition:
+def wave_sensor(studies: list[StudySettings], definitions: dg.Definitions) -> dg.SensorDefinition:
     jobs = list(definitions.jobs or ())
 
     @dg.sensor(name=SENSOR, jobs=jobs, minimum_interval_seconds=5, default_status=dg.DefaultSensorStatus.RUNNING)
@@ -52,7 +52,7 @@ def wave_sensor(studies: list[Study], definitions: dg.Definitions) -> dg.SensorD
     return sensor
 
 
-def _look_at_study(sensor: dg.SensorEvaluationContext, study: Study) -> Iterator[dg.RunRequest | str]:
+def _look_at_study(sensor: dg.SensorEvaluationContext, study: StudySettings) -> Iterator[dg.RunRequest | str]:
     instance, names, context = sensor.instance, Names(study), StudyResource(file=str(study.file)).open()
     if (context.study.name, context.study.shards) != (study.name, study.shards):
         raise CrawlPipelineError(f"{study.file} has a new name or number of shards. Reload the definitions.")
@@ -79,7 +79,7 @@ def _look_at_wave(
     assert sensor.repository_def
     # Read in the order in which work moves, so that a step that moves on meanwhile is seen at least once.
     promised = steps_in_backfills(sensor.instance, sensor.repository_def.asset_graph, names, wave)
-    history = History(sensor.instance, names, wave, lambda step: _attempts(context, wave, step))
+    history = RunHistory(sensor.instance, names, wave, lambda step: _attempts(context, wave, step))
     plan, active = plan_wave(context, wave), history.unfinished()
     for step, record in active:
         if step not in plan.owned:
@@ -108,13 +108,13 @@ def _attempts(context: Context, wave: str, step: Step) -> int:
     return sum(progress.attempts.values()) if progress else 0
 
 
-def _hold(context: Context, wave: str, history: History) -> str | None:
+def _hold(context: Context, wave: str, history: RunHistory) -> str | None:
     """Why the wave is not the sensor's to carry just now."""
     stopped = history.is_terminated()
     for key, _ in list(context.store.list(layout.runs(wave))):
-        if (command := load(context.store, key, RunRecord)) and not command.gap:
+        if (command := load(context.store, key, CommandRecord)) and not command.gap:
             owner = command.owner
-            if not command.cause and context.home.is_alive(owner, command.heartbeat, wave, str(owner.run)):
+            if not command.cause and context.machine.is_alive(owner, command.heartbeat, wave, str(owner.run)):
                 return f"is being run on the command line, by {owner.name}"
             stopped |= command.cause == describe_stop(Interrupted()) and command.heartbeat > history.launched_at()
     if stopped:

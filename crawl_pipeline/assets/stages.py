@@ -5,9 +5,15 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from crawl_pipeline.assets.metadata import Metadata, data_version, summary_metadata
+from crawl_pipeline.assets.metadata import (
+    Metadata,
+    attrition_metadata,
+    data_version,
+    summary_metadata,
+    table_schema,
+    tables_metadata,
+)
 from crawl_pipeline.assets.names import Names
-from crawl_pipeline.assets.previews import attrition_metadata, table_schema, tables_metadata
 from crawl_pipeline.assets.running import stage_context
 from crawl_pipeline.stages.attrition_report import attrition_report
 from crawl_pipeline.stages.context import Context
@@ -18,7 +24,7 @@ from crawl_pipeline.stages.seed_list import seed_list
 from crawl_pipeline.stages.tables import tables
 from crawl_pipeline.stages.warc_files import warc_files
 from crawl_pipeline.stages.wave_comparison import wave_comparison
-from crawl_pipeline.storage.heads import Summary
+from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.study import check_wave_name
 from crawl_pipeline.tables.schemas import TABLES
 

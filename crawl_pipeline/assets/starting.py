@@ -10,10 +10,10 @@ from crawl_pipeline.assets.names import SENSOR, STUDY_TAG, WAVE_TAG, Names
 from crawl_pipeline.assets.running import stage_context
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.storage.disk import local_faults
-from crawl_pipeline.storage.home import file_lock
-from crawl_pipeline.storage.waves import unfinished_wave, wave_named_by
-from crawl_pipeline.study import Study, check_wave_name
+from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.storage.wave.machine import file_lock
+from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
+from crawl_pipeline.study import StudySettings, check_wave_name
 
 START_OP = "start_wave"
 
@@ -22,7 +22,7 @@ class WaveChoice(dg.Config):
     wave: str = Field(default="", description="Leave it empty for the unfinished wave, or a new one named by the time.")
 
 
-def start_job(study: Study, names: Names) -> dg.JobDefinition:
+def start_job(study: StudySettings, names: Names) -> dg.JobDefinition:
     @dg.op(name=f"{names.group}__{START_OP}", required_resource_keys={names.resource})
     def start_wave(context: dg.OpExecutionContext, config: WaveChoice) -> None:
         """Adds the wave's partition and materialises its seed list."""

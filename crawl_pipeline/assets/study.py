@@ -9,7 +9,7 @@ from crawl_pipeline.assets.stages import stage_assets
 from crawl_pipeline.assets.starting import start_job
 from crawl_pipeline.resources.study import StudyResource
 from crawl_pipeline.stages.planner import Job
-from crawl_pipeline.study import Study
+from crawl_pipeline.study import StudySettings
 
 _JOBS = {
     Job.SEEDS: "Pin the seed list and begin a wave whose partition exists.",
@@ -18,7 +18,7 @@ _JOBS = {
 }
 
 
-def study_definitions(study: Study, resource: StudyResource | None = None) -> dg.Definitions:
+def study_definitions(study: StudySettings, resource: StudyResource | None = None) -> dg.Definitions:
     names = Names(study)
     start = start_job(study, names)
     steps = [

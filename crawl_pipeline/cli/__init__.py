@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from crawl_pipeline.cli import compare, data, extract, inspect, plan, run, seeds, start, status, ui
+from crawl_pipeline.cli import compare, data, finished, plan, run, start, status, ui
 from crawl_pipeline.cli.terminal import say
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 
@@ -16,10 +16,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (start, seeds, plan, run, status, inspect, extract, compare, data, ui):
-    for command in module.COMMANDS:
-        # Left to itself, the list of commands cuts a long first sentence off.
-        app.command(short_help=f"{str(command.__doc__).partition('. ')[0].rstrip('.')}.")(command)
+for command in (
+    *(start.demo, start.init, start.seeds, plan.plan, run.run, run.close, status.status),
+    *(finished.verify, finished.report, finished.extract, compare.compare, data.export, data.query, ui.ui),
+):
+    # Left to itself, the list of commands cuts a long first sentence off.
+    app.command(short_help=f"{str(command.__doc__).partition('. ')[0].rstrip('.')}.")(command)
 
 
 def main() -> None:

@@ -27,8 +27,8 @@ def wave_option(help: str) -> typer.models.OptionInfo:
 
 
 def open_study(file: Path) -> "Context":
-    from crawl_pipeline.resources.store import open_store
     from crawl_pipeline.stages.context import Context
+    from crawl_pipeline.storage.store.schemes import open_store
     from crawl_pipeline.study import load_study
 
     study = load_study(file)

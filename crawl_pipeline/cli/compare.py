@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from crawl_pipeline.cli.arguments import StudyFile, open_study
-from crawl_pipeline.cli.rows import Format, Output, reading_tables, write_rows
+from crawl_pipeline.cli.data import Format, Output, reading_tables, write_rows
 from crawl_pipeline.cli.terminal import columns, show
 from crawl_pipeline.errors import BadInput
 
 if TYPE_CHECKING:
-    from crawl_pipeline.compare.results import Comparison, Counts, Side, Transition
+    from crawl_pipeline.dataset.compare.results import Comparison, Counts, Side, Transition
 
 _MATRIX_REASONS = 7
 _CAUSES = {
@@ -41,8 +41,8 @@ def compare(
     output: Output = None,
 ) -> None:
     """Show what changed between two waves, and how far they are comparable."""
-    from crawl_pipeline.compare.comparing import Finished, compare_waves
-    from crawl_pipeline.storage.waves import finished_wave
+    from crawl_pipeline.dataset.compare.comparing import Finished, compare_waves
+    from crawl_pipeline.storage.wave.records import finished_wave
     from crawl_pipeline.study import check_wave_name
 
     if table and as_json:
@@ -124,6 +124,3 @@ def _side(side: "Side") -> str:
 def _value(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value)
     return text if len(text) <= 40 else f"{text[:39]}…"
-
-
-COMMANDS = (compare,)

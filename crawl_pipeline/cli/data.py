@@ -1,13 +1,68 @@
 """The commands that get data out: `export` and `query`."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import typer
 
 from crawl_pipeline.cli.arguments import StudyFile, WaveOption, open_study
-from crawl_pipeline.cli.rows import Format, Output, reading_tables, show_rows, write_rows
-from crawl_pipeline.errors import BadInput
+from crawl_pipeline.cli.terminal import columns, say, show, while_read
+from crawl_pipeline.errors import BadInput, OwnFault
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_SHOWN_ROWS = 1000
+_SHOWN_CHARACTERS = 200
+
+Format = Literal["csv", "json", "jsonl", "parquet"]
+Output = Annotated[
+    Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write this file, whole or not at all.")
+]
+
+
+def write_rows(rows: "pl.LazyFrame", format: str | None, output: Path | None) -> None:
+    from crawl_pipeline.dataset.export.files import destination, write_table
+
+    ending = output.suffix.lower().removeprefix(".") if output else ""
+    format = format or (ending if ending in get_args(Format) else "csv")
+    if format == "parquet" and not output and sys.stdout.isatty():
+        raise BadInput("Parquet is not text. Give -o FILE, or send the output to a file.")
+    with while_read(), destination(output) as file:
+        write_table(rows, format, file)
+
+
+@contextmanager
+def reading_tables() -> Iterator[None]:
+    import polars as pl
+
+    try:
+        yield
+    except (pl.exceptions.ComputeError, FileNotFoundError) as error:
+        cause = str(error).partition("\n")[0]
+        raise OwnFault(f"Cannot read or write a table ({cause}). `verify` names files that are damaged.") from error
+
+
+def show_rows(rows: "pl.LazyFrame") -> None:
+    import polars as pl
+
+    from crawl_pipeline.dataset.export.files import flattened
+
+    shown = flattened(rows.head(_SHOWN_ROWS)).collect()
+    cells = [tuple(map(_cell, row)) for row in shown.select(pl.all().cast(pl.String)).rows()]
+    align = "".join(">" if kind.is_numeric() else "<" for kind in shown.dtypes)
+    show(columns([tuple(shown.columns), *cells], align))
+    if (count := rows.select(pl.len()).collect().item()) > _SHOWN_ROWS:
+        say(f"These are the first {_SHOWN_ROWS:,} of {count:,} rows. --format csv gives them all.")
+
+
+def _cell(text: str | None) -> str:
+    if text is None:
+        return "NULL"
+    return (text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 1] + "…").replace("\t", " ")
 
 
 def export(
@@ -23,12 +78,12 @@ def export(
     output: Output = None,
 ) -> None:
     """Write one of a wave's tables, or its archive as WACZ."""
-    from crawl_pipeline.export.latest import LATEST, latest
-    from crawl_pipeline.export.output import destination, scratch_folder
-    from crawl_pipeline.export.wacz import write_wacz
-    from crawl_pipeline.storage.waves import finished_wave, finished_waves
-    from crawl_pipeline.tables.reading import WaveFiles
+    from crawl_pipeline.dataset.export.files import destination, scratch_folder
+    from crawl_pipeline.dataset.export.latest import LATEST, latest
+    from crawl_pipeline.dataset.export.wacz import write_wacz
+    from crawl_pipeline.storage.wave.records import finished_wave, finished_waves
     from crawl_pipeline.tables.schemas import TABLES
+    from crawl_pipeline.tables.wave_files import WaveFiles
 
     is_archive = format == "wacz" or bool(not format and output and output.suffix.lower() == ".wacz")
     if is_archive and (table or not output):
@@ -64,9 +119,9 @@ def query(
     output: Output = None,
 ) -> None:
     """Run SQL (DuckDB) over the tables of all finished waves."""
-    from crawl_pipeline.export.output import scratch_folder
-    from crawl_pipeline.export.sql import Source, run_query
-    from crawl_pipeline.storage.waves import finished_wave, finished_waves
+    from crawl_pipeline.dataset.export.files import scratch_folder
+    from crawl_pipeline.dataset.export.sql import Source, run_query
+    from crawl_pipeline.storage.wave.records import finished_wave, finished_waves
 
     sources: dict[str, Source] = {}
     for file in [study, *(others or [])]:
@@ -81,6 +136,3 @@ def query(
             write_rows(rows, format, output)
         else:
             show_rows(rows)
-
-
-COMMANDS = (export, query)

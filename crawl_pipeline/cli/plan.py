@@ -12,7 +12,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
 
 if TYPE_CHECKING:
-    from crawl_pipeline.monitor.estimating import Estimate
+    from crawl_pipeline.monitor.estimate.wave import Estimate
 
 
 def plan(
@@ -35,12 +35,13 @@ def plan(
 
     import msgspec
 
-    from crawl_pipeline.monitor.estimating import Fleet
-    from crawl_pipeline.stages.estimate import estimate_wave
+    from crawl_pipeline.monitor.estimate.wave import Fleet, estimate_wave
 
     cores = os.cpu_count() or 1
     chosen = frozenset(name for name, value in (("workers", workers), ("machines", machines)) if value)
-    found = estimate_wave(context, Fleet(machines or 1, workers or max(cores, 4), cores, rate, chosen))
+    found = estimate_wave(
+        context.study, context.store, Fleet(machines or 1, workers or max(cores, 4), cores, rate, chosen)
+    )
     show(json.dumps(msgspec.to_builtins(found)) if as_json else plan_text(found))
 
 
@@ -93,6 +94,3 @@ def _figure(value: float) -> str:
 
 def _money(amount: float) -> str:
     return f"{amount:,.2f}"
-
-
-COMMANDS = (plan,)

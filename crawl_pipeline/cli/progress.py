@@ -11,9 +11,8 @@ from rich.text import Text
 from crawl_pipeline.cli.status_text import status_line, status_text
 from crawl_pipeline.cli.terminal import plain, say
 from crawl_pipeline.errors import CrawlPipelineError
-from crawl_pipeline.monitor.figures import Status
-from crawl_pipeline.monitor.lookout import Lookout
-from crawl_pipeline.monitor.status import StatusReader
+from crawl_pipeline.monitor.alerts import Announcer
+from crawl_pipeline.monitor.status import Status, StatusReader
 from crawl_pipeline.stages.context import Context
 
 _LIVE_SECONDS = 0.5
@@ -72,7 +71,7 @@ class ProgressDisplay:
     def __init__(self, context: Context, wave: str) -> None:
         self._title = f"Wave {wave} of {context.study.name}"
         self._reader, self._screen = StatusReader(context.study, context.store, wave), Screen(sys.stderr)
-        self._lookout = Lookout(context.study, wave, self.say, since=time.time())
+        self._lookout = Announcer(context.study, wave, self.say, since=time.time())
         self._due, self._failing = 0.0, False
 
     def __enter__(self) -> Self:

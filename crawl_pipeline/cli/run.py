@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crawl_pipeline.cli.arguments import StudyFile, open_study, wave_option
-from crawl_pipeline.cli.inspect import show_attrition
+from crawl_pipeline.cli.finished import show_attrition
 from crawl_pipeline.cli.terminal import say
 from crawl_pipeline.errors import CrawlPipelineError
 
 if TYPE_CHECKING:
     from crawl_pipeline.stages.context import Context
 
-Workers = Annotated[
+WorkersOption = Annotated[
     int | None, typer.Option(min=1, max=1024, metavar="N", help="Processes. Default: one per core, and at least 4.")
 ]
 
@@ -22,18 +22,20 @@ Workers = Annotated[
 def run(
     study: StudyFile,
     wave: Annotated[str | None, wave_option("Default: the unfinished wave, or a new one named by the time.")] = None,
-    workers: Workers = None,
+    workers: WorkersOption = None,
 ) -> None:
     """Run or resume a wave. A finished wave is left untouched."""
-    from crawl_pipeline.storage.waves import unfinished_wave, wave_named_by
+    from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
 
     context = open_study(study)
     _finish(context, wave or unfinished_wave(context.store) or wave_named_by(datetime.now(UTC)), workers, closing=False)
 
 
-def close(study: StudyFile, wave: Annotated[str, wave_option("The unfinished wave.")], workers: Workers = None) -> None:
+def close(
+    study: StudyFile, wave: Annotated[str, wave_option("The unfinished wave.")], workers: WorkersOption = None
+) -> None:
     """Finish a wave as it stands. What was never tried becomes not_attempted."""
-    from crawl_pipeline.storage.waves import finished_wave, unfinished_waves
+    from crawl_pipeline.storage.wave.records import finished_wave, unfinished_waves
 
     context = open_study(study)
     if wave not in unfinished_waves(context.store):
@@ -43,13 +45,13 @@ def close(study: StudyFile, wave: Annotated[str, wave_option("The unfinished wav
 
 def _finish(context: "Context", wave: str, workers: int | None, *, closing: bool) -> None:
     from crawl_pipeline.stages.planner import tidy
-    from crawl_pipeline.storage.waves import read_manifest
+    from crawl_pipeline.storage.wave.records import read_manifest
 
     if read_manifest(context.store, wave):
         say(f"Wave {wave} is already finished, and stays as it is.")
     else:
         gc.disable()  # importing Dagster makes a million objects and no garbage
-        from crawl_pipeline.cli.driver import drive
+        from crawl_pipeline.runner.supervisor import drive
 
         gc.freeze()
         gc.enable()
@@ -58,6 +60,3 @@ def _finish(context: "Context", wave: str, workers: int | None, *, closing: bool
     tidy(context, wave)
     if not show_attrition(context, wave).reached:
         raise CrawlPipelineError("The wave reached nothing at all. Check the reasons above, the list and the network.")
-
-
-COMMANDS = (run, close)

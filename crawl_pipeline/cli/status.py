@@ -13,7 +13,7 @@ from crawl_pipeline.cli.terminal import say, show, while_read
 from crawl_pipeline.errors import BadInput, OwnFault
 
 if TYPE_CHECKING:
-    from crawl_pipeline.monitor.figures import Status
+    from crawl_pipeline.monitor.status import Status
     from crawl_pipeline.stages.context import Context
 
 #: Lines, after which shards are summed up instead of listed.
@@ -92,11 +92,11 @@ def _watch(context: "Context", read: Callable[[], "Status"], *, as_json: bool, n
     """Returns the last status, once the wave is finished or nobody reads on."""
     from crawl_pipeline.cli.progress import Screen
     from crawl_pipeline.cli.status_text import status_line
-    from crawl_pipeline.monitor.lookout import Lookout
+    from crawl_pipeline.monitor.alerts import Announcer
 
     found, failing, told = read(), False, set[tuple[str, int | None]]()
     with while_read(), Screen(sys.stderr if as_json else sys.stdout) as screen:
-        lookout = Lookout(context.study, found.wave, screen.say, since=0) if notify else None
+        lookout = Announcer(context.study, found.wave, screen.say, since=0) if notify else None
         if not (as_json or screen.is_live or found.is_finished):
             show(status_line(found))
         while not found.is_finished:
@@ -127,6 +127,3 @@ def _serve(context: "Context", wave: str | None, address: str, port: int) -> Non
         say(f"Serving metrics at http://{f'[{address}]' if ':' in address else address}:{port}/metrics")
         while True:
             time.sleep(3600)
-
-
-COMMANDS = (status,)

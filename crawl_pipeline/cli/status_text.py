@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from crawl_pipeline.cli.terminal import columns, plain
 from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
-from crawl_pipeline.monitor.figures import Figures, ShardStatus, Status
+from crawl_pipeline.monitor.status import Figures, ShardStatus, Status
 from crawl_pipeline.monitor.timeline import Alert
 from crawl_pipeline.outcomes import Reason, State
 

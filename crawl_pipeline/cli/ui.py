@@ -25,14 +25,14 @@ def ui(
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help=f"The port on {HOST}.")] = 3000,
 ) -> None:
     """Serve the Dagster UI and run its daemon, on the instance that `run` records in."""
-    from crawl_pipeline.resources.discovery import STUDIES_VARIABLE, study_places
+    from crawl_pipeline.study.discovery import STUDIES_VARIABLE, study_places
 
     _check_port(port)
     places = [place.absolute() for place in studies or study_places(os.environ, Path.cwd())]
     states = [folder / ".crawl-pipeline" for folder in _folders_of(places)]
 
-    from crawl_pipeline.resources.dagster_services import serve
-    from crawl_pipeline.resources.instance import instance_folder, only_daemon
+    from crawl_pipeline.runner.instance import instance_folder, only_daemon
+    from crawl_pipeline.runner.services import serve
 
     instance = instance_folder(states[0])
     with only_daemon(instance):
@@ -56,8 +56,8 @@ def _check_port(port: int) -> None:
 
 def _folders_of(places: list[Path]) -> list[Path]:
     """Where the studies are. One that cannot be used is only named, since the UI shows its error."""
-    from crawl_pipeline.resources.discovery import study_files
     from crawl_pipeline.study import load_study
+    from crawl_pipeline.study.discovery import study_files
 
     for place in places:
         if not place.exists():
@@ -78,6 +78,3 @@ def _folders_of(places: list[Path]) -> list[Path]:
         except BadInput as error:
             say(f"Warning: {error}")
     return folders
-
-
-COMMANDS = (ui,)

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 
-from crawl_pipeline.archive.records import base32
+from crawl_pipeline.archive.writer import base32
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.history import Earlier, History
-from crawl_pipeline.crawl.reading import Reading
-from crawl_pipeline.crawl.redirects import REDIRECTS, cookies_for, redirect_target
-from crawl_pipeline.crawl.requests import Requests
-from crawl_pipeline.crawl.visit import Visit
+from crawl_pipeline.crawl.requests import REDIRECTS, Requests, cookies_for, redirect_target
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.extract.signals import challenge
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason, is_retryable, reason_for_status
-from crawl_pipeline.policy.hosts import HostList
+from crawl_pipeline.parse.signals import challenge
+from crawl_pipeline.policy.sites import HostList, spellings_of
 from crawl_pipeline.policy.urls import Url, split
-from crawl_pipeline.policy.variants import variants_of
-from crawl_pipeline.storage.changes import Kind
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.ledger.changes import Kind
+from crawl_pipeline.study import StudySettings
 
 #: Compressed. A larger page with status 200 is taken to be the real one, which spares decoding most pages.
 _LARGEST_CHALLENGE = 8192
@@ -26,7 +23,7 @@ _LARGEST_CHALLENGE = 8192
 
 class Attempts:
     def __init__(
-        self, study: Study, door: Door, requests: Requests, history: History, explorers: Sequence[Explorer]
+        self, study: StudySettings, door: Door, requests: Requests, history: History, explorers: Sequence[Explorer]
     ) -> None:
         self._study, self._door, self._requests, self._history = study, door, requests, history
         self._explorers, self._max_redirects = explorers, study.fetch.max_redirects
@@ -35,7 +32,7 @@ class Attempts:
     async def run(self, visit: Visit) -> None:
         """Leaves the reason in the visit. `NotNow` leaves a trail from which a later call goes on."""
         trail = visit.trail
-        variants = variants_of(split(visit.job.url)) if visit.job.bare else []
+        variants = spellings_of(split(visit.job.url)) if visit.job.bare else []
         while not visit.reason:
             try:
                 visit.reason = await self._follow(visit)
@@ -66,7 +63,7 @@ class Attempts:
                 return self._read(exchange, earlier, visit)
             elif original := await self._history.response(url.href):
                 visit.mark_revisit(earlier.original, inherited=original.headers)
-                visit.reading = Reading(url.href, original, self._study)
+                visit.reading = FetchedPage(url.href, original, self._study)
                 return Reason.OK
             # Otherwise the original has been lost and is now forgotten, so the page is asked for again, in full.
 
@@ -84,7 +81,7 @@ class Attempts:
         opening = exchange.opening if _may_be_challenge(exchange) else lambda size: b""
         visit.findings.challenge = challenge(exchange.status, exchange.headers.first, opening)
         if (reason := reason_for_status(exchange.status)) == Reason.OK:
-            visit.reading = Reading(exchange.url.href, exchange, self._study) if self._explorers else None
+            visit.reading = FetchedPage(exchange.url.href, exchange, self._study) if self._explorers else None
             is_whole = exchange.status == 200 and not exchange.truncated
             if earlier and is_whole and earlier.original.digest == base32(exchange.payload_sha1):
                 visit.mark_revisit(earlier.original)
@@ -122,7 +119,7 @@ def _may_be_challenge(exchange: Exchange) -> bool:
     return (is_small or exchange.status != 200) and "html" in (header("content-type") or "html")
 
 
-def allowed_hosts(study: Study) -> HostList | None:
+def allowed_hosts(study: StudySettings) -> HostList | None:
     if study.fetch.allowed_hosts is None:
         return None
     hosts = HostList(study.fetch.allowed_hosts)

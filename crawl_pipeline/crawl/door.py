@@ -1,10 +1,10 @@
 """The one way out to the web: opt-outs, the address guard, robots.txt, then the host's turn."""
 
 import time
+import zlib
 from collections.abc import Awaitable, Callable
 from itertools import cycle
 
-from crawl_pipeline.crawl.addresses import Addresses
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.recent import Recent
 from crawl_pipeline.crawl.recorder import Recorder
@@ -12,25 +12,68 @@ from crawl_pipeline.crawl.robots import Robots
 from crawl_pipeline.crawl.scheduler import Scheduler
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.client import Client
+from crawl_pipeline.net.dns import Resolver
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase, Request
+from crawl_pipeline.net.guard import public_only
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy import robots
-from crawl_pipeline.policy.pacing import Pace, Pulse, retry_after
+from crawl_pipeline.policy.pacing import HostHealth, Pace, retry_after
 from crawl_pipeline.policy.sites import site_of
 from crawl_pipeline.policy.urls import Url
-from crawl_pipeline.storage.changes import note
-from crawl_pipeline.storage.gate import Wish
-from crawl_pipeline.storage.ledger import Ledger
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.gate.base import TurnRequest
+from crawl_pipeline.storage.ledger.changes import note
+from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.study import StudySettings
+from crawl_pipeline.study.network import Network
+
+#: The first few `nxdomain` answers of a pass are checked again, and after that one name in this many.
+_ALWAYS_RECHECKED, _RECHECK_ONE_IN = 5, 20
 
 _REMEMBERED_HOSTS = 50_000
 _HOLD_MARGIN = 5.0
 
 
+class Addresses:
+    def __init__(self, resolver: Resolver, network: Network) -> None:
+        self._resolver, self._guarded = resolver, not network.allow_private
+        # Behind a proxy the guard still needs our own lookup. Without the guard, the proxy may know better.
+        self._proxy_may_resolve = network.allow_private and network.proxy is not None
+        self._rechecks = 0
+        self._gone: Recent[bool] = Recent(10_000)
+
+    async def of(self, host: str, visit: Visit) -> tuple[tuple[str, ...], float]:
+        """The addresses, and the seconds that the lookup took."""
+        addresses, seconds = self._resolver.cached(host), 0.0
+        if addresses is None:
+            try:
+                addresses, seconds = await self._resolver.timed(host, visit.timeout)
+            except FetchError as error:
+                if self._proxy_may_resolve:
+                    return (), 0.0
+                if error.reason == Reason.NXDOMAIN:
+                    await self._recheck(host, visit)
+                raise
+            visit.trail.dns_time = (visit.trail.dns_time or 0) + seconds
+        return (public_only(addresses) if self._guarded else addresses), seconds
+
+    async def _recheck(self, host: str, visit: Visit) -> None:
+        sampled = self._rechecks < _ALWAYS_RECHECKED or zlib.crc32(host.encode()) % _RECHECK_ONE_IN == 0
+        if not sampled or self._gone.get(host):
+            return
+        self._rechecks += 1
+        verdict = await self._resolver.recheck(host, visit.timeout)
+        if visit.findings.dns_recheck != "resolved":
+            visit.findings.dns_recheck = verdict
+        if verdict == "resolved":
+            self._resolver.forget_failures()
+            raise FetchError(Reason.DNS_ERROR, "NXDOMAIN at first, but a second lookup found the name", Phase.DNS)
+        self._gone.put(host, True)
+
+
 class Door:
     def __init__(
         self,
-        study: Study,
+        study: StudySettings,
         ledger: Ledger,
         recorder: Recorder,
         scheduler: Scheduler,
@@ -44,7 +87,7 @@ class Door:
         self.opt_outs = OptOuts(study.politeness.opt_out)
         self.robots = Robots(ledger, study.agent, self._fetch_robots)
         self._paces: Recent[Pace] = Recent(_REMEMBERED_HOSTS)
-        self._pulses: Recent[Pulse] = Recent(_REMEMBERED_HOSTS)
+        self._pulses: Recent[HostHealth] = Recent(_REMEMBERED_HOSTS)
         # A page's subresources do not wait for the delay. They share a few turns of their own at each host.
         self._side_doors = [f"#{number}" for number in range(study.browser.per_host * (study.render != "never"))]
         self._next_side_door = cycle(self._side_doors)
@@ -63,7 +106,7 @@ class Door:
         if rules.crawl_delay > self._max_wait:
             raise FetchError(Reason.WAIT_TOO_LONG, f"{url.host} asks for a Crawl-delay of {rules.crawl_delay:g} s")
 
-        pulse = self._pulses.ensure(url.origin, Pulse)
+        pulse = self._pulses.ensure(url.origin, HostHealth)
         if pulse.pass_over():
             visit.findings.not_requested = True
             raise FetchError(pulse.reason, f"not requested: {url.host} had not answered {pulse.silences} times running")
@@ -107,7 +150,7 @@ class Door:
         side_door = next(self._next_side_door) if visit.is_subresource and url.target != "/robots.txt" else ""
         address, hold = min(addresses, default=None), request.timeout + _HOLD_MARGIN
         rest = pace.backoff if side_door else pace.rest(self._delay, self._max_wait)
-        wish = Wish(host + side_door, site_of(host), address, hold, rest)
+        wish = TurnRequest(host + side_door, site_of(host), address, hold, rest)
         # An attempt waits as long as need be in its own host's queue. Elsewhere it is parked rather than wait long.
         finishing = bool(visit.reason)
         patience = None if finishing or host == visit.job.host else 2 + 2 * self._delay

@@ -6,8 +6,8 @@ from itertools import starmap
 
 import msgspec
 
-from crawl_pipeline.storage.changes import Kind
-from crawl_pipeline.storage.ledger import Ledger
+from crawl_pipeline.storage.ledger.changes import Kind
+from crawl_pipeline.storage.ledger.ledger import Ledger
 
 #: A URL that was in flight at this many crashes is fetched alone.
 CRASHES_BEFORE_ALONE = 3
@@ -16,7 +16,7 @@ _SMALLEST_PAGE = 16
 _SCAN = 1000
 
 
-class Job(msgspec.Struct, gc=False):
+class PendingUrl(msgspec.Struct, gc=False):
     """A pending URL."""
 
     id: int
@@ -38,7 +38,7 @@ class Job(msgspec.Struct, gc=False):
     lastmod: float | None
 
 
-_DUE = f"SELECT {', '.join(Job.__struct_fields__)} FROM urls WHERE state = 'pending' AND round = ?"
+_DUE = f"SELECT {', '.join(PendingUrl.__struct_fields__)} FROM urls WHERE state = 'pending' AND round = ?"
 _PAGE = f"{_DUE} AND host = ? AND crashes < ? AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY priority, id"
 
 
@@ -61,21 +61,21 @@ class Frontier:
                 hosts.append(host)
         return hosts
 
-    def page(self, host: str) -> list[Job]:
+    def page(self, host: str) -> list[PendingUrl]:
         """The next of a host's URLs. The page grows with the number taken, which keeps skipping them cheap."""
         taken = self._taken[host]
         listed, most = msgspec.json.encode(taken).decode(), max(len(taken), _SMALLEST_PAGE)
         rows = self._db.execute(f"{_PAGE} LIMIT ?", (self._round, host, CRASHES_BEFORE_ALONE, listed, most))
-        jobs = list(starmap(Job, rows))
+        jobs = list(starmap(PendingUrl, rows))
         taken.update([job.id for job in jobs])
         if not taken:
             del self._taken[host]
         return jobs
 
-    def next_suspect(self) -> Job | None:
+    def next_suspect(self) -> PendingUrl | None:
         """One of the URLs that `page` leaves out."""
         row = self._db.execute(f"{_DUE} AND crashes >= ? LIMIT 1", (self._round, CRASHES_BEFORE_ALONE)).fetchone()
-        if not row or (job := Job(*row)).id in self._taken[job.host]:
+        if not row or (job := PendingUrl(*row)).id in self._taken[job.host]:
             return None
         self._taken[job.host].add(job.id)
         return job
@@ -87,7 +87,7 @@ class Frontier:
         self._unvisited |= dict.fromkeys(hosts)
         return not hosts
 
-    def give_back(self, job: Job, due_at: str | None = None) -> None:
+    def give_back(self, job: PendingUrl, due_at: str | None = None) -> None:
         """The ledger is up to date on this URL again. With `due_at`, it still has work in that host's queue."""
         taken = self._taken[job.host]
         taken.discard(job.id)

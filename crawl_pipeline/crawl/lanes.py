@@ -10,21 +10,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from crawl_pipeline.crawl.attempt import Attempts
-from crawl_pipeline.crawl.canary import Canary
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.frontier import CRASHES_BEFORE_ALONE, Frontier, Job
+from crawl_pipeline.crawl.frontier import CRASHES_BEFORE_ALONE, Frontier, PendingUrl
 from crawl_pipeline.crawl.opt_outs import OptOuts
-from crawl_pipeline.crawl.reading import Reading
+from crawl_pipeline.crawl.outages import Canary, Stalls
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.scheduler import NotNow
-from crawl_pipeline.crawl.stalls import Stalls
-from crawl_pipeline.crawl.visit import Visit
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason, is_retryable
 from crawl_pipeline.policy.urls import split
-from crawl_pipeline.storage.changes import Attempted, Change, Parked, Settled
-from crawl_pipeline.storage.ledger import Ledger
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.ledger.changes import Attempted, Change, Parked, Settled
+from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.study import StudySettings
 
 #: These are about our machine, not about the URL that happened to meet them.
 _OWN_FAULTS = (CrawlPipelineError, OSError, sqlite3.Error, MemoryError)
@@ -36,7 +34,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Lanes:
-    study: Study
+    study: StudySettings
     round: int
     worker: str
     ledger: Ledger
@@ -67,7 +65,7 @@ class Lanes:
                 if count % 100 == 0:  # a dead host's URLs fail without ever waiting
                     await asyncio.sleep(0)
 
-    async def _start_over(self, rest: list[Job]) -> None:
+    async def _start_over(self, rest: list[PendingUrl]) -> None:
         """Wait until the ledger has what was just found, so that the next page of jobs is in the right order."""
         for job in rest:
             self.frontier.give_back(job)
@@ -77,7 +75,7 @@ class Lanes:
             with suppress(TimeoutError):
                 await asyncio.wait_for(committed.wait(), 1)
 
-    async def attempt(self, job: Job) -> None:
+    async def attempt(self, job: PendingUrl) -> None:
         if instead := await self._screen(job):
             self.recorder.add(*instead, then=lambda: self.frontier.give_back(job))
             return
@@ -112,7 +110,7 @@ class Lanes:
 
     async def _read_back(self, visit: Visit) -> None:
         assert visit.trail.last
-        visit.reading = Reading(visit.trail.last.url, await self.recorder.read_back(visit.trail.last), self.study)
+        visit.reading = FetchedPage(visit.trail.last.url, await self.recorder.read_back(visit.trail.last), self.study)
         visit.reason = Reason.OK
 
     def record(self, visit: Visit) -> None:
@@ -161,7 +159,7 @@ class Lanes:
         self.recorder.archive_hops(visit)
         self.recorder.add(Parked(job.id, host, visit.trail), then=lambda: self.frontier.give_back(job, due_at=host))
 
-    async def _screen(self, job: Job) -> list[Change] | None:
+    async def _screen(self, job: PendingUrl) -> list[Change] | None:
         if job.trail:
             return None
         if self.opt_outs.file and self.opt_outs.covers(split(job.url)):

@@ -1,44 +1,74 @@
 """One round of one shard: how the parts are wired, and the order in which they stop."""
 
 import asyncio
+import logging
+import resource
 import threading
 import time
 from collections.abc import Coroutine
 from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from crawl_pipeline.crawl import canary
-from crawl_pipeline.crawl.addresses import Addresses
+from crawl_pipeline.crawl import outages
 from crawl_pipeline.crawl.attempt import Attempts
-from crawl_pipeline.crawl.door import Door
+from crawl_pipeline.crawl.door import Addresses, Door
 from crawl_pipeline.crawl.explore.choosing import explorers_for
+from crawl_pipeline.crawl.explore.discoveries import Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.explore.seen import Seen
 from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.lanes import Lanes
-from crawl_pipeline.crawl.limits import fit_sockets
+from crawl_pipeline.crawl.outages import Stalls
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.scheduler import Scheduler
-from crawl_pipeline.crawl.stalls import Stalls
-from crawl_pipeline.errors import BadInput, Interrupted
+from crawl_pipeline.errors import BadInput, Interrupted, OwnFault
 from crawl_pipeline.net.client import Client
 from crawl_pipeline.net.dns import Resolver
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.changes import note
-from crawl_pipeline.storage.disk import check_room
-from crawl_pipeline.storage.gate import Gate
-from crawl_pipeline.storage.heads import Gap
-from crawl_pipeline.storage.journal import Journal
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.gate.base import Gate
+from crawl_pipeline.storage.ledger.changes import note
+from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.store.disk import check_room
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Gap
+from crawl_pipeline.study import StudySettings
+
+_RESERVED = 96  # the ledger, the store, DNS, Dagster's databases
+_PER_REQUEST = 3  # two sockets while address families race, and a file for a large body
+_MOST_IDLE = 4096
+
+log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 0.4
 
 
-async def crawl_round(
-    study: Study, journal: Journal, gate: Gate, history: History, round: int, stop: threading.Event
+class Sockets(NamedTuple):
+    in_flight: int
+    idle: int
+
+
+def fit_sockets(concurrency: int) -> Sockets:
+    wanted = _RESERVED + _PER_REQUEST * concurrency + _MOST_IDLE
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+            soft = raised
+    available = (wanted if soft == resource.RLIM_INFINITY else soft) - _RESERVED
+    in_flight = min(concurrency, available // (_PER_REQUEST + 1))
+    if in_flight < 1:
+        raise OwnFault(f"This process may open only {soft} files. Raise the limit with `ulimit -n 4096`.")
+    if in_flight < concurrency:
+        log.warning(
+            "Only %d files may be open (ulimit -n), so concurrency is %d, not %d.", soft, in_flight, concurrency
+        )
+    return Sockets(in_flight, min(available - _PER_REQUEST * in_flight, _MOST_IDLE))
+
+
+async def crawl_pass(
+    study: StudySettings, journal: Journal, gate: Gate, history: History, round: int, stop: threading.Event
 ) -> None:
     """Attempt every URL that is due in this round. Raises `Interrupted`, after committing, if asked to stop."""
     sockets = fit_sockets(study.fetch.concurrency)
@@ -47,13 +77,13 @@ async def crawl_round(
         stack.push_async_callback(resolver.close)
         client = stack.enter_context(closing(Client(study.network, spool_folder=journal.folder, max_idle=sockets.idle)))
         gate.reclaim(time.time())
-        await _Round(study, journal, gate, history, round, stop, resolver, client, sockets.in_flight).run()
+        await _Pass(study, journal, gate, history, round, stop, resolver, client, sockets.in_flight).run()
 
 
-class _Round:
+class _Pass:
     def __init__(
         self,
-        study: Study,
+        study: StudySettings,
         journal: Journal,
         gate: Gate,
         history: History,
@@ -107,10 +137,10 @@ class _Round:
             is_stopping=self._is_stopping,
             forget_failures=self._forget_failures,
         )
-        self._probe = partial(canary.probe, study, resolver, client, requests.headers)
+        self._probe = partial(outages.probe, study, resolver, client, requests.headers)
         self._canary = None
         if study.canary:
-            self._canary = self._lanes.canary = canary.Canary(
+            self._canary = self._lanes.canary = outages.Canary(
                 self._probe,
                 delay=study.politeness.delay,
                 confirm=self._lanes.record,

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.policy.hosts import HostList
+from crawl_pipeline.policy.sites import HostList
 from crawl_pipeline.policy.urls import Url, without_credentials
 
 MAX_BYTES = 20_000_000

@@ -4,15 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from crawl_pipeline.archive.reading import response_at
-from crawl_pipeline.archive.records import write_exchange, write_rendering
+from crawl_pipeline.archive.reader import response_at
+from crawl_pipeline.archive.writer import write_exchange, write_rendering
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.content import StoredResponse
 from crawl_pipeline.net.exchange import Exchange
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.changes import Captured, Change, Original
-from crawl_pipeline.storage.journal import Journal
+from crawl_pipeline.storage.ledger.changes import Captured, Change, Original
+from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.wave import layout
 
 SEAL_CAPTURES, SEAL_SECONDS, SEAL_BYTES = 1000, 60, 64_000_000
 #: Fetching waits while a slow store lets the open segment grow past this, which bounds the local disk in use.

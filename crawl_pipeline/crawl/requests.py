@@ -1,24 +1,67 @@
 """What a request says, and who may see its secrets."""
 
+import re
 from base64 import b64encode
+from collections.abc import Sequence
 from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
-from crawl_pipeline.crawl.frontier import Job
+import httpx
+
+from crawl_pipeline.crawl.frontier import PendingUrl
 from crawl_pipeline.crawl.visit import Visit
-from crawl_pipeline.net.exchange import Request
+from crawl_pipeline.net.exchange import Exchange, FetchError, Request
+from crawl_pipeline.net.headers import Fields
+from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.sites import site_of
-from crawl_pipeline.policy.urls import Url, split
-from crawl_pipeline.storage.changes import Kind
-from crawl_pipeline.storage.ledger import Ledger
-from crawl_pipeline.study import Study
+from crawl_pipeline.policy.urls import InvalidUrl, Url, parse, split, without_credentials
+from crawl_pipeline.storage.ledger.changes import Hop, Kind
+from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.network import is_secret_header
+
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+
+_SENDABLE_COOKIE = re.compile(r"[\t -~]{1,4096}")
+_MAX_COOKIES_PER_HOP = 50
 
 _DEFAULT_HEADERS = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8", "Accept-Encoding": "gzip, deflate, br, zstd"}
 
 
+def redirect_target(exchange: Exchange) -> Url:
+    location = exchange.location()
+    if not location:
+        raise FetchError(Reason.BAD_REDIRECT, f"status {exchange.status} without a Location")
+    try:
+        return split(parse(location, exchange.url.href).href)  # less any credentials
+    except InvalidUrl as error:
+        raise FetchError(Reason.BAD_REDIRECT, f"{error}: {without_credentials(location)[:200]}") from None
+
+
+def cookies_for(url: Url, hops: Sequence[Hop]) -> str | None:
+    """The Cookie header that this attempt's earlier hops call for. Only those on the same site have a say."""
+    jar = None
+    for hop in hops:
+        cookies = [(name, value) for name, value in Fields(hop.headers) if name.lower() == "set-cookie"]
+        if cookies and site_of((source := split(hop.url)).host) == site_of(url.host):
+            jar = httpx.Cookies() if jar is None else jar
+            sendable = [cookie for cookie in cookies[:_MAX_COOKIES_PER_HOP] if _SENDABLE_COOKIE.fullmatch(cookie[1])]
+            jar.extract_cookies(httpx.Response(hop.status, headers=sendable, request=_as_request(source)))
+    if not jar:
+        return None
+    request = _as_request(url)
+    jar.set_cookie_header(request)
+    cookie: str | None = request.headers.get("cookie")
+    return cookie
+
+
+def _as_request(url: Url) -> httpx.Request:
+    # With a Host header given, httpx does not decode the name, which fails for emoji domains.
+    return httpx.Request("GET", url.origin + url.path, headers={"Host": url.authority})
+
+
 class Requests:
-    def __init__(self, study: Study, ledger: Ledger) -> None:
+    def __init__(self, study: StudySettings, ledger: Ledger) -> None:
         extra = [(name, value.get_secret_value()) for name, value in study.fetch.headers.items()]
         replaced = {name.lower() for name, _ in extra}
         self.headers = [
@@ -52,7 +95,7 @@ class Requests:
         basic = b64encode(unquote_to_bytes(user) + b":" + unquote_to_bytes(password)).decode()
         return [("Authorization", f"Basic {basic}"), *(h for h in self._secret if h[0].lower() != "authorization")]
 
-    def _seed_of(self, job: Job) -> tuple[str, bool, str | None]:
+    def _seed_of(self, job: PendingUrl) -> tuple[str, bool, str | None]:
         if job.kind == Kind.SEED:
             return job.url, job.bare, job.userinfo
         self._db.execute("CREATE INDEX IF NOT EXISTS seed_rows ON urls (seed_row) WHERE kind = 'seed'")

@@ -9,15 +9,15 @@ import msgspec
 from isal import isal_zlib
 
 from crawl_pipeline.crawl.recent import Recent
-from crawl_pipeline.crawl.redirects import REDIRECTS, redirect_target
+from crawl_pipeline.crawl.requests import REDIRECTS, redirect_target
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.robots import MAX_AGE, MAX_BYTES, MAX_REDIRECTS, Rules, parse_robots
+from crawl_pipeline.policy.robots import MAX_AGE, MAX_BYTES, MAX_REDIRECTS, RobotsRules, parse_robots
 from crawl_pipeline.policy.urls import Url, split
-from crawl_pipeline.storage.ledger import Ledger
+from crawl_pipeline.storage.ledger.ledger import Ledger
 
-_ALLOW_ALL = Rules()
+_ALLOW_ALL = RobotsRules()
 #: Rules past this are read from the ledger again when they are needed.
 _REMEMBERED_BYTES = 80_000_000
 
@@ -26,7 +26,7 @@ class _Answer(msgspec.Struct, omit_defaults=True):
     """What one URL said. Caching each hop lets `example.org` and `www.example.org` share one request."""
 
     fetched: float
-    rules: Rules | None = None
+    rules: RobotsRules | None = None
     moved_to: str | None = None
     failure: tuple[str, str, Phase] | None = None
 
@@ -41,7 +41,7 @@ class Robots:
         self._unsaved: dict[str, _Answer] = {}
         self._db.execute("DELETE FROM robots WHERE fetched < ?", (time.time() - MAX_AGE,))
 
-    async def rules_for(self, url: Url, visit: Visit) -> Rules:
+    async def rules_for(self, url: Url, visit: Visit) -> RobotsRules:
         """The rules bind the origin that was asked, wherever its redirects lead."""
         href = f"{url.origin}/robots.txt"
         for _ in range(1 + MAX_REDIRECTS):

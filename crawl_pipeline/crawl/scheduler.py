@@ -10,7 +10,7 @@ import msgspec
 
 from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.storage.gate import Gate, Refusal, Wish
+from crawl_pipeline.storage.gate.base import Gate, Refusal, TurnRequest
 
 _CROWD = 8  # requests waiting for one host, past which an impatient one does not even queue
 _QUICKEST_POLL, _SLOWEST_POLL = 0.02, 2.0
@@ -24,7 +24,7 @@ class NotNow(Exception):
 
 
 class _Ticket(msgspec.Struct, gc=False):
-    wish: Wish
+    wish: TurnRequest
     url_id: int
     granted: asyncio.Future[None]
     finishing: bool
@@ -51,7 +51,7 @@ class Scheduler:
         self._queues: dict[str, deque[_Ticket]] = {}
         self._due: list[tuple[float, str]] = []  # a heap, of each host that has a queue and is not held
         self._held: set[str] = set()
-        self._returned: dict[str, tuple[Wish, float]] = {}
+        self._returned: dict[str, tuple[TurnRequest, float]] = {}
         self._pauses: list[tuple[str, float]] = []
         self._ticking = self._closed = False
         self._timer: asyncio.TimerHandle | None = None
@@ -66,7 +66,7 @@ class Scheduler:
         """Those that no waiting request is ready for."""
         return 0 if self._due and self._due[0][0] <= time.time() else self.free_slots
 
-    async def take(self, wish: Wish, url_id: int, *, patience: float | None, finishing: bool) -> None:
+    async def take(self, wish: TurnRequest, url_id: int, *, patience: float | None, finishing: bool) -> None:
         """Wait for the turn. With `patience`, raise `NotNow` rather than wait longer than that.
 
         A `finishing` request completes an attempt that has its page already, so it is served after `close` too.
@@ -91,7 +91,7 @@ class Scheduler:
             if timer:
                 timer.cancel()
 
-    def give_back(self, wish: Wish, rest_until: float) -> None:
+    def give_back(self, wish: TurnRequest, rest_until: float) -> None:
         self._held.discard(wish.host)
         self._returned[wish.host] = wish, rest_until
         if wish.host in self._queues:

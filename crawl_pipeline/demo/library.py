@@ -2,8 +2,7 @@
 
 import re
 
-from crawl_pipeline.demo.answers import redirect, reply, robots
-from crawl_pipeline.demo.hits import Answer, Hit
+from crawl_pipeline.demo.answers import Answer, Hit, redirect, reply, robots
 from crawl_pipeline.demo.prose import article, document
 
 HOST = "library.test"

@@ -6,9 +6,8 @@ import trustme
 
 from crawl_pipeline.demo import library
 from crawl_pipeline.demo.answers import hang, in_turn, redirect, reply, robots, slowly
-from crawl_pipeline.demo.certificates import expired_certificate
 from crawl_pipeline.demo.prose import article, document
-from crawl_pipeline.demo.web import Web
+from crawl_pipeline.demo.web import Web, expired_certificate
 
 _HEALTHY = """
     allotments apiary aquarium archive bakery bindery boatyard botanic-garden brass-band brewery chess-club choir

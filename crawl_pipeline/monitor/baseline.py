@@ -7,9 +7,10 @@ from datetime import datetime
 import msgspec
 
 from crawl_pipeline.outcomes import Reason, State, state_of
-from crawl_pipeline.storage.store import Store
-from crawl_pipeline.storage.waves import Manifest, finished_waves
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.storage.wave.records import Manifest, finished_waves
+from crawl_pipeline.study import StudySettings
 
 
 class Baseline(msgspec.Struct):
@@ -29,7 +30,7 @@ def last_wave(store: Store, before: datetime | None = None) -> Manifest | None:
     return next((wave for wave in earlier if wave.counts[State.DONE]), None)
 
 
-def baseline_for(study: Study, last: Manifest | None) -> Baseline | None:
+def baseline_for(study: StudySettings, last: Manifest | None) -> Baseline | None:
     if last and (share := success_of(last)) is not None:
         return Baseline(share, share, f"wave {last.wave}")
     return _PUBLISHED if study.mode == "list" else None
@@ -42,7 +43,7 @@ def success_of(wave: Manifest) -> float | None:
 
 def first_attempts(wave: Manifest) -> Counter[str]:
     """How the attempts of a wave's first pass ended."""
-    return sum((tried_only(shard["by_reason"]) for shard in wave.stages["first_pass"].values()), Counter[str]())
+    return sum((tried_only(shard["by_reason"]) for shard in wave.stages[Stage.FIRST_PASS].values()), Counter[str]())
 
 
 def tried_only(by_reason: Mapping[str, int]) -> Counter[str]:

@@ -7,11 +7,10 @@ from pathlib import Path
 import msgspec
 
 from crawl_pipeline.outcomes import State
-from crawl_pipeline.storage.heads import Head
-from crawl_pipeline.storage.progress import Progress
-from crawl_pipeline.storage.store import Store
-from crawl_pipeline.storage.waves import ShardSeeds, WaveStart
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave.heads import Head, Progress, Stage
+from crawl_pipeline.storage.wave.records import ShardSeeds, WaveStart
+from crawl_pipeline.study import StudySettings
 
 #: Bytes per URL for its rows, in the ledger or in the tables and the index.
 ROW_BYTES = 1000
@@ -34,7 +33,7 @@ def progress_of(head: Head, seeds: ShardSeeds) -> Progress:
     return head.progress or Progress(seeds.counts, {}, pass_number=1)
 
 
-def attempts_left(study: Study, seeds: ShardSeeds, progress: Progress) -> int:
+def attempts_left(study: StudySettings, seeds: ShardSeeds, progress: Progress) -> int:
     """One for each known URL without an outcome, less those that a site crawl's budget will not reach."""
     if study.mode == "list" or not study.limits.pages_per_site or study.requisites or progress.pass_number > 1:
         return progress.unfinished
@@ -42,7 +41,7 @@ def attempts_left(study: Study, seeds: ShardSeeds, progress: Progress) -> int:
     return max(min(progress.unfinished, budget), 0)
 
 
-def store_disk(study: Study, store: Store, start: WaveStart, heads: Sequence[Head]) -> Disk | None:
+def store_disk(study: StudySettings, store: Store, start: WaveStart, heads: Sequence[Head]) -> Disk | None:
     """None for a store without a limit."""
     if (free := store.free_bytes()) is None:
         return None
@@ -53,7 +52,7 @@ def store_disk(study: Study, store: Store, start: WaveStart, heads: Sequence[Hea
     each = sum(progress.archived_bytes for *_, progress in shards) / attempts
     needed, unpacked = float(study.operations.min_free_disk), []
     for head, seeds, progress in shards:
-        if "warc_files" not in head.stages:
+        if Stage.WARC_FILES not in head.stages:
             to_come = each * attempts_left(study, seeds, progress)
             needed += to_come + ROW_BYTES * (progress.finished + progress.unfinished)
             unpacked.append(progress.archived_bytes + to_come)
@@ -62,7 +61,7 @@ def store_disk(study: Study, store: Store, start: WaveStart, heads: Sequence[Hea
     return Disk(store.location(), free, round(needed + sum(sorted(unpacked)[-at_once:])))
 
 
-def working_disk(study: Study, folder: Path, progress: Progress) -> Disk:
+def working_disk(study: StudySettings, folder: Path, progress: Progress) -> Disk:
     """The disk of a worker's ledger and unsealed segments."""
     needed = study.operations.min_free_disk + SEGMENT_BYTES + ROW_BYTES * progress.unfinished
     return Disk(str(study.state_folder), shutil.disk_usage(folder).free, needed)

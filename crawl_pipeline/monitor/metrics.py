@@ -12,10 +12,10 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
-from crawl_pipeline.monitor.figures import Figures, Status
+from crawl_pipeline.monitor.status import Figures, Status
 from crawl_pipeline.monitor.timeline import AlertKind
 from crawl_pipeline.outcomes import State
-from crawl_pipeline.study import Study
+from crawl_pipeline.study import StudySettings
 
 _PREFIX = "crawl_pipeline"
 #: Scrapes that come closer together than this share one reading of the store.
@@ -55,7 +55,7 @@ _Value = tuple[str, dict[str, str], float | None]
 
 
 class StatusCollector(Collector):
-    def __init__(self, study: Study, read: Callable[[], Status]) -> None:
+    def __init__(self, study: StudySettings, read: Callable[[], Status]) -> None:
         self._study, self._read = study, read
         self._reading = threading.Lock()
         self._values: list[_Value] = []
@@ -87,7 +87,7 @@ class StatusCollector(Collector):
         return [("up", {}, 1), *_of_wave(status), *_of_shards(status)]
 
 
-def metrics_text(study: Study, status: Status) -> str:
+def metrics_text(study: StudySettings, status: Status) -> str:
     return generate_latest(_registry(StatusCollector(study, lambda: status))).decode()
 
 

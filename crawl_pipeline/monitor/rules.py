@@ -12,7 +12,7 @@ from crawl_pipeline.monitor.census import UNREACHABLE
 from crawl_pipeline.monitor.disks import Disk
 from crawl_pipeline.monitor.timeline import AlertKind, Census, Sample, Span, latest, sample_at
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.study import Study
+from crawl_pipeline.study import StudySettings
 
 _FEWEST_ATTEMPTS = 30
 _FEWEST_SITES = 5
@@ -27,8 +27,8 @@ _FALL = 1 / 3
 
 
 @dataclass(frozen=True)
-class Rules:
-    study: Study
+class AlertRules:
+    study: StudySettings
     last_wave: Counter[str]  #: its first attempts by reason; empty if there is none
 
     def check(

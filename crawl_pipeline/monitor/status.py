@@ -4,23 +4,28 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
-from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.monitor.baseline import Baseline, baseline_for, first_attempts, last_wave, success_of
-from crawl_pipeline.monitor.disks import attempts_left, progress_of, store_disk
-from crawl_pipeline.monitor.figures import ShardStatus, Status
-from crawl_pipeline.monitor.shards import Part, shard_status
-from crawl_pipeline.monitor.timeline import Timeline, timeline_key
+import msgspec
+
+from crawl_pipeline.errors import Interrupted, OwnFault
+from crawl_pipeline.monitor.amounts import about_time
+from crawl_pipeline.monitor.baseline import Baseline, baseline_for, first_attempts, last_wave, success_of, tried_only
+from crawl_pipeline.monitor.disks import Disk, attempts_left, progress_of, store_disk
+from crawl_pipeline.monitor.timeline import Alert, AlertKind, Sample, Span, Timeline, latest, timeline_key
 from crawl_pipeline.outcomes import State
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.formats import load
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.home import Home
-from crawl_pipeline.storage.store import Store
-from crawl_pipeline.storage.waves import (
+from crawl_pipeline.storage.formats import FORMAT_VERSION, load
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Head, Progress, Stage, read_head
+from crawl_pipeline.storage.wave.lease import describe_stop
+from crawl_pipeline.storage.wave.machine import Machine
+from crawl_pipeline.storage.wave.records import (
     Manifest,
+    ShardSeeds,
     WaveStart,
     finished_wave,
     read_manifest,
@@ -28,9 +33,181 @@ from crawl_pipeline.storage.waves import (
     unfinished_wave,
     unfinished_waves,
 )
-from crawl_pipeline.study import Study
+from crawl_pipeline.study import StudySettings
+
+_ON_REQUEST = describe_stop(Interrupted())
 
 _ADDED_UP = (*State, "tried", "challenges", "archived_bytes")
+
+
+class Figures(msgspec.Struct, kw_only=True):
+    pending: int = 0
+    running: int = 0
+    done: int = 0
+    failed: int = 0
+    skipped: int = 0
+    #: Over the last `monitoring.window`. None while nothing fetches.
+    rows_per_hour: float | None = None
+    attempts_per_hour: float | None = None
+    seconds_left: float | None = None
+    tried: int = 0  #: URLs that have had their first attempt
+    success: float | None = None  #: the share of those that is done
+    #: Attempts by reason: all, those in the window, and the first attempts before it.
+    attempts: dict[str, int] = {}
+    mix_now: dict[str, int] = {}
+    mix_earlier: dict[str, int] = {}
+    pass_number: int = 1  #: that `mix_now` is of
+    challenges: int = 0
+    archived_bytes: int = 0
+    disk: Disk | None = None
+
+    @property
+    def finished(self) -> int:
+        return self.done + self.failed + self.skipped
+
+    @property
+    def total(self) -> int:
+        return self.finished + self.pending + self.running
+
+
+class ShardStatus(Figures, kw_only=True):
+    shard: int
+    activity: str  #: in words
+    owner: str | None  #: its live worker
+    vantage: str | None
+    heartbeat: float | None
+    paused: str | None
+
+
+class Status(Figures, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    study: str
+    wave: str
+    is_finished: bool
+    activity: str
+    baseline: Baseline | None = None
+    alerts: list[Alert] = []
+    shards: list[ShardStatus] = []
+
+
+@dataclass
+class HeadView:
+    """A head as it was just read: a shard's, or with `shard` None that of the stages after the shards."""
+
+    machine: Machine
+    wave: str
+    shard: int | None
+    head: Head
+    now: float
+
+    @property
+    def name(self) -> str:
+        return layout.WHOLE_WAVE if self.shard is None else layout.shard_part(self.shard)
+
+    @cached_property
+    def is_alive(self) -> bool:
+        owner = self.head.owner
+        return owner is not None and self.machine.is_alive(owner, self.head.heartbeat, self.wave, self.name)
+
+    @property
+    def is_silent(self) -> bool:
+        """Its process exists, but has stopped writing."""
+        return self.is_alive and self.head.owner is not None and self.now > self.head.heartbeat + self.head.owner.lease
+
+    @property
+    def is_waiting(self) -> bool:
+        return (self.head.not_before or 0) > self.now and Stage.RETRY_PASSES not in self.head.stages
+
+    @property
+    def is_fetching(self) -> bool:
+        return self.is_alive and not (self.is_silent or self.is_waiting or Stage.RETRY_PASSES in self.head.stages)
+
+    @property
+    def stop_cause(self) -> str | None:
+        if self.head.owner:
+            return None if self.is_alive else self.machine.cause_of_death(self.head.owner)
+        return self.head.stopped.cause if self.head.stopped else None
+
+    def alert(self) -> Alert | None:
+        """What its worker cannot say itself."""
+        head = self.head
+        if head.owner and self.is_silent:
+            silence = about_time(self.now - head.heartbeat)
+            message = (
+                f"Worker {head.owner.name} is there, but has written nothing for {silence}. "
+                "It is suspended, stuck or cut off from the store. Continue it, or end it and resume."
+            )
+            return Alert(AlertKind.SILENT, self.shard, head.heartbeat, message)
+        if (cause := self.stop_cause) and cause != _ON_REQUEST:
+            message = f"Work has stopped: {cause.rstrip('.')}. Unless another worker takes it up, `run` resumes it."
+            return Alert(AlertKind.STOPPED, self.shard, head.heartbeat, message)
+        return None
+
+
+def shard_status(study: StudySettings, part: HeadView, seeds: ShardSeeds, timeline: Timeline | None) -> ShardStatus:
+    """`timeline` is given only while the shard fetches."""
+    assert part.shard is not None
+    head, progress = part.head, progress_of(part.head, seeds)
+    counts = {state.value: progress.counts[state] for state in State}
+    if not part.is_alive:
+        counts[State.PENDING], counts[State.RUNNING] = progress.unfinished, 0
+    first = head.stages.get(Stage.FIRST_PASS)
+    tried = tried_only(first.summary["by_reason"]) if first else Counter(progress.attempts)
+    status = ShardStatus(
+        shard=part.shard,
+        activity=_activity(part, progress),
+        owner=head.owner.name if head.owner and part.is_alive else None,
+        vantage=head.setups[-1].operating.get("vantage") if head.setups else study.vantage,
+        heartbeat=head.heartbeat or None,
+        paused=progress.paused if part.is_fetching else None,
+        tried=tried.total(),
+        success=min(counts[State.DONE] / tried.total(), 1) if tried.total() else None,
+        attempts=progress.attempts,
+        mix_earlier=dict(+tried),
+        pass_number=progress.pass_number,
+        challenges=progress.challenges,
+        archived_bytes=progress.archived_bytes,
+        disk=timeline.disk if timeline else None,
+        **counts,  # type: ignore[arg-type]
+    )
+    if status.paused:
+        status.rows_per_hour = status.attempts_per_hour = 0
+    elif timeline and (now := _window(study, head, progress, timeline)):
+        status.rows_per_hour = 3600 * now.per_second(now.last.finished - now.first.finished)
+        status.attempts_per_hour = 3600 * now.per_second(now.attempted)
+        status.mix_now = dict(now.attempts)
+        if progress.pass_number == 1:
+            status.mix_earlier = dict(tried - now.attempts)
+        if now.attempted:
+            status.seconds_left = attempts_left(study, seeds, progress) / now.per_second(now.attempted)
+    return status
+
+
+def _window(study: StudySettings, head: Head, progress: Progress, timeline: Timeline) -> Span | None:
+    """The timeline is written seldom, so the head supplies its last sample."""
+    samples = [sample for sample in timeline.samples if sample.pass_number == progress.pass_number]
+    if samples and head.heartbeat > (last := samples[-1]).at:
+        clock = last.clock + head.heartbeat - last.at
+        samples.append(Sample.of(progress, last.census, at=head.heartbeat, clock=clock))
+    span = latest(samples, study.monitoring.window) if samples else None
+    return span if span and span.seconds > 0 else None
+
+
+def _activity(part: HeadView, progress: Progress) -> str:
+    head = part.head
+    if Stage.PAGES in head.stages:
+        return "finished"
+    if cause := part.stop_cause:
+        return cause if cause == _ON_REQUEST else f"stopped: {cause}"
+    if part.is_silent:
+        return "silent"
+    if part.is_waiting:
+        return f"next pass at {time.strftime('%H:%M:%S', time.gmtime(head.not_before))} UTC"
+    if part.is_fetching:
+        return f"paused: {progress.paused}" if progress.paused else f"pass {progress.pass_number}"
+    if part.is_alive:
+        return "extracting" if Stage.WARC_FILES in head.stages else "packing"
+    return "waiting for a worker" if head.epoch else "not started"
 
 
 def current_wave(store: Store) -> str:
@@ -41,12 +218,12 @@ def current_wave(store: Store) -> str:
 class StatusReader:
     """It remembers what cannot change, so that reading again is cheap. `each` may be a thread pool's `map`."""
 
-    def __init__(self, study: Study, store: Store, wave: str, each: Callable[..., Iterable[Any]] = map) -> None:
+    def __init__(self, study: StudySettings, store: Store, wave: str, each: Callable[..., Iterable[Any]] = map) -> None:
         self._study, self._store, self.wave, self._each = study, store, wave, each
-        self._home = Home(study)
+        self._machine = Machine(study)
         self._start: WaveStart | None = None
         self._baselines: dict[datetime, Baseline | None] = {}
-        self._finished: dict[int | None, Part] = {}
+        self._finished: dict[int | None, HeadView] = {}
 
     def read(self) -> Status:
         start = self._start = self._start or read_start(self._store, self.wave)
@@ -68,7 +245,7 @@ class StatusReader:
             study=study.name,
             wave=self.wave,
             is_finished=False,
-            activity=_activity(shards, whole),
+            activity=_wave_activity(shards, whole),
             baseline=self._baseline(start.started_at),
             shards=shards,
             attempts=_added(shard.attempts for shard in shards),
@@ -86,14 +263,14 @@ class StatusReader:
         _add_rates(status, sum(attempts_left(study, seeds, progress_of(head, seeds)) for head, seeds in pairs))
         return status
 
-    def _read_part(self, shard: int | None) -> tuple[Part, Timeline | None]:
+    def _read_part(self, shard: int | None) -> tuple[HeadView, Timeline | None]:
         if shard in self._finished:
             return self._finished[shard], None
         name = layout.WHOLE_WAVE if shard is None else layout.shard_part(shard)
         part = self._part(shard, name)
         if part.head.owner and not part.is_alive:  # it may only have let go since its head was read
             part = self._part(shard, name)
-        if "pages" in part.head.stages and not part.head.owner:
+        if Stage.PAGES in part.head.stages and not part.head.owner:
             self._finished[shard] = part
         if shard is not None and part.is_fetching:
             with suppress(OwnFault):  # the counts are worth having without it
@@ -101,9 +278,9 @@ class StatusReader:
                 return part, timeline if timeline and timeline.epoch == part.head.epoch else None
         return part, None
 
-    def _part(self, shard: int | None, name: str) -> Part:
+    def _part(self, shard: int | None, name: str) -> HeadView:
         now = time.time()  # before the read, so that a slow one does not make a worker look silent
-        return Part(self._home, self.wave, shard, read_head(self._store, self.wave, name), now)
+        return HeadView(self._machine, self.wave, shard, read_head(self._store, self.wave, name), now)
 
     def _published(self, manifest: Manifest) -> Status:
         tried = first_attempts(manifest)
@@ -147,8 +324,8 @@ def _added(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
     return dict(total.most_common())
 
 
-def _activity(shards: list[ShardStatus], whole: Part) -> str:
+def _wave_activity(shards: list[ShardStatus], whole: HeadView) -> str:
     if whole.is_alive:
-        return "writing the report" if "tables" in whole.head.stages else "joining the tables"
+        return "writing the report" if Stage.TABLES in whole.head.stages else "joining the tables"
     finished = f"{sum(shard.activity == 'finished' for shard in shards):,} of {len(shards):,} shards finished"
     return f"{finished}, {sum(shard.owner is not None for shard in shards) or 'none'} at work"

@@ -10,9 +10,9 @@ import msgspec
 
 from crawl_pipeline.monitor.disks import Disk
 from crawl_pipeline.outcomes import State
-from crawl_pipeline.storage import layout
 from crawl_pipeline.storage.formats import Versioned
-from crawl_pipeline.storage.progress import Progress
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Progress
 
 MAX_SAMPLES = 120
 #: So many of the newest samples are never thinned: two windows' worth.

@@ -10,20 +10,19 @@ from functools import cached_property
 from pathlib import Path
 
 from crawl_pipeline.errors import CrawlPipelineError
-from crawl_pipeline.monitor.announcing import is_due, post_alert
+from crawl_pipeline.monitor.alerts import is_due, post_alert
 from crawl_pipeline.monitor.baseline import first_attempts, last_wave
 from crawl_pipeline.monitor.census import take_census
 from crawl_pipeline.monitor.disks import Disk, store_disk, working_disk
-from crawl_pipeline.monitor.rules import Rules
+from crawl_pipeline.monitor.rules import AlertRules
 from crawl_pipeline.monitor.timeline import Alert, AlertKind, Census, Sample, Timeline, timeline_key, with_sample
-from crawl_pipeline.storage import layout
 from crawl_pipeline.storage.formats import decode, encode
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.lease import Lease
-from crawl_pipeline.storage.progress import Progress
-from crawl_pipeline.storage.store import Conflict
-from crawl_pipeline.storage.waves import WaveStart
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.store.base import Conflict
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Progress, read_head
+from crawl_pipeline.storage.wave.lease import Lease
+from crawl_pipeline.storage.wave.records import WaveStart
+from crawl_pipeline.study import StudySettings
 
 _SAMPLES_PER_WINDOW, _WRITES_PER_WINDOW = 20, 5
 #: Longer than this between two ticks, and the machine was asleep.
@@ -36,7 +35,9 @@ log = logging.getLogger(__name__)
 class Watcher:
     """For one pass. Call `tick` often and `finish` once, from one thread."""
 
-    def __init__(self, study: Study, start: WaveStart, shard: int, lease: Lease, ledger: Path, now: float) -> None:
+    def __init__(
+        self, study: StudySettings, start: WaveStart, shard: int, lease: Lease, ledger: Path, now: float
+    ) -> None:
         self._study, self._start, self._shard, self._lease, self._ledger = study, start, shard, lease, ledger
         self._store, self._key = lease.store, timeline_key(start.wave, lease.part)
         self._version: str | None = None
@@ -78,11 +79,11 @@ class Watcher:
         self.tick(progress, now)
 
     @cached_property
-    def _rules(self) -> Rules:
+    def _rules(self) -> AlertRules:
         with suppress(CrawlPipelineError):
             if last := last_wave(self._store, before=self._start.started_at):
-                return Rules(self._study, first_attempts(last))
-        return Rules(self._study, Counter())
+                return AlertRules(self._study, first_attempts(last))
+        return AlertRules(self._study, Counter())
 
     def _measure_disks(self, progress: Progress) -> None:
         with suppress(CrawlPipelineError, OSError):

@@ -9,7 +9,7 @@ import pycares
 from pycares import errno as codes
 
 from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.net.faults import shortage
+from crawl_pipeline.net.exchange import shortage
 
 _TICK = 0.1
 _FLAGS = pycares.ARES_FLAG_EDNS | pycares.ARES_FLAG_STAYOPEN

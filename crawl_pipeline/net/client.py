@@ -4,22 +4,81 @@ import asyncio
 import hashlib
 import ssl
 import time
+from collections import OrderedDict
 from pathlib import Path
 
-from crawl_pipeline.net.connection import Connection
-from crawl_pipeline.net.exchange import Body, Exchange, FetchError, Request, Timings
-from crawl_pipeline.net.faults import PassingFault
-from crawl_pipeline.net.head import request_bytes
+from crawl_pipeline.net.connection import HttpConnection
+from crawl_pipeline.net.exchange import Body, Exchange, FetchError, PassingFault, Request, Timings
+from crawl_pipeline.net.headers import request_bytes
 from crawl_pipeline.net.parser import ResponseParser
-from crawl_pipeline.net.pool import Pool
 from crawl_pipeline.net.proxy import ProxyReport
 from crawl_pipeline.net.route import Route
 from crawl_pipeline.net.tls import trust
 from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.study.network import Network
+
+MAX_IDLE_SECONDS = 30.0
 
 #: Seconds before each further try after a fault of our own.
 RETRY_WAITS = (0.05, 0.25, 1.0)
+
+
+class Pool:
+    """Holds at most `size` connections, and closes the one that has been idle longest to make room."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._idle: OrderedDict[HttpConnection, tuple[Url, str, float]] = OrderedDict()
+        self._by_host: dict[str, list[HttpConnection]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def take(self, url: Url, addresses: tuple[str, ...] | None) -> HttpConnection | None:
+        """A connection to this origin, at one of these addresses if any are given."""
+        for connection in self._by_host.get(url.host, ()):
+            last = self._idle[connection][0]
+            same_origin = last.scheme == url.scheme and last.authority == url.authority
+            if same_origin and (addresses is None or connection.address in addresses):
+                self._remove(connection)
+                return connection
+        return None
+
+    def put(self, url: Url, connection: HttpConnection) -> None:
+        host = url.host
+        self._idle[connection] = url, host, time.monotonic() + MAX_IDLE_SECONDS
+        self._by_host.setdefault(host, []).append(connection)
+        connection.on_idle_close = self._remove
+        if len(self._idle) > self._size:
+            next(iter(self._idle)).close()
+        elif self._timer is None:
+            self._expire()
+
+    def close_host(self, host: str) -> None:
+        for connection in list(self._by_host.get(host, ())):
+            connection.close()
+
+    def close_all(self) -> None:
+        for connection in list(self._idle):
+            connection.close()
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _remove(self, connection: HttpConnection) -> None:
+        connection.on_idle_close = None
+        host = self._idle.pop(connection)[1]
+        self._by_host[host].remove(connection)
+        if not self._by_host[host]:
+            del self._by_host[host]
+
+    def _expire(self) -> None:
+        self._timer = None
+        while self._idle:
+            connection, (_, _, expires) = next(iter(self._idle.items()))
+            if (left := expires - time.monotonic()) > 0:
+                self._timer = asyncio.get_running_loop().call_later(left + 0.1, self._expire)
+                return
+            connection.close()
 
 
 def check_network(network: Network) -> None:
@@ -76,7 +135,7 @@ class Client:
         return await self._exchange(connection, request, started, began, timings)
 
     async def _exchange(
-        self, connection: Connection, request: Request, started: float, began: float, timings: Timings
+        self, connection: HttpConnection, request: Request, started: float, began: float, timings: Timings
     ) -> Exchange:
         url = request.url
         relay = self._proxy if url.scheme == "http" else None

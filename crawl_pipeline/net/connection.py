@@ -5,15 +5,14 @@ import time
 from collections.abc import Callable
 from typing import cast
 
-from crawl_pipeline.net.exchange import FetchError, Phase, Tls
-from crawl_pipeline.net.faults import shortage
-from crawl_pipeline.net.head import MalformedResponse
+from crawl_pipeline.net.exchange import FetchError, Phase, Tls, shortage
+from crawl_pipeline.net.headers import MalformedResponse
 from crawl_pipeline.net.parser import ResponseParser
 from crawl_pipeline.net.tls import TlsLayer
 from crawl_pipeline.outcomes import Reason
 
 
-class Connection(asyncio.Protocol):
+class HttpConnection(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self, address: str) -> None:
@@ -21,7 +20,7 @@ class Connection(asyncio.Protocol):
         self.tls: Tls | None = None
         self.closed = False
         self.first_byte_at: float | None = None  #: of the latest response
-        self.on_idle_close: Callable[[Connection], None] | None = None  #: set while in the pool
+        self.on_idle_close: Callable[[HttpConnection], None] | None = None  #: set while in the pool
         self._loop = asyncio.get_running_loop()
         self._layers: list[TlsLayer] = []  # the outermost first
         self._parser: ResponseParser | None = None

@@ -5,9 +5,8 @@ import errno
 import os
 from itertools import zip_longest
 
-from crawl_pipeline.net.connection import Connection
-from crawl_pipeline.net.exchange import FetchError, Phase
-from crawl_pipeline.net.faults import shortage
+from crawl_pipeline.net.connection import HttpConnection
+from crawl_pipeline.net.exchange import FetchError, Phase, shortage
 from crawl_pipeline.outcomes import Reason
 
 MAX_TRIED = 6
@@ -16,7 +15,7 @@ STAGGER = 0.25
 _NO_IPV6 = {errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.ENETUNREACH, errno.EADDRNOTAVAIL}
 
 
-async def dial(addresses: tuple[str, ...], port: int) -> Connection:
+async def dial(addresses: tuple[str, ...], port: int) -> HttpConnection:
     """Has no deadline of its own: cancel it."""
     if not addresses:
         raise ValueError("there is no address to connect to")
@@ -30,9 +29,9 @@ async def dial(addresses: tuple[str, ...], port: int) -> Connection:
     return connection
 
 
-async def _connect(address: str, port: int, errors: dict[str, OSError]) -> Connection | None:
+async def _connect(address: str, port: int, errors: dict[str, OSError]) -> HttpConnection | None:
     try:
-        return (await asyncio.get_running_loop().create_connection(lambda: Connection(address), address, port))[1]
+        return (await asyncio.get_running_loop().create_connection(lambda: HttpConnection(address), address, port))[1]
     except OSError as error:
         if not _lacks_ipv6(address, error) and (fault := shortage(error)):
             raise fault from error
@@ -40,8 +39,8 @@ async def _connect(address: str, port: int, errors: dict[str, OSError]) -> Conne
         return None
 
 
-async def _race(addresses: list[str], port: int, errors: dict[str, OSError]) -> Connection | None:
-    tasks: set[asyncio.Task[Connection | None]] = set()
+async def _race(addresses: list[str], port: int, errors: dict[str, OSError]) -> HttpConnection | None:
+    tasks: set[asyncio.Task[HttpConnection | None]] = set()
     try:
         while addresses or tasks:
             if addresses:
@@ -59,7 +58,7 @@ async def _race(addresses: list[str], port: int, errors: dict[str, OSError]) -> 
             task.add_done_callback(_close_loser)
 
 
-def _close_loser(task: asyncio.Task[Connection | None]) -> None:
+def _close_loser(task: asyncio.Task[HttpConnection | None]) -> None:
     if not task.cancelled() and task.exception() is None and (connection := task.result()) is not None:
         connection.close()
 

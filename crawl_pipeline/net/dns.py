@@ -1,23 +1,126 @@
 """The resolver that a shard's requests share: cached, coalesced and held to a rate."""
 
 import asyncio
+import re
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from ipaddress import ip_address
 from pathlib import Path
+from typing import NamedTuple
 
-from crawl_pipeline.net.ares import Channel
+import pycares
+from pycares import errno as codes
+
+from crawl_pipeline.net.ares import Channel, Reply
 from crawl_pipeline.net.exchange import FetchError, Phase
-from crawl_pipeline.net.lookup import NO_ANSWER, Answer, answer_locally, ask, read_hosts
+from crawl_pipeline.outcomes import Reason
+
+MAX_ADDRESSES = 16  # of each family
+
+_NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
+_MIN_TTL, _MAX_TTL, _NEGATIVE_TTL = 60, 3600, 300
+# Some servers never answer for one family. IPv4 is waited for longer, as many machines have nothing else.
+_WAIT_FOR_V6, _WAIT_FOR_V4 = 0.5, 2.0
+_PATIENCE = 10.0
+_NO_SUCH_NAME = (codes.ARES_ENOTFOUND, codes.ARES_EBADNAME)
+_FAILURES = {
+    codes.ARES_ESERVFAIL: "the resolver answered SERVFAIL",
+    codes.ARES_EREFUSED: "the resolver answered REFUSED",
+    codes.ARES_ETIMEOUT: "the resolver did not answer",
+    codes.ARES_ECONNREFUSED: "the resolver cannot be reached",
+}
 
 MAX_CACHED = 50_000
 _NAMES_PER_CHANNEL = 5_000
 
 
+class DnsAnswer(NamedTuple):
+    addresses: tuple[str, ...] = ()  #: IPv4 first
+    ttl: int = 0
+    reason: Reason = Reason.OK
+    detail: str = ""
+
+
+NO_ANSWER = DnsAnswer(reason=Reason.DNS_ERROR, detail=_FAILURES[codes.ARES_ETIMEOUT])
+
+
+def read_hosts(path: Path) -> dict[str, tuple[str, ...]]:
+    try:
+        lines = path.read_text("utf-8", errors="replace").lower().splitlines()
+    except OSError:
+        return {}
+    hosts: dict[str, tuple[str, ...]] = {}
+    for line in lines:
+        words = line.partition("#")[0].split()
+        if words and _is_address(words[0]):
+            for name in words[1:]:
+                hosts[name] = tuple(sorted(dict.fromkeys((*hosts.get(name, ()), words[0])), key=lambda a: ":" in a))
+    return hosts
+
+
+def answer_locally(host: str, hosts: dict[str, tuple[str, ...]]) -> DnsAnswer | None:
+    """The answer for a name that no server needs to be asked about."""
+    if (":" in host or host[-1:].isdigit()) and _is_address(host):
+        return DnsAnswer((host,))
+    if host in hosts:
+        return DnsAnswer(hosts[host])
+    if host == "localhost" or host.endswith(".localhost"):  # RFC 6761, 6.3
+        return DnsAnswer(("127.0.0.1", "::1"))
+    if len(host) > 253 or not _NAME.fullmatch(host):
+        return DnsAnswer(reason=Reason.NXDOMAIN, detail="not a possible DNS name")
+    if host.endswith(".onion"):  # RFC 7686, 2
+        return DnsAnswer(reason=Reason.NXDOMAIN, detail="onion names are not in the DNS")
+    return None
+
+
+async def ask(channel_for: Callable[[str], Channel], host: str) -> DnsAnswer:
+    # c-ares fits its timeouts to the usual answer, and so may give up on a slow zone within two seconds.
+    give_up = time.monotonic() + _PATIENCE
+    while (answer := await _ask_once(channel_for(host), host)) == NO_ANSWER and time.monotonic() < give_up:
+        pass
+    return answer
+
+
+async def _ask_once(channel: Channel, host: str) -> DnsAnswer:
+    v4, v6 = channel.ask(host, pycares.QUERY_TYPE_A), channel.ask(host, pycares.QUERY_TYPE_AAAA)
+    await asyncio.wait((v4, v6), return_when=asyncio.FIRST_COMPLETED)
+    first, second, wait = (v4, v6, _WAIT_FOR_V6) if v4.done() else (v6, v4, _WAIT_FOR_V4)
+    if not second.done():
+        await asyncio.wait((second,), timeout=wait if first.result().addresses else None)
+    return _combine(*(future.result() if future.done() else Reply(codes.ARES_ETIMEOUT) for future in (v4, v6)))
+
+
+def _combine(v4: Reply, v6: Reply) -> DnsAnswer:
+    failed = [reply for reply in (v4, v6) if reply.code not in (None, codes.ARES_ENODATA, *_NO_SUCH_NAME)]
+    if addresses := v4.addresses[:MAX_ADDRESSES] + v6.addresses[:MAX_ADDRESSES]:
+        ttl = 0 if v4 in failed else min(reply.ttl for reply in (v4, v6) if reply.addresses)
+        return DnsAnswer(addresses, min(max(ttl, _MIN_TTL), _MAX_TTL))
+    if fault := v4.fault or v6.fault:
+        raise fault
+    if failed:
+        return DnsAnswer(
+            reason=Reason.DNS_ERROR, detail=_FAILURES.get(failed[0].code or 0, "a bad answer from the resolver")
+        )
+    if v4.code in _NO_SUCH_NAME and v6.code in _NO_SUCH_NAME:
+        return DnsAnswer((), _NEGATIVE_TTL, Reason.NXDOMAIN, "no such name")
+    return DnsAnswer((), _NEGATIVE_TTL, Reason.NO_ADDRESS, "the name has no A or AAAA record")
+
+
+@lru_cache(maxsize=20_000)
+def _is_address(text: str) -> bool:
+    try:
+        ip_address(text)
+    except ValueError:
+        return False
+    return True
+
+
 @dataclass(slots=True)
 class _Lookup:
-    task: asyncio.Task[Answer]
+    task: asyncio.Task[DnsAnswer]
     turn: float  #: when the rate limit lets it start
     callers: int = 0
 
@@ -36,7 +139,7 @@ class Resolver:
         self._hosts = read_hosts(hosts_file)
         self._interval = 1 / rate if rate else 0.0
         self._next_turn = 0.0
-        self._cache: OrderedDict[str, tuple[float, Answer]] = OrderedDict()
+        self._cache: OrderedDict[str, tuple[float, DnsAnswer]] = OrderedDict()
         self._lookups: dict[str, _Lookup] = {}
 
     def cached(self, host: str) -> tuple[str, ...] | None:
@@ -82,11 +185,11 @@ class Resolver:
             channel.close()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _remembered(self, host: str) -> Answer | None:
+    def _remembered(self, host: str) -> DnsAnswer | None:
         entry = self._cache.get(host)
         return entry[1] if entry is not None and entry[0] > time.monotonic() else None
 
-    async def _join_lookup(self, host: str, timeout: float) -> tuple[Answer, float]:
+    async def _join_lookup(self, host: str, timeout: float) -> tuple[DnsAnswer, float]:
         if (lookup := self._lookups.get(host)) is None:
             turn = self._take_turn()
             lookup = self._lookups[host] = _Lookup(asyncio.create_task(self._look_up(host, turn)), turn)
@@ -104,7 +207,7 @@ class Resolver:
                 lookup.task.cancel()
                 del self._lookups[host]
 
-    async def _look_up(self, host: str, turn: float) -> Answer:
+    async def _look_up(self, host: str, turn: float) -> DnsAnswer:
         if (wait := turn - time.monotonic()) > 0:
             await asyncio.sleep(wait)
         answer = await ask(self._channel_for, host)

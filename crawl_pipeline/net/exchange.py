@@ -1,5 +1,6 @@
 """A request, what came back, and why nothing did."""
 
+import errno
 from collections.abc import Callable
 from enum import IntEnum
 from itertools import chain
@@ -7,17 +8,41 @@ from urllib.parse import quote
 
 import msgspec
 
-from crawl_pipeline.net.body import Body
-from crawl_pipeline.net.content import Content, decode
-from crawl_pipeline.net.fields import Fields, raw_fields
-from crawl_pipeline.net.head import Headers
+from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.net.content import Body, Content, decode
+from crawl_pipeline.net.headers import Fields, Headers, raw_fields
 from crawl_pipeline.net.parser import read_payload
 from crawl_pipeline.policy.urls import Url
+
+_DESCRIPTORS = "raise `ulimit -n` or lower fetch.concurrency"
+_MEMORY = "free some memory or lower fetch.concurrency"
+_PORTS = "widen the range of local ports or lower fetch.concurrency"
+_SHORTAGES = {
+    errno.EMFILE: ("file descriptors", _DESCRIPTORS),
+    errno.ENFILE: ("file descriptors", _DESCRIPTORS),
+    errno.ENOBUFS: ("network buffers", _MEMORY),
+    errno.ENOMEM: ("memory", _MEMORY),
+    errno.EADDRNOTAVAIL: ("local ports", _PORTS),
+    errno.EADDRINUSE: ("local ports", _PORTS),
+    errno.EAGAIN: ("local ports", _PORTS),
+}
 
 __all__ = ["Body", "Exchange", "FetchError", "Phase", "Request", "Timings", "Tls"]
 
 _ASCII = bytes(range(128))
 _HUFFMAN_TABLES = 300  # bytes, at most, before a deflate block's first symbol
+
+
+class PassingFault(OwnFault):
+    """Worth a few quick retries before it stops the work."""
+
+
+def shortage(error: OSError) -> PassingFault | None:
+    """The fault to raise if this error means that our machine ran out of something."""
+    if error.errno is None or error.errno not in _SHORTAGES:
+        return None
+    what, fix = _SHORTAGES[error.errno]
+    return PassingFault(f"This machine ran out of {what}: {fix}, then run again.")
 
 
 class Request(msgspec.Struct):

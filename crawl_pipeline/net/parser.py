@@ -4,8 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 
-from crawl_pipeline.net.fields import Fields
-from crawl_pipeline.net.head import Head, MalformedResponse, parse_head
+from crawl_pipeline.net.headers import Fields, MalformedResponse, ResponseHead, parse_head
 
 MAX_HEAD = 256 * 1024
 MAX_INTERIM = 100
@@ -19,7 +18,7 @@ _TOO_EARLY_TO_TELL = re.compile(rb"[\r\n]{0,32}+.{0,8}", re.DOTALL)
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _CHUNK_SIZE = re.compile(rb"\s*+(?:0[xX])?([0-9A-Fa-f]{1,32})\s*+(?:;.*)?", re.DOTALL)
 
-Sink = Callable[[bytes], object]
+BodySink = Callable[[bytes], object]
 
 
 class ResponseParser:
@@ -27,14 +26,14 @@ class ResponseParser:
 
     def __init__(
         self,
-        wire: Sink,
-        payload: Sink,
+        wire: BodySink,
+        payload: BodySink,
         limit: int = UNLIMITED,
         *,
         limit_for: Callable[[int, Fields], int] | None = None,
         head_only: bool = False,
     ) -> None:
-        self.head: Head | None = None
+        self.head: ResponseHead | None = None
         self.size = 0  #: of the payload so far
         self.done = False
         self.capped = False
@@ -121,7 +120,7 @@ class ResponseParser:
             self._interim += 1
         return rest
 
-    def _begin_body(self, head: Head) -> None:
+    def _begin_body(self, head: ResponseHead) -> None:
         self.head = head
         if self._limit_for is not None:
             self._limit = self._limit_for(head.status, head.headers)

@@ -5,9 +5,8 @@ from base64 import b64encode
 from urllib.parse import unquote_to_bytes, urlsplit
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.net.exchange import FetchError, Phase
-from crawl_pipeline.net.faults import PassingFault
-from crawl_pipeline.net.head import Head, Headers
+from crawl_pipeline.net.exchange import FetchError, PassingFault, Phase
+from crawl_pipeline.net.headers import Headers, ResponseHead
 from crawl_pipeline.outcomes import Reason
 
 _PROXY_STATUS_ERROR = re.compile(r";\s*error=([a-z_]{1,60})")  # RFC 9209, 2.1.1
@@ -38,7 +37,7 @@ class Proxy:
     def fault(self, what: str) -> PassingFault:
         return PassingFault(f"The proxy {self.authority} {what}. Check network.proxy, then run again.")
 
-    def check_tunnel(self, head: Head) -> None:
+    def check_tunnel(self, head: ResponseHead) -> None:
         """Raise unless this answer to CONNECT opens the tunnel."""
         self.has_answered = True
         if head.status in _LOGIN_REFUSED:
@@ -48,7 +47,7 @@ class Proxy:
         if not 200 <= head.status < 300:
             raise _report(head.status, _own_error(head))
 
-    def check_relayed(self, head: Head) -> None:
+    def check_relayed(self, head: ResponseHead) -> None:
         """Raise if the answer to a plain request is the proxy's own."""
         self.has_answered = True
         if head.status < 400:
@@ -65,7 +64,7 @@ class Proxy:
         return self.fault("refused the credentials" if self.credentials else "wants credentials")
 
 
-def _own_error(head: Head) -> str | None:
+def _own_error(head: ResponseHead) -> str | None:
     # Only the last member speaks for our proxy; earlier ones are the site's own intermediaries.
     nearest = head.headers.joined("proxy-status").rpartition(",")[2]
     if found := _PROXY_STATUS_ERROR.search(nearest):

@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from crawl_pipeline.net.connection import Connection
+from crawl_pipeline.net.connection import HttpConnection
 from crawl_pipeline.net.dial import dial
-from crawl_pipeline.net.exchange import FetchError, Phase, Request, Timings
-from crawl_pipeline.net.faults import shortage
-from crawl_pipeline.net.head import Head, Headers, request_bytes
+from crawl_pipeline.net.exchange import FetchError, Phase, Request, Timings, shortage
+from crawl_pipeline.net.headers import Headers, ResponseHead, request_bytes
 from crawl_pipeline.net.parser import ResponseParser, discard
 from crawl_pipeline.net.proxy import Proxy
 from crawl_pipeline.net.tls import Contexts, TlsLayer
@@ -29,7 +28,9 @@ class Route:
         self._contexts = Contexts(network.ca_bundle)
         self._proxy_addresses: tuple[str, ...] = ()
 
-    async def open(self, request: Request, addresses: tuple[str, ...], deadline: float, timings: Timings) -> Connection:
+    async def open(
+        self, request: Request, addresses: tuple[str, ...], deadline: float, timings: Timings
+    ) -> HttpConnection:
         if request.url.scheme == "http":
             return await self._connect(request, addresses, deadline, timings)
         try:
@@ -62,7 +63,7 @@ class Route:
         timings: Timings,
         context: ssl.SSLContext,
         problem: str | None,
-    ) -> Connection:
+    ) -> HttpConnection:
         connection = await self._connect(request, addresses, deadline, timings)
         began = time.monotonic()
         with _closed_on_failure(connection):
@@ -78,7 +79,7 @@ class Route:
 
     async def _connect(
         self, request: Request, addresses: tuple[str, ...], deadline: float, timings: Timings
-    ) -> Connection:
+    ) -> HttpConnection:
         began, port = time.monotonic(), request.url.port
         if self.proxy is not None:
             connection = await self._connect_to_proxy(self.proxy)
@@ -94,7 +95,7 @@ class Route:
         timings.connect = time.monotonic() - began
         return connection
 
-    async def _connect_to_proxy(self, proxy: Proxy) -> Connection:
+    async def _connect_to_proxy(self, proxy: Proxy) -> HttpConnection:
         context = self._contexts.strict if proxy.secure else None
         try:
             async with asyncio.timeout(PROXY_TIMEOUT):
@@ -119,7 +120,7 @@ class Route:
         raise fault
 
 
-async def _open_tunnel(proxy: Proxy, connection: Connection, request: Request, deadline: float) -> None:
+async def _open_tunnel(proxy: Proxy, connection: HttpConnection, request: Request, deadline: float) -> None:
     target = f"{request.url.hostname}:{request.url.port}"
     headers = [header for header in request.headers if header[0].lower() == "user-agent"] + proxy.credentials
     try:
@@ -134,8 +135,8 @@ async def _open_tunnel(proxy: Proxy, connection: Connection, request: Request, d
 
 
 async def _ask_proxy(
-    connection: Connection, method: str, target: str, host: str, headers: Headers, timeout: float
-) -> Head:
+    connection: HttpConnection, method: str, target: str, host: str, headers: Headers, timeout: float
+) -> ResponseHead:
     parser = ResponseParser(discard, discard, head_only=True)
     await connection.ask(request_bytes(method, target, host, headers), parser, timeout)
     assert parser.head is not None
@@ -143,7 +144,7 @@ async def _ask_proxy(
 
 
 @contextmanager
-def _closed_on_failure(connection: Connection) -> Iterator[None]:
+def _closed_on_failure(connection: HttpConnection) -> Iterator[None]:
     try:
         yield
     except BaseException:

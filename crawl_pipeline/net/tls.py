@@ -9,8 +9,7 @@ import certifi
 from cryptography import x509
 
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.net.exchange import FetchError, Phase, Tls
-from crawl_pipeline.net.faults import shortage
+from crawl_pipeline.net.exchange import FetchError, Phase, Tls, shortage
 from crawl_pipeline.outcomes import Reason
 
 # What browsers offer. Python's default leaves out RSA key exchange and SHA-1 MACs, which older sites still need.

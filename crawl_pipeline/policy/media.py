@@ -1,9 +1,45 @@
-"""The parts of a Content-Type header."""
+"""Which kind of file a URL or a media type stands for. A page is not a file."""
 
 import re
 from functools import lru_cache
 
+# ruff: noqa: SIM905  (a list of words reads better than a column of strings)
+from crawl_pipeline.policy.urls import Url
+
 _CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE)
+
+# Left out on purpose: endings that pages have as often as files do (.pl, .py, .md, .txt, .xml, .com, .org).
+_EXTENSIONS = {
+    "pdf": "pdf",
+    "document": "doc docx docm dot dotx odt odp odg rtf ppt pptx pps ppsx epub mobi djvu ps xps",
+    "image": "jpg jpeg jpe jfif png gif webp avif svg svgz bmp ico tif tiff heic heif jxl jp2 psd eps",
+    "audio": "mp3 wav ogg oga opus flac aac m4a wma aif aiff mid midi",
+    "video": "mp4 m4v mov avi wmv mkv webm flv mpg mpeg ogv 3gp m3u8 swf",
+    "archive": "zip gz tgz bz2 tbz2 xz txz zst 7z rar tar iso dmg jar war whl deb rpm cab warc wacz",
+    "data": "csv tsv json jsonl ndjson geojson xls xlsx xlsm ods parquet sqlite sql h5 hdf5 kml kmz gpx ics vcf sav",
+    "code": "js mjs css wasm ipynb",
+    "font": "woff woff2 ttf otf eot",
+    "other": "exe msi apk bin dll torrent",
+}
+_BY_EXTENSION = {extension: kind for kind, extensions in _EXTENSIONS.items() for extension in extensions.split()}
+
+_PAGE_TYPES = frozenset(
+    """text/html application/xhtml+xml text/plain text/xml application/xml application/rss+xml
+    application/atom+xml application/rdf+xml application/feed+json unknown/unknown
+    application/unknown */*""".split()
+)
+_BY_FAMILY = {"image": "image", "audio": "audio", "video": "video", "font": "font"}
+# The first kind with one of its words in the subtype, so "epub+zip" is a document and "gzip" an archive.
+_SUBTYPE_WORDS = (
+    ("pdf", ("pdf",)),
+    ("data", ("spreadsheet", "excel", "csv", "tab-separated", "json", "parquet", "sql", "calendar", "vcard", "kml")),
+    ("document", ("msword", "officedocument", "opendocument", "powerpoint", "rtf", "epub", "postscript", "markdown")),
+    ("font", ("font",)),
+    ("archive", ("zip", "x-tar", "rar", "compress", "x-xz", "zstd", "java-archive", "iso9660", "diskimage", "warc")),
+    ("code", ("javascript", "ecmascript", "css", "wasm", "python", "x-sh")),
+    ("video", ("mpegurl", "dash+xml", "flash")),
+    ("audio", ("ogg",)),
+)
 
 
 @lru_cache(maxsize=256)
@@ -16,3 +52,19 @@ def media_type(content_type: str | None) -> str | None:
 def charset(content_type: str | None) -> str | None:
     found = _CHARSET.search(content_type or "")
     return found[1].upper() if found else None
+
+
+def kind_of_url(url: Url) -> str | None:
+    """By the ending of the path. None for a page, and where only the response can tell."""
+    _, dot, extension = url.path.rpartition("/")[2].partition(";")[0].rpartition(".")
+    return _BY_EXTENSION.get(extension.lower()) if dot else None
+
+
+def kind_of_type(content_type: str | None) -> str | None:
+    """None for a page (HTML, plain text, XML and feeds), and for a missing or meaningless type."""
+    family, _, subtype = (media_type(content_type) or "").partition("/")
+    if not subtype or f"{family}/{subtype}" in _PAGE_TYPES:
+        return None
+    return _BY_FAMILY.get(family) or next(
+        (k for k, words in _SUBTYPE_WORDS if any(w in subtype for w in words)), "other"
+    )

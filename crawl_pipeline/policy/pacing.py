@@ -50,7 +50,7 @@ class Pace(msgspec.Struct, gc=False):
         self.backoff = max(self.backoff, min(wanted, most))
 
 
-class Pulse(msgspec.Struct, gc=False):
+class HostHealth(msgspec.Struct, gc=False):
     """Whether an origin still answers for pages. A down one is probed ever more rarely, and one answer revives it."""
 
     ever_up: bool = False

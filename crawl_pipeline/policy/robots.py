@@ -19,7 +19,7 @@ _PRODUCT_TOKEN = re.compile(r"\*(?!\S)|[A-Za-z0-9_-]*")
 _SECONDS = re.compile(r"(\d+[.,]?\d*|\.\d+)(e\d+)?", re.IGNORECASE)
 
 
-class Rules(msgspec.Struct, dict=True, omit_defaults=True):
+class RobotsRules(msgspec.Struct, dict=True, omit_defaults=True):
     """What one file says to our agent."""
 
     lines: list[str] = []
@@ -35,7 +35,7 @@ class Rules(msgspec.Struct, dict=True, omit_defaults=True):
         return self._matcher.can_fetch(url.href, "*")
 
 
-def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> Rules:
+def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
     """Merge the groups that name our whole product token, or else those for `*` (section 2.2.1)."""
     lines = re.split(r"\r\n|\r|\n", _text(body))
     groups: dict[str, list[tuple[str, str]]] = {}
@@ -59,7 +59,7 @@ def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> Rules:
     group = groups.get(agent.lower(), groups.get("*", []))
     delays = [_seconds(value) for field, value in group if field.startswith("crawl")]
     rules = [(field, value) for field, value in group if value and not field.startswith("crawl")]
-    return Rules(
+    return RobotsRules(
         [f"{'Allow' if field == 'allow' else 'Disallow'}: {value}" for field, value in rules],
         max(delays, default=0),
         [sitemap for sitemap in sitemaps if sitemap][:MAX_SITEMAPS],

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from crawl_pipeline.storage.heads import Gap
+from crawl_pipeline.storage.wave.heads import Gap
 
 #: Seconds that a run may need to get to work. A shard that it takes up later was waiting behind other work.
 _LONGEST_START = 60
 
 
-class Change(msgspec.Struct):
+class SetupChange(msgspec.Struct):
     before: Any
     after: Any
 
@@ -24,7 +24,7 @@ class Interruption(msgspec.Struct):
     cause: str
     shards: list[int]
     in_flight: int  #: URLs whose attempt was cut off or taken back
-    environment_changes: dict[str, Change]
+    environment_changes: dict[str, SetupChange]
 
 
 _Hit = tuple[int | None, Gap]  # a shard, or None for the wave as a whole
@@ -79,5 +79,5 @@ def _merge(start: float, end: float, hits: list[_Hit]) -> Interruption:
         cause=hits[0][1].cause,
         shards=sorted({shard for shard, _ in hits if shard is not None}),
         in_flight=sum(gap.in_flight for _, gap in hits),
-        environment_changes={key: Change(*change) for _, gap in hits for key, change in gap.changes.items()},
+        environment_changes={key: SetupChange(*change) for _, gap in hits for key, change in gap.changes.items()},
     )

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from crawl_pipeline.storage.heartbeat import beating
-from crawl_pipeline.storage.home import Home
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.wave.machine import Machine, beating
+from crawl_pipeline.study import StudySettings
 
 _log = logging.getLogger(__name__)
 
@@ -26,12 +25,12 @@ class Sign(NamedTuple):
 
 
 @contextmanager
-def present(instance: dg.DagsterInstance, study: Study, run_id: str) -> Iterator[None]:
+def present(instance: dg.DagsterInstance, study: StudySettings, run_id: str) -> Iterator[None]:
     """Hold a file lock for this machine to see, and keep up a heartbeat for the others."""
     if holds_lock(study.state_folder, run_id):  # the command line announces a run before Dagster creates it
         yield
         return
-    path, home = _lock(study.state_folder, run_id), Home(study).id
+    path, home = _lock(study.state_folder, run_id), Machine(study).id
 
     def beat() -> None:
         instance.daemon_cursor_storage.set_cursor_values({_key(run_id): f"{home} {time.time()}"})

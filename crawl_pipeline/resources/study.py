@@ -11,9 +11,9 @@ from pydantic import Field
 
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.resources.presence import present
-from crawl_pipeline.resources.store import open_store
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.storage.disk import local_faults
+from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.storage.store.schemes import open_store
 from crawl_pipeline.study import load_study
 
 

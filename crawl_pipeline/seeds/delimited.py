@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from crawl_pipeline.seeds.layout import (
     HEAD_ROWS,
-    Row,
+    Cells,
     address_counts,
     find_layout,
     is_address,
@@ -16,7 +16,7 @@ from crawl_pipeline.seeds.layout import (
     is_data,
 )
 from crawl_pipeline.seeds.limits import MAX_LINE, Unreadable
-from crawl_pipeline.seeds.tables import Table, in_batches
+from crawl_pipeline.seeds.tables import CellTable, in_batches
 
 _PLAIN = ""
 _SPACES = " "
@@ -24,13 +24,13 @@ _KINDS = {"\t": "TSV", ",": "CSV", ";": "CSV (semicolons)", "|": "CSV (bars)"}
 _TRAILING_COMMENT = re.compile(r"\s#.*")
 
 
-def read_delimited(lines: Iterator[str], column: int | str | None) -> Table:
+def read_delimited(lines: Iterator[str], column: int | str | None) -> CellTable:
     head = _head(lines)
     separator = _separator(head, column)
     layout = find_layout(_sample(head, separator), column)
     rows = itertools.islice(_rows(itertools.chain(head, lines), separator), layout.start, None)
     kind = _KINDS.get(separator, "text")
-    return Table(kind, layout, in_batches(rows, len(layout.names), separator))
+    return CellTable(kind, layout, in_batches(rows, len(layout.names), separator))
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -44,7 +44,7 @@ def _head(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def _sample(head: list[str], separator: str) -> list[Row]:
+def _sample(head: list[str], separator: str) -> list[Cells]:
     """The head may end inside a quoted cell, or be split at the wrong separator. Faults are raised by the full read."""
     rows = []
     try:
@@ -83,21 +83,21 @@ def _separator(head: list[str], column: int | str | None) -> str:
     )
 
 
-def _addresses(rows: list[Row]) -> int:
+def _addresses(rows: list[Cells]) -> int:
     return max(address_counts(rows).values(), default=0)
 
 
-def _has_header(rows: list[Row]) -> bool:
+def _has_header(rows: list[Cells]) -> bool:
     titles = itertools.takewhile(lambda row: not any(map(is_address, row)), filter(is_data, rows))
     return any(len(row) > 1 and any(map(is_address_name, row)) for row in titles)
 
 
-def _mostly_split(rows: list[Row]) -> bool:
+def _mostly_split(rows: list[Cells]) -> bool:
     split = [len(row) > 1 for row in rows if is_data(row) and any(map(is_address, row))]
     return 2 * sum(split) > len(split)
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+def _rows(lines: Iterable[str], separator: str) -> Iterator[Cells]:
     if separator in _KINDS:
         return _separated(iter(lines), separator)
     bare = (_unquoted(line) if "#" in line or '"' in line else line for line in lines)
@@ -111,7 +111,7 @@ def _unquoted(line: str) -> str:
     return _TRAILING_COMMENT.sub("", text)
 
 
-def _separated(lines: Iterator[str], separator: str) -> Iterator[Row]:
+def _separated(lines: Iterator[str], separator: str) -> Iterator[Cells]:
     continued = 0
     for number, line in enumerate(lines, 1):
         if '"' not in line or line.lstrip().startswith("#"):
@@ -124,7 +124,7 @@ def _separated(lines: Iterator[str], separator: str) -> Iterator[Row]:
         yield row
 
 
-def _quoted(first: str, lines: Iterator[str], separator: str) -> tuple[Row | None, int]:
+def _quoted(first: str, lines: Iterator[str], separator: str) -> tuple[Cells | None, int]:
     """One record, and how many further lines it took."""
     taken = [first + "\n"]
 

@@ -9,7 +9,7 @@ import polars as pl
 from crawl_pipeline.seeds.cells import COMMENT, SHEET_ERROR, SPACE, as_rank
 from crawl_pipeline.seeds.limits import Unreadable, check_columns
 
-Row = list[str]
+Cells = list[str]
 
 #: How many rows the layout is told from.
 HEAD_ROWS = 1000
@@ -29,7 +29,7 @@ _RANK_NAME = re.compile(r"(?:global|overall|tranco|alexa|site|domain)?(?:rank|ra
 
 @dataclass(frozen=True)
 class Layout:
-    header: Row | None
+    header: Cells | None
     start: int  #: the index of the first row below any title and header
     names: list[str]  #: distinct, one per column
     address: int
@@ -53,7 +53,7 @@ def is_address_name(cell: str) -> bool:
     return len(cell) < 60 and not is_address(cell) and _ADDRESS_NAME.fullmatch(_letters(cell)) is not None
 
 
-def is_data(row: Row) -> bool:
+def is_data(row: Cells) -> bool:
     """Neither blank nor a comment."""
     if not any(cell.strip(SPACE) for cell in row):
         return False
@@ -61,11 +61,11 @@ def is_data(row: Row) -> bool:
     return not re.match(COMMENT, first) or bool(re.match(SHEET_ERROR, first))
 
 
-def address_counts(rows: list[Row]) -> Counter[int]:
+def address_counts(rows: list[Cells]) -> Counter[int]:
     return Counter(index for row in rows if is_data(row) for index, cell in enumerate(row) if is_address(cell))
 
 
-def find_layout(head: list[Row], column: int | str | None, *, starts_with_header: bool = False) -> Layout:
+def find_layout(head: list[Cells], column: int | str | None, *, starts_with_header: bool = False) -> Layout:
     rows = [[cell.strip(SPACE) for cell in row] for row in head]
     if not any(map(is_data, rows)):
         raise Unreadable("it has no entries")
@@ -87,14 +87,14 @@ def find_layout(head: list[Row], column: int | str | None, *, starts_with_header
     return Layout(header, start, names, address, rank, titles)
 
 
-def _find_header(rows: list[Row], counts: Counter[int], column: int | str | None) -> tuple[int | None, int]:
+def _find_header(rows: list[Cells], counts: Counter[int], column: int | str | None) -> tuple[int | None, int]:
     """The index of the header, if there is one, and of the first row of entries."""
     main = counts.most_common(1)[0][0]
     found = [at for at, row in enumerate(rows) if is_data(row) and main < len(row) and is_address(row[main])]
     first, typical = found[0], rows[found[len(found) // 2]]
     blanks = [at for at, row in enumerate(rows) if not any(row)]
 
-    def names_the_addresses(row: Row) -> bool:
+    def names_the_addresses(row: Cells) -> bool:
         if not is_data(row) and (len(row) != len(typical) or len(row) == 1):
             return False
         wanted = str(column).strip().casefold() if isinstance(column, str) and not column.isdigit() else None
@@ -122,7 +122,7 @@ def _find_header(rows: list[Row], counts: Counter[int], column: int | str | None
     return None, start
 
 
-def _names(header: Row | None, data: list[Row]) -> list[str]:
+def _names(header: Cells | None, data: list[Cells]) -> list[str]:
     header = [header[0].removeprefix("#").strip() or header[0], *header[1:]] if header else []
     widths = Counter(map(len, data))
     usual = max(widths, key=lambda width: (widths[width], width), default=0)
@@ -167,7 +167,7 @@ def _guess_address(names: list[str], columns: list[list[str]]) -> int:
     return candidates[0]
 
 
-def _guess_rank(header: list[str] | None, entries: list[Row], address: int) -> int | None:
+def _guess_rank(header: list[str] | None, entries: list[Cells], address: int) -> int | None:
     def ranks(index: int) -> list[int]:
         """Empty unless most of the column is whole numbers."""
         cells = pl.Series("cell", [row[index] for row in entries if index < len(row) and row[index]], pl.String)
@@ -190,7 +190,7 @@ def _letters(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.lower())
 
 
-def _filled(row: Row) -> int:
+def _filled(row: Cells) -> int:
     return sum(map(bool, row))
 
 

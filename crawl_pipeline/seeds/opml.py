@@ -4,9 +4,9 @@ import html
 import re
 from collections.abc import Iterator
 
-from crawl_pipeline.seeds.layout import Layout, Row, named_column
+from crawl_pipeline.seeds.layout import Cells, Layout, named_column
 from crawl_pipeline.seeds.limits import Unreadable
-from crawl_pipeline.seeds.tables import Table, in_batches
+from crawl_pipeline.seeds.tables import CellTable, in_batches
 
 _NAMES = ["xmlUrl", "htmlUrl", "title", "folder"]
 _MAX_FOLDER_DEPTH = 20
@@ -19,7 +19,7 @@ def is_opml(start: str) -> bool:
     return start.startswith("<") and re.search(r"<(opml|outline)\b", start, re.IGNORECASE) is not None
 
 
-def read_opml(text: str, column: int | str | None) -> Table:
+def read_opml(text: str, column: int | str | None) -> CellTable:
     address = 0 if column is None else named_column(_NAMES, column)
     rows = [row for row in _outlines(_without_comments(text.replace("\0", ""))) if row[0] or row[1]]
     if not rows:
@@ -27,7 +27,7 @@ def read_opml(text: str, column: int | str | None) -> Table:
     if address == 0:
         rows = [[row[0] or row[1], *row[1:]] for row in rows]
     layout = Layout(_NAMES, 0, _NAMES, address, None)
-    return Table("OPML", layout, in_batches(rows, len(_NAMES), " "), has_comments=False)
+    return CellTable("OPML", layout, in_batches(rows, len(_NAMES), " "), has_comments=False)
 
 
 def _without_comments(text: str) -> str:
@@ -35,7 +35,7 @@ def _without_comments(text: str) -> str:
     return re.sub(r"<!--.*?(?:-->|\Z)", "", closed + end, flags=re.DOTALL) + rest
 
 
-def _outlines(text: str) -> Iterator[Row]:
+def _outlines(text: str) -> Iterator[Cells]:
     folders: list[str] = []
     for outline in re.split(r"<outline\b", text, flags=re.IGNORECASE)[1:]:
         tag, *closed = re.split(r"</outline\s*>", outline, flags=re.IGNORECASE)

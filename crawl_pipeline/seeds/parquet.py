@@ -8,12 +8,12 @@ import polars as pl
 
 from crawl_pipeline.seeds.layout import HEAD_ROWS, find_layout
 from crawl_pipeline.seeds.limits import Unreadable, check_columns, check_rows, check_size
-from crawl_pipeline.seeds.tables import Table
+from crawl_pipeline.seeds.tables import CellTable
 
 _BATCH_CELLS = 200_000
 
 
-def read_parquet(file: Path, column: int | str | None) -> Table:
+def read_parquet(file: Path, column: int | str | None) -> CellTable:
     with _polars_faults():
         scan = pl.scan_parquet(file.absolute(), glob=False, hive_partitioning=False)
         schema = scan.collect_schema()
@@ -24,7 +24,7 @@ def read_parquet(file: Path, column: int | str | None) -> Table:
         texts = scan.select(_as_text(pl.nth(at), kind).alias(str(at)) for at, kind in enumerate(schema.dtypes()))
         head = texts.head(HEAD_ROWS).select(pl.all().fill_null("").str.head(2000)).collect()
     layout = find_layout([schema.names(), *map(list, head.rows())], column, starts_with_header=True)
-    return Table("Parquet", layout, _batches(texts, len(schema), file.stat().st_size), has_comments=False)
+    return CellTable("Parquet", layout, _batches(texts, len(schema), file.stat().st_size), has_comments=False)
 
 
 def _batches(texts: pl.LazyFrame, width: int, packed: int) -> Iterator[pl.DataFrame]:

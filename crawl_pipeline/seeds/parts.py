@@ -5,7 +5,7 @@ from pathlib import Path
 import polars as pl
 
 #: About as many rows as are held in memory at once.
-PILE_ROWS = 200_000
+BIN_ROWS = 200_000
 
 
 def join_files(parts: list[Path], target: Path) -> None:

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import polars as pl
 
 from crawl_pipeline.seeds.cells import COMMENT, SHEET_ERROR, SPACE, as_rank
-from crawl_pipeline.seeds.layout import Layout, Row
+from crawl_pipeline.seeds.layout import Cells, Layout
 
 _BATCH_BYTES = 16_000_000
 _BYTES_PER_CELL = 100
 
 
 @dataclass
-class Table:
+class CellTable:
     kind: str  #: the format, for people
     layout: Layout
     batches: Iterable[pl.DataFrame]  #: one text column for each of the layout's names
@@ -42,10 +42,10 @@ class Table:
             )
 
 
-def in_batches(rows: Iterable[Row], width: int, separator: str) -> Iterator[pl.DataFrame]:
+def in_batches(rows: Iterable[Cells], width: int, separator: str) -> Iterator[pl.DataFrame]:
     """Short rows are padded. The surplus of a long one is joined to its last cell, where a separator went unquoted."""
 
-    def fitted(row: Row) -> Row:
+    def fitted(row: Cells) -> Cells:
         if len(row) < width:
             return row + [""] * (width - len(row))
         return [*row[: width - 1], separator.join(row[width - 1 :]).rstrip(separator + SPACE)]

@@ -10,7 +10,7 @@ from typing import Literal
 
 from crawl_pipeline.seeds.limits import MAX_BYTES, MAX_WORKBOOK_BYTES, Unreadable, check_size
 
-Format = Literal["text", "parquet", "xlsx"]
+ListFormat = Literal["text", "parquet", "xlsx"]
 
 _MAX_LAYERS = 2
 _NOT_THE_LIST = re.compile(r"\.|~\$|(readme|licen[cs]e|copying|notice|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)
@@ -22,7 +22,7 @@ _OTHER_FORMATS = {
 }
 
 
-def unpack(file: Path, scratch: Path) -> tuple[Path, Format]:
+def unpack(file: Path, scratch: Path) -> tuple[Path, ListFormat]:
     """The file that holds the list itself: `file`, or a new one in `scratch`."""
     if file.is_fifo():
         with file.open("rb") as pipe:
@@ -48,7 +48,7 @@ def unpack(file: Path, scratch: Path) -> tuple[Path, Format]:
     raise Unreadable("it is an archive inside an archive inside an archive. Unpack it")
 
 
-def _format_of(start: bytes) -> Format:
+def _format_of(start: bytes) -> ListFormat:
     for signature, what in _OTHER_FORMATS.items():
         if re.match(signature, start, re.DOTALL):
             raise Unreadable(f"it is {what}")

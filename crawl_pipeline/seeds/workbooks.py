@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from datetime import datetime, time
 from typing import IO, Any
 
-from crawl_pipeline.seeds.layout import HEAD_ROWS, Row, address_counts, find_layout
+from crawl_pipeline.seeds.layout import HEAD_ROWS, Cells, address_counts, find_layout
 from crawl_pipeline.seeds.limits import MAX_COLUMNS, Unreadable
-from crawl_pipeline.seeds.tables import Table, in_batches
+from crawl_pipeline.seeds.tables import CellTable, in_batches
 
 _EXCEL_ROWS = 2**20
 # openpyxl passes on whatever its parsers raise. XML errors are SyntaxErrors.
 _FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, SyntaxError, LookupError, ValueError, TypeError)
 
 
-def read_workbook(stream: IO[bytes], column: int | str | None) -> Table:
+def read_workbook(stream: IO[bytes], column: int | str | None) -> CellTable:
     import openpyxl  # Slow to import, and few lists need it.
 
     with _openpyxl_faults():
@@ -35,13 +35,13 @@ def read_workbook(stream: IO[bytes], column: int | str | None) -> Table:
         raise Unreadable(f"it is ambiguous which sheet is the list: {titles}. Hide the others, or save it on its own")
     width = max(map(len, heads[lists[0]]))
     layout = find_layout([row + [""] * (width - len(row)) for row in heads[lists[0]]], column)
-    rows: Iterator[Row] = itertools.islice(_rows(sheets[lists[0]]), layout.start, None)
+    rows: Iterator[Cells] = itertools.islice(_rows(sheets[lists[0]]), layout.start, None)
     if layout.address == len(layout.names) - 1:
         rows = (row[: len(layout.names)] for row in rows)  # A note in the margin is no part of the address.
-    return Table(f"xlsx (sheet {lists[0]})", layout, in_batches(rows, len(layout.names), " "))
+    return CellTable(f"xlsx (sheet {lists[0]})", layout, in_batches(rows, len(layout.names), " "))
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any) -> Iterator[Cells]:
     sheet.reset_dimensions()  # Many programs write them wrong, which would cut the list short.
     values = itertools.islice(sheet.iter_rows(values_only=True), _EXCEL_ROWS)
     while True:

@@ -11,13 +11,13 @@ from crawl_pipeline.errors import BadInput, Busy
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.stage import NotReady, Work
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.disk import local_faults
 from crawl_pipeline.storage.formats import decode, encode
-from crawl_pipeline.storage.heads import Commit, Summary, read_head
-from crawl_pipeline.storage.lease import own
-from crawl_pipeline.storage.store import Conflict, Missing
-from crawl_pipeline.storage.waves import ListedFile, Manifest, WaveStart, read_manifest
+from crawl_pipeline.storage.store.base import Conflict, Missing
+from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Commit, Stage, Summary, read_head
+from crawl_pipeline.storage.wave.lease import own
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest, WaveStart, read_manifest
 
 _ADDED = "pages", "links"
 
@@ -27,7 +27,7 @@ def lacks_pages(manifest: Manifest) -> bool:
 
 
 def shard_count(manifest: Manifest) -> int:
-    return len(manifest.stages["warc_files"])
+    return len(manifest.stages[Stage.WARC_FILES])
 
 
 def amend_shard(context: Context, manifest: Manifest, shard: int, do: Callable[[Work], Summary]) -> Summary:
@@ -40,7 +40,7 @@ def amend_wave(context: Context, manifest: Manifest, do: Callable[[Work, list[Co
     """Run `do` on the shards' commits, and add its files to the wave."""
     shards = []
     for part in map(layout.shard_part, range(shard_count(manifest))):
-        commit = read_head(context.store, _name(manifest.wave), part).stages.get("pages")
+        commit = read_head(context.store, _name(manifest.wave), part).stages.get(Stage.PAGES)
         if commit is None or commit.inputs != _inputs(manifest):
             raise NotReady(f"tables needs pages of {part}, which has not been extracted from wave {manifest.wave}.")
         shards.append(commit)
@@ -52,7 +52,7 @@ def amend_wave(context: Context, manifest: Manifest, do: Callable[[Work, list[Co
 def tidy_amendment(context: Context, wave: str) -> None:
     """For a wave that has its pages."""
     context.store.delete_prefix(layout.work(_name(wave)))
-    context.home.forget(_name(wave))
+    context.machine.forget(_name(wave))
 
 
 def _name(wave: str) -> str:
@@ -67,10 +67,10 @@ def _inputs(manifest: Manifest) -> str:
 def _commit(
     context: Context, manifest: Manifest, shard: int | None, stage: str, do: Callable[[Work], Summary]
 ) -> Summary:
-    store, home, name, inputs = context.store, context.home, _name(manifest.wave), _inputs(manifest)
+    store, machine, name, inputs = context.store, context.machine, _name(manifest.wave), _inputs(manifest)
     part = layout.WHOLE_WAVE if shard is None else layout.shard_part(shard)
-    scratch, setup = home.folder(name, part) / "scratch", current_setup(context.study)
-    with local_faults(context.study.state_folder), own(store, home, name, part, run=None, setup=setup) as lease:
+    scratch, setup = machine.folder(name, part) / "scratch", current_setup(context.study)
+    with local_faults(context.study.state_folder), own(store, machine, name, part, run=None, setup=setup) as lease:
         if (now := read_manifest(store, manifest.wave)) and not lacks_pages(now):  # another process was quicker
             return now.stages[stage][part]
         if (done := lease.head.stages.get(stage)) and done.inputs == inputs:
@@ -108,12 +108,12 @@ def _publish(work: Work, shards: list[Commit], added: Summary) -> Summary:
     if (before := store.get(key)) is None:
         raise Missing.at(store.location(key))
     manifest = decode(before, Manifest, store.location(key))
-    summary = manifest.stages["tables"][layout.WHOLE_WAVE]
+    summary = manifest.stages[Stage.TABLES][layout.WHOLE_WAVE]
     if not lacks_pages(manifest):
         return summary
     summary |= added | {"rows": summary["rows"] | added["rows"], "bytes": summary["bytes"] + added["bytes"]}
-    manifest.stages["pages"] = {
-        part: manifest.stages["pages"][part] | _about_pages(commit.summary)
+    manifest.stages[Stage.PAGES] = {
+        part: manifest.stages[Stage.PAGES][part] | _about_pages(commit.summary)
         for part, commit in ((layout.shard_part(shard), commit) for shard, commit in enumerate(shards))
     }
     manifest.files += [ListedFile(path, file.size, file.sha256) for path, file in work.files.items()]

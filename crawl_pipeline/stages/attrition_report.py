@@ -5,21 +5,20 @@ from datetime import UTC, datetime
 import msgspec
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.report.analysis.findings import Findings
-from crawl_pipeline.report.attrition import REPORT
-from crawl_pipeline.report.counting import count_attrition
+from crawl_pipeline.report.attrition import REPORT, count_attrition
+from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.interruptions import interruptions_of
 from crawl_pipeline.report.writeup.documents import Documents
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import tidy
 from crawl_pipeline.stages.stage import Work, run_stage
 from crawl_pipeline.stages.tables import readable
-from crawl_pipeline.storage import layout
 from crawl_pipeline.storage.formats import encode
-from crawl_pipeline.storage.heads import Head, Setup, Summary
-from crawl_pipeline.storage.runs import gaps_between_runs
-from crawl_pipeline.storage.store import MANIFEST
-from crawl_pipeline.storage.waves import ListedFile, Manifest, WaveStart, read_manifest
+from crawl_pipeline.storage.store.base import MANIFEST
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.commands import gaps_between_commands
+from crawl_pipeline.storage.wave.heads import Head, Setup, Stage, Summary
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest, WaveStart, read_manifest
 
 
 def attrition_report(context: Context, wave: str) -> Summary:
@@ -34,29 +33,29 @@ def _report_and_publish(work: Work) -> Summary:
     # An owner that was replaced may yet wake up and go on publishing. Without its sources it cannot.
     for epoch in range(1, head.epoch):
         store.delete_prefix(layout.stage_files(start.wave, layout.WHOLE_WAVE, "attrition_report", epoch))
-    work.files |= head.stages["tables"].files
+    work.files |= head.stages[Stage.TABLES].files
     manifest = _manifest(work.context.study.name, start, shards, head)
     gaps = {shard: head.gaps for shard, head in enumerate(shards)} | {None: head.gaps}
-    interruptions = interruptions_of(gaps_between_runs(store, start.wave), gaps)
+    interruptions = interruptions_of(gaps_between_commands(store, start.wave), gaps)
     files = readable(work.context, start.wave, work.files)
     attrition = count_attrition(files, manifest, interruptions, work.scratch)
     if attrition.seeds != start.seeds.rows:
         raise OwnFault(f"The list has {start.seeds.rows} rows, but {attrition.seeds} have an outcome. Report this bug.")
     _keep(work, "attrition.json", encode(attrition))
     manifest.files = _listed(work)  # so far: the report says how much was stored
-    documents = Documents(Findings(files, manifest, attrition, work.context.study.prices, work.scratch))
+    documents = Documents(WaveFigures(files, manifest, attrition, work.context.study.prices, work.scratch))
     for name, text in documents.files.items():
         _keep(work, name, text.encode())
 
     folder = layout.published(start.wave)
     summary = msgspec.to_builtins(attrition) | {"interruptions": len(interruptions), "path": store.location(folder)}
     summary |= {"report": store.location(f"{folder}/{REPORT}"), "left_out_of_report": documents.left_out}
-    manifest.stages["attrition_report"] = {layout.WHOLE_WAVE: summary}
+    manifest.stages[Stage.ATTRITION_REPORT] = {layout.WHOLE_WAVE: summary}
     manifest.files = _listed(work)
     store.put(draft := f"{work.prefix}/{MANIFEST}", encode(manifest))
     work.lease.update()  # a worker that has been replaced stops here, so a successor finds all that it must delete
     store.publish(folder, {path: file.key for path, file in work.files.items()}, draft)
-    return (read_manifest(store, start.wave) or manifest).stages["attrition_report"][layout.WHOLE_WAVE]
+    return (read_manifest(store, start.wave) or manifest).stages[Stage.ATTRITION_REPORT][layout.WHOLE_WAVE]
 
 
 def _keep(work: Work, name: str, data: bytes) -> None:
@@ -84,7 +83,7 @@ def _manifest(study: str, start: WaveStart, shards: list[Head], whole: Head) -> 
         wave=start.wave,
         started_at=start.started_at,
         finished_at=datetime.now(UTC),
-        closed=any(summary["closed"] for summary in stages["retry_passes"].values()),
+        closed=any(summary["closed"] for summary in stages[Stage.RETRY_PASSES].values()),
         seeds=start.seeds,
         shuffle_seed=start.shuffle_seed,
         settings=start.settings,

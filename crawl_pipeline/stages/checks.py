@@ -3,12 +3,12 @@
 import json
 
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.storage.heads import differences
-from crawl_pipeline.storage.waves import WaveStart
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.wave.heads import differences
+from crawl_pipeline.storage.wave.records import WaveStart
+from crawl_pipeline.study import StudySettings
 
 
-def check_same_settings(study: Study, start: WaveStart) -> None:
+def check_same_settings(study: StudySettings, start: WaveStart) -> None:
     now = study.measurement_settings()
     # A setting that came with a later release is not in an older wave, and cannot have changed.
     changed = differences(start.settings, {key: now.get(key) for key in start.settings})

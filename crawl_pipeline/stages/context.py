@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from crawl_pipeline.errors import Interrupted
-from crawl_pipeline.storage.home import Home
-from crawl_pipeline.storage.store import Store
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave.machine import Machine
+from crawl_pipeline.study import StudySettings
 
 
 @dataclass(frozen=True)
 class Context:
-    study: Study
+    study: StudySettings
     store: Store
     #: Set to ask the work to finish what is in flight, commit and end.
     stop: threading.Event = field(default_factory=threading.Event)
@@ -24,8 +24,8 @@ class Context:
     longest_sleep: float = 300
 
     @cached_property
-    def home(self) -> Home:
-        return Home(self.study)
+    def machine(self) -> Machine:
+        return Machine(self.study)
 
     def check_stop(self) -> None:
         if self.stop.is_set():

@@ -11,8 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from crawl_pipeline.crawl.render.chromium import find_chromium
-from crawl_pipeline.storage.heads import Setup
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.wave.heads import Setup
+from crawl_pipeline.study import StudySettings
 
 #: The packages whose version can change a result.
 _PACKAGES = (
@@ -29,7 +29,7 @@ _PACKAGES = (
 )
 
 
-def current_setup(study: Study) -> Setup:
+def current_setup(study: StudySettings) -> Setup:
     environment = dict(_software())
     environment["host"] = socket.gethostname()
     environment["cpus"] = str(os.cpu_count())

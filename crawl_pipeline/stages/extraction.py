@@ -6,7 +6,7 @@ from crawl_pipeline.stages.amending import lacks_pages, shard_count, tidy_amendm
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.pages import pages_of_finished
 from crawl_pipeline.stages.tables import tables_of_finished
-from crawl_pipeline.storage.waves import Manifest
+from crawl_pipeline.storage.wave.records import Manifest
 
 
 def extract_finished(context: Context, manifest: Manifest, say: Callable[[str], None]) -> None:

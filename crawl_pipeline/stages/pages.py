@@ -7,9 +7,9 @@ from typing import Any
 from crawl_pipeline.stages.amending import amend_shard, lacks_pages
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.stage import Work, run_stage
-from crawl_pipeline.storage.heads import Summary
-from crawl_pipeline.storage.waves import Manifest, read_manifest
-from crawl_pipeline.tables.reading import WaveFiles
+from crawl_pipeline.storage.wave.heads import Stage, Summary
+from crawl_pipeline.storage.wave.records import Manifest, read_manifest
+from crawl_pipeline.tables.wave_files import WaveFiles
 
 
 def pages(context: Context, wave: str, shard: int) -> Summary:
@@ -35,7 +35,7 @@ def _from_commit(work: Work, shard: int) -> Summary:
     settings, head = work.start.settings, work.lease.head
     if not settings["extract"] and settings["mode"] != "feed":
         return {}
-    keys = {path: file.key for path, file in head.stages["warc_files"].files.items()}
+    keys = {path: file.key for path, file in head.stages[Stage.WARC_FILES].files.items()}
     # What stopped this shard before may have been a page, and would stop it again.
     return _extract(
         work, shard, WaveFiles(work.context.store, work.start.wave, keys), settings, isolated=bool(head.gaps)
@@ -44,11 +44,11 @@ def _from_commit(work: Work, shard: int) -> Summary:
 
 def _extract(work: Work, shard: int, files: WaveFiles, settings: Mapping[str, Any], *, isolated: bool) -> Summary:
     # Waves without extraction need not pay for its imports.
-    from crawl_pipeline.content.reading import Rules
-    from crawl_pipeline.content.shard import extract_shard
-    from crawl_pipeline.content.workspace import Workspace
-    from crawl_pipeline.crawl.explore.handover import Handover
+    from crawl_pipeline.pages.drafts import Workspace
+    from crawl_pipeline.pages.extraction import ExtractionSettings
+    from crawl_pipeline.pages.shard import extract_shard
+    from crawl_pipeline.storage.parse_cache import ParseCache
 
     space = Workspace(work.scratch, work.keep, work.context.check_stop, work.check_room)
-    with closing(Handover(work.scratch.parent)) as handover:
-        return extract_shard(files, shard, Rules.of(settings), space, handover, isolated=isolated)
+    with closing(ParseCache(work.scratch.parent)) as handover:
+        return extract_shard(files, shard, ExtractionSettings.of(settings), space, handover, isolated=isolated)

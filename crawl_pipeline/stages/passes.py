@@ -1,8 +1,11 @@
 """The stages that fetch."""
 
+import logging
 import os
+import threading
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -10,19 +13,53 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
-from crawl_pipeline.crawl.loop import crawl_round
+from crawl_pipeline.crawl.history import open_history
+from crawl_pipeline.crawl.loop import crawl_pass
 from crawl_pipeline.errors import NotDue
+from crawl_pipeline.monitor.watcher import Watcher
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.history import open_history
 from crawl_pipeline.stages.stage import Work, run_stage
-from crawl_pipeline.stages.watching import watching
-from crawl_pipeline.storage.changes import Settled, note
-from crawl_pipeline.storage.gate import open_gate
-from crawl_pipeline.storage.heads import Summary
-from crawl_pipeline.storage.journal import Journal
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.gate.base import open_gate
+from crawl_pipeline.storage.ledger.changes import Settled, note
+from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.wave.heads import Progress, Stage, Summary
+from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.network import Network
+
+#: How long the end of a pass waits for the last sample, should the store or the webhook hang.
+_PATIENCE = 10.0
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def watching(work: Work) -> Iterator[None]:
+    """Nothing that goes wrong in the watch can stop the crawl."""
+    ended = threading.Event()
+    arguments = work, work.lease.progress, time.time(), ended
+    thread = threading.Thread(target=_watch, args=arguments, name="watch", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join(_PATIENCE)
+
+
+def _watch(work: Work, before: Progress, began: float, ended: threading.Event) -> None:
+    assert work.shard is not None
+    study, lease = work.context.study, work.lease
+    ledger = work.scratch.parent / "journal" / f"{lease.head.ledger}.sqlite"
+    try:
+        watcher = Watcher(study, work.start, work.shard, lease, ledger, began)
+        watcher.tick(before, began)
+        while not ended.wait(min(study.monitoring.window / 20, 1)):
+            watcher.tick(lease.progress or before, time.time())
+        watcher.finish(lease.progress or before, time.time())
+    except Exception:
+        log.exception("Alerts and rates have stopped for this pass, through a bug. Please report it.")
+
 
 if TYPE_CHECKING:
     from crawl_pipeline.demo.web import Web
@@ -58,10 +95,10 @@ def _crawl(work: Work, journal: Journal, round: int) -> None:
     caps = study.politeness.per_site, study.politeness.per_address
     with (
         open_history(study, work.context.store, work.start, work.shard, journal.folder) as history,
-        closing(open_gate(url, work.context.home.gate, holder, *caps)) as gate,
+        closing(open_gate(url, work.context.machine.gate, holder, *caps)) as gate,
         watching(work),
     ):
-        uvloop.run(crawl_round(study, journal, gate, history, round, work.context.stop))
+        uvloop.run(crawl_pass(study, journal, gate, history, round, work.context.stop))
 
 
 def _wait_for_pass(work: Work, journal: Journal, round: int) -> None:
@@ -87,7 +124,7 @@ def _settle_the_rest(journal: Journal) -> None:
         journal.commit_alone([*settled, note("wave", "closed", True)])
 
 
-def _as_crawled(study: Study, scratch: Path) -> Study:
+def _as_crawled(study: StudySettings, scratch: Path) -> StudySettings:
     """The study, pointed at a practice web of this process's own if it asks for one."""
     if not study.network.practice_web:
         return study
@@ -112,7 +149,7 @@ def _summary(work: Work, journal: Journal, *, first: bool) -> Summary:
     if first:
         summary["to_retry"] = journal.ledger.counts()["pending"]
     else:
-        before = head.stages["first_pass"].summary
+        before = head.stages[Stage.FIRST_PASS].summary
         attempts, seconds = attempts - before["attempts"], seconds - before["seconds"]
         summary["recovered"] = reached - before["reached"]
     return summary | {

@@ -6,9 +6,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.waves import read_manifest, read_start, unfinished_waves
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import read_head
+from crawl_pipeline.storage.wave.records import read_manifest, read_start, unfinished_waves
 
 SHARD_STAGES = ("first_pass", "retry_passes", "warc_files", "pages")
 WAVE_STAGES = ("tables", "attrition_report")
@@ -55,7 +55,7 @@ def plan_wave(context: Context, wave: str) -> Plan:
     if start is None:
         return Plan(due=[Step(Job.SEEDS)])
     for step, head in heads.items():
-        if head.owner and context.home.is_alive(head.owner, head.heartbeat, wave, step.part):
+        if head.owner and context.machine.is_alive(head.owner, head.heartbeat, wave, step.part):
             plan.owned[step] = head.owner.name
         elif head.not_before and head.not_before > time.time() + context.longest_sleep and not context.closing:
             plan.waiting[step] = head.not_before
@@ -67,10 +67,10 @@ def plan_wave(context: Context, wave: str) -> Plan:
 def tidy(context: Context, wave: str) -> None:
     """Remove what published waves no longer need: this one, and any whose tidying was cut short or done elsewhere."""
     store = context.store
-    for known in sorted({wave, *context.home.waves(), *store.folders(layout.WORK)}):
+    for known in sorted({wave, *context.machine.waves(), *store.folders(layout.WORK)}):
         if manifest := read_manifest(store, known):
             if not unfinished_waves(store):  # so nobody is pinning a list
                 store.drop_unfinished("")
                 store.drop_unfinished(layout.pinned_list(manifest.seeds.fingerprint))
             store.delete_prefix(layout.work(known))
-            context.home.forget(known)
+            context.machine.forget(known)

@@ -14,7 +14,8 @@ import msgspec
 import polars as pl
 
 from crawl_pipeline.crawl.attempt import allowed_hosts
-from crawl_pipeline.crawl.explore.focus import Focus
+from crawl_pipeline.crawl.explore.site import LinkScorer
+from crawl_pipeline.crawl.history import earlier_waves, not_due_key, write_not_due
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.render.chromium import find_chromium
 from crawl_pipeline.errors import BadInput
@@ -22,28 +23,33 @@ from crawl_pipeline.net.client import check_network
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.policy.urls import without_credentials
-from crawl_pipeline.seeds import deal, download, read_list
+from crawl_pipeline.seeds import download, read_list, split_into_shards
 from crawl_pipeline.stages.checks import check_same_settings
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.freshness import write_not_due
-from crawl_pipeline.stages.history import earlier_waves, not_due_key
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.disk import local_faults
 from crawl_pipeline.storage.formats import encode, fingerprint, load
-from crawl_pipeline.storage.heads import Summary
-from crawl_pipeline.storage.store import Conflict
-from crawl_pipeline.storage.waves import PinnedList, ShardSeeds, StudyRecord, WaveStart, read_manifest, read_start
-from crawl_pipeline.study import Study, check_wave_name
+from crawl_pipeline.storage.store.base import Conflict
+from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Stage, Summary
+from crawl_pipeline.storage.wave.records import (
+    PinnedList,
+    ShardSeeds,
+    StudyRecord,
+    WaveStart,
+    read_manifest,
+    read_start,
+)
+from crawl_pipeline.study import StudySettings, check_wave_name
 
 
 def seed_list(context: Context, wave: str) -> Summary:
     """Begin the wave. For one that has begun, check that the study still describes it."""
     study, store = context.study, context.store
     if manifest := read_manifest(store, check_wave_name(wave)):
-        return manifest.stages["seed_list"][layout.WHOLE_WAVE]
+        return manifest.stages[Stage.SEED_LIST][layout.WHOLE_WAVE]
     check_network(study.network)
     allowed_hosts(study)
-    Focus.of(study)
+    LinkScorer.of(study)
     if study.render != "never":
         find_chromium(study.browser.executable)
     OptOuts(study.politeness.opt_out).warn_if_empty()
@@ -59,7 +65,7 @@ def seed_list(context: Context, wave: str) -> Summary:
 
 @contextmanager
 def _scratch(context: Context, wave: str) -> Iterator[Path]:
-    folder = context.home.folder(wave, "seeds")
+    folder = context.machine.folder(wave, "seeds")
     with local_faults(context.study.state_folder):
         folder.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(dir=folder))
@@ -114,7 +120,7 @@ def _read(context: Context, pinned: PinnedList | None, scratch: Path) -> PinnedL
     return PinnedList(parsed.fingerprint, parsed.rows, source, stored.file.sha256, selection, parsed.described, now)
 
 
-def _selection(study: Study) -> Summary:
+def _selection(study: StudySettings) -> Summary:
     url = fingerprint(study.seeds.source) if study.seeds.is_url else None  # it may hold a secret
     chosen = study.seeds.model_dump(mode="json", include={"column", "top", "sample"})
     return chosen | {"strip_params": study.fetch.strip_params, "url": url}
@@ -139,7 +145,7 @@ def _changed(pinned: PinnedList, source: str, now: str, rows: int) -> BadInput:
     )
 
 
-def _check_overrides(study: Study, entries: Path) -> None:
+def _check_overrides(study: StudySettings, entries: Path) -> None:
     if study.mode == "list" and not study.requisites:
         return
     terms = Terms(study.scope, study.limits)
@@ -164,7 +170,7 @@ def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> Wa
             not_due = scratch / "not-due.parquet"
             write_not_due(waves, entries, budget=study.freshness.budget, shards=study.shards, target=not_due)
             store.put_file(not_due_key(f"{prefix}/"), not_due)
-        hands = deal(entries, shards=study.shards, shuffle_seed=shuffle_seed, folder=scratch)
+        hands = split_into_shards(entries, shards=study.shards, shuffle_seed=shuffle_seed, folder=scratch)
     shards = []
     for number, hand in enumerate(hands):
         context.check_stop()

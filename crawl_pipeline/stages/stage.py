@@ -15,17 +15,16 @@ from crawl_pipeline.stages.checks import check_same_settings
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import SHARD_STAGES, WAVE_STAGES, tidy
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.disk import check_room, local_faults
-from crawl_pipeline.storage.durable import make_folder
 from crawl_pipeline.storage.formats import fingerprint
-from crawl_pipeline.storage.heads import Commit, Head, Summary, read_head
-from crawl_pipeline.storage.journal import Journal
-from crawl_pipeline.storage.lease import Lease, own
-from crawl_pipeline.storage.ledger import SEED_COLUMNS
-from crawl_pipeline.storage.runs import note_resumption
-from crawl_pipeline.storage.store import StoredFile
-from crawl_pipeline.storage.waves import WaveStart, read_manifest, read_start
+from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.ledger.ledger import SEED_COLUMNS
+from crawl_pipeline.storage.store.base import StoredFile
+from crawl_pipeline.storage.store.disk import check_room, local_faults, make_folder
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.commands import note_resumption
+from crawl_pipeline.storage.wave.heads import Commit, Head, Summary, read_head
+from crawl_pipeline.storage.wave.lease import Lease, own
+from crawl_pipeline.storage.wave.records import WaveStart, read_manifest, read_start
 
 
 class NotReady(CrawlPipelineError):
@@ -90,7 +89,7 @@ def run_stage(context: Context, wave: str, shard: int | None, name: str, do: Cal
 
 
 def _run(context: Context, wave: str, shard: int | None, name: str, do: Callable[[Work], Summary]) -> Summary:
-    store, home, part = context.store, context.home, _part(shard)
+    store, machine, part = context.store, context.machine, _part(shard)
     start = open_wave(context, wave)
     inputs = _inputs(context, start, shard, name)
     if (done := read_head(store, wave, part).stages.get(name)) and done.inputs == inputs:
@@ -98,24 +97,24 @@ def _run(context: Context, wave: str, shard: int | None, name: str, do: Callable
 
     setup = current_setup(context.study)
     if context.run is None:
-        note_resumption(store, home, wave, setup, by=None)
-    if set(home.waves()) - {wave}:  # a machine that published none of them still has their ledgers
+        note_resumption(store, machine, wave, setup, by=None)
+    if set(machine.waves()) - {wave}:  # a machine that published none of them still has their ledgers
         tidy(context, wave)
-    with own(store, home, wave, part, run=context.run, setup=setup) as lease:
+    with own(store, machine, wave, part, run=context.run, setup=setup) as lease:
         if (done := lease.head.stages.get(name)) and done.inputs == inputs:
             return done.summary
         if read_manifest(store, wave):
             raise Busy(f"Wave {wave} has just been published.")
         if lease.resumes and not done:  # its half-made files may be what filled the disk
             store.delete_prefix(layout.stage_files(wave, part, name, lease.head.epoch - 1))
-        with _scratch(home.folder(wave, part)) as scratch:
+        with _scratch(machine.folder(wave, part)) as scratch:
             work = Work(context, start, lease, shard, layout.stage_files(wave, part, name, lease.head.epoch), scratch)
             work.check_room()
             summary = do(work)
         if name != WAVE_STAGES[-1]:  # the last stage commits by publishing the manifest
             lease.update(lambda head: head.stages.update({name: Commit(inputs, work.files, summary)}))
         if name == SHARD_STAGES[-1]:  # so local disk follows the shards at work, not the wave
-            shutil.rmtree(home.folder(wave, part), ignore_errors=True)
+            shutil.rmtree(machine.folder(wave, part), ignore_errors=True)
     return summary
 
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines
 from crawl_pipeline.stages.amending import amend_wave, lacks_pages, tidy_amendment
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.stage import Work, run_stage
-from crawl_pipeline.storage.heads import Commit, Head, Summary
-from crawl_pipeline.storage.store import StoredFile
-from crawl_pipeline.storage.waves import Manifest, read_manifest
-from crawl_pipeline.tables.cdxj import cdxj_lines, sorted_lines
-from crawl_pipeline.tables.reading import WaveFiles
+from crawl_pipeline.storage.store.base import StoredFile
+from crawl_pipeline.storage.wave.heads import Commit, Head, Stage, Summary
+from crawl_pipeline.storage.wave.records import Manifest, read_manifest
 from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.wave_files import WaveFiles
 
 
 def tables(context: Context, wave: str) -> Summary:
@@ -42,7 +42,7 @@ def _build(work: Work) -> Summary:
     heads = work.shard_heads()
     work.files |= committed_files(heads)
     _write_cdxj(work, readable(work.context, work.start.wave, work.files))
-    return _join_content(work, [head.stages["pages"] for head in heads]) | _sizes(work)
+    return _join_content(work, [head.stages[Stage.PAGES] for head in heads]) | _sizes(work)
 
 
 def _join_content(work: Work, shards: Sequence[Commit]) -> Summary:
@@ -50,8 +50,8 @@ def _join_content(work: Work, shards: Sequence[Commit]) -> Summary:
     if not drafts:
         return {}
     # Waves without extraction need not pay for its imports.
-    from crawl_pipeline.content.joining import join_drafts
-    from crawl_pipeline.content.workspace import Workspace
+    from crawl_pipeline.pages.drafts import Workspace
+    from crawl_pipeline.pages.joining import join_drafts
 
     space = Workspace(work.scratch, work.keep, work.context.check_stop, work.check_room)
     joined = join_drafts([readable(work.context, work.start.wave, commit.files) for commit in shards], space)

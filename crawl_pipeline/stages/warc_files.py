@@ -1,18 +1,16 @@
 """Packing a shard's segments into WARC files, and writing the rows that point into them."""
 
-from crawl_pipeline.archive.packing import Packer
+from crawl_pipeline.archive.writer import Packer
 from crawl_pipeline.crawl.explore.scopes import assign_scopes
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.stage import Work, run_stage
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.changes import RENDERINGS, Attempted, Captured
-from crawl_pipeline.storage.heads import Summary
-from crawl_pipeline.storage.journal import Journal, sealed_changes
+from crawl_pipeline.storage.ledger.changes import RENDERINGS, Attempted, Captured
+from crawl_pipeline.storage.ledger.journal import Journal, sealed_changes
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.tables import schemas
-from crawl_pipeline.tables.index import index_row
-from crawl_pipeline.tables.parts import Parts
-from crawl_pipeline.tables.rows import Rows
-from crawl_pipeline.tables.sites import site_rows
+from crawl_pipeline.tables.rows import Rows, index_row, site_rows
+from crawl_pipeline.tables.writing import Parts
 
 
 def warc_files(context: Context, wave: str, shard: int) -> Summary:

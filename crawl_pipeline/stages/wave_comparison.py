@@ -1,10 +1,10 @@
 """Comparing a finished wave with the one before it."""
 
-from crawl_pipeline.compare.comparing import Finished, compare_waves
+from crawl_pipeline.dataset.compare.comparing import Finished, compare_waves
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.stage import NotReady
-from crawl_pipeline.storage.heads import Summary
-from crawl_pipeline.storage.waves import finished_waves, read_manifest
+from crawl_pipeline.storage.wave.heads import Summary
+from crawl_pipeline.storage.wave.records import finished_waves, read_manifest
 
 
 def wave_comparison(context: Context, wave: str) -> Summary:

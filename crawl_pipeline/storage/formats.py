@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.storage.store import Store
+from crawl_pipeline.storage.store.base import Store
 
 FORMAT_VERSION = 1
 

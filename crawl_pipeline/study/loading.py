@@ -10,21 +10,21 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.study.settings import NAME, NAME_RULE, Study
+from crawl_pipeline.study.settings import NAME, NAME_RULE, StudySettings
 
 MAX_STUDY_BYTES = 4_000_000
 _EXAMPLES = {"name": "top-sites", "contact": "https://example.org/our-crawl", "seeds": "top-1m.csv"}
 
 
-def load_study(path: str | Path) -> Study:
+def load_study(path: str | Path) -> StudySettings:
     return study_from(_read_yaml(Path(path)), Path(path))
 
 
-def study_from(settings: dict[str, Any], path: Path) -> Study:
+def study_from(settings: dict[str, Any], path: Path) -> StudySettings:
     """The study that a file at `path` with these settings would describe."""
     file = path.parent.resolve() / path.name
     try:
-        return Study.model_validate(settings, context={"file": file, "folder": file.parent})
+        return StudySettings.model_validate(settings, context={"file": file, "folder": file.parent})
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors()[:20])
         raise BadInput(f"{path} cannot be used:{problems}") from None
@@ -87,7 +87,7 @@ def _hint(error: yaml.MarkedYAMLError, data: bytes) -> str:
     return next((f" Line {number} has a no-break space; type a plain one." for number in lines), "")
 
 
-def setting_keys(section: type[BaseModel] = Study, prefix: str = "") -> list[str]:
+def setting_keys(section: type[BaseModel] = StudySettings, prefix: str = "") -> list[str]:
     """Every dotted key that a study file may hold."""
     keys = []
     for name, field in section.model_fields.items():

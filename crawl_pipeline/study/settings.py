@@ -6,12 +6,10 @@ from typing import Any, Literal
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
-from crawl_pipeline.study.browser import Browser
 from crawl_pipeline.study.following import Feeds, Files, Focus, Freshness, Limits, Scope
 from crawl_pipeline.study.monitoring import Monitoring, Prices
-from crawl_pipeline.study.network import Fetch, Network, Politeness, Retry, is_url
+from crawl_pipeline.study.network import Browser, Fetch, Network, Politeness, Retry, is_url
 from crawl_pipeline.study.schedule import Schedule
-from crawl_pipeline.study.seeds import Seeds
 from crawl_pipeline.study.values import Duration, Secret, Section, Size, beside_study, written
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
@@ -51,6 +49,45 @@ UNRECORDED = (
 )
 
 
+class SeedSample(Section):
+    size: int = Field(ge=1, description="How many entries to draw.")
+    seed: int = Field(0, ge=0, lt=2**63, description="The same seed draws the same sample.")
+    by: Literal["random", "rank"] = Field("random", description="`rank` draws equally from each power of ten.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_number_is_the_size(cls, value: object) -> object:
+        return value if isinstance(value, dict | SeedSample) else {"size": value}
+
+
+class Seeds(Section):
+    source: str = Field(min_length=1, max_length=8192, description="A path, or a URL that is fetched once and pinned.")
+    column: int | str | None = Field(None, description="The column of addresses: its name, or its number from 1.")
+    top: int | None = Field(None, ge=1, description="Take only the first N entries by rank.")
+    sample: SeedSample | None = Field(None, description="Take a seeded sample, after `top`. A number is its size.")
+    repin: bool = Field(False, description="Let each wave pin the list as it is then.")
+
+    @property
+    def is_url(self) -> bool:
+        return _is_url(self.source)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_the_source(cls, value: object) -> object:
+        if isinstance(value, list):
+            raise ValueError("give the path or URL of a file that holds the list, not the list itself")
+        return {"source": value} if isinstance(value, str) else value
+
+    @field_validator("source")
+    @classmethod
+    def _resolve(cls, source: str, info: ValidationInfo) -> str:
+        return source if _is_url(source) else str(beside_study(Path(source), info))
+
+
+def _is_url(source: str) -> bool:
+    return re.match(r"https?://", source, re.IGNORECASE) is not None
+
+
 class Operations(Section):
     gate: Secret | None = Field(
         None, description="A `redis://` URL for hosts' turns. Default: `CRAWL_PIPELINE_GATE`, else a local file."
@@ -68,7 +105,7 @@ class Compare(Section):
     )
 
 
-class Study(Section):
+class StudySettings(Section):
     name: str = Field(description="Names the study's folder in the store and its assets in Dagster.")
     contact: str = Field(max_length=500, description="A page about your crawl, or a `mailto:`; in the User-Agent.")
     agent: str = Field("crawl-pipeline", description="The product token, for the User-Agent and robots.txt.")

@@ -1,22 +1,158 @@
 """The rows of `outcomes`, `attempts` and `headers`, from a shard's ledger and its sealed changes."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import msgspec
+import polars as pl
 
+from crawl_pipeline.archive.cdxj import surt
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.media import media_type
-from crawl_pipeline.policy.sites import site_of
-from crawl_pipeline.policy.urls import split
-from crawl_pipeline.storage.changes import Attempted, Captured, Findings, Kind, Trail
-from crawl_pipeline.storage.ledger import Ledger
-from crawl_pipeline.tables.headers import HeaderRows
-from crawl_pipeline.tables.parts import Parts
+from crawl_pipeline.policy.media import charset, media_type
+from crawl_pipeline.policy.sites import is_address, registered_domain, site_of
+from crawl_pipeline.policy.urls import InvalidUrl, parse, split
+from crawl_pipeline.storage.ledger.changes import (
+    BUDGETED,
+    Attempted,
+    Captured,
+    Findings,
+    Hop,
+    Kind,
+    Original,
+    ScopeNote,
+    Trail,
+)
+from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.tables.schemas import HEADERS, INT, TEXT
+from crawl_pipeline.tables.writing import Parts
+
+_OF_HOP = {name: HEADERS.schema[name] for name in ("url_id", "seed_row", "url", "hop", "hop_url", "status", "final")}
+
+_GROUPS = """
+SELECT scope, kind, reason, iif(reason = 'over_budget', detail, ''), attempts > 0, count(*), min(seed_row), min(site)
+FROM urls WHERE scope NOT NULL GROUP BY 1, 2, 3, 4, 5 ORDER BY scope
+"""
+_LIMITS = ("pages_per_site", "time_per_site", "queue_per_site", "depth")  # the first that was met is the one to lift
 
 #: A `url_id` is the shard times this, plus the URL's place in the shard's ledger.
 IDS_PER_SHARD = 10**12
+
+
+class HeaderRows:
+    def __init__(self) -> None:
+        self._hops: list[tuple[Any, ...]] = []
+
+    def add(self, url: tuple[Any, ...], hops: Sequence[Hop]) -> None:
+        for number, hop in enumerate(hops):
+            if text := hop.headers + hop.inherited:
+                final, sent = number == len(hops) - 1, hop.headers.count("\n")
+                self._hops.append((*url, number, hop.url, hop.status, final, sent, text[1:]))
+
+    def frame(self) -> pl.DataFrame:
+        name, value = (pl.col("line").str.splitn(":", 2).struct[place] for place in (0, 1))
+        return (
+            pl.LazyFrame(self._hops, _OF_HOP | {"sent": INT, "line": TEXT}, orient="row")
+            .with_columns(pl.col("line").str.split("\n"))
+            .with_columns(position=pl.int_ranges(pl.col("line").list.len()))
+            .explode("line", "position")
+            .with_columns(
+                name=name.str.to_lowercase(),
+                value=value.str.strip_chars(" \t"),
+                inherited=pl.col("position") >= pl.col("sent"),
+            )
+            .collect(engine="in-memory")
+        )
+
+
+def index_row(capture: Captured, place: tuple[str, int], wave: str, shard: int) -> tuple[Any, ...]:
+    url = split(capture.url)
+    path, mark, query = url.target.partition("?")
+    port = url.port if url.authority != url.hostname else None
+    return (
+        *(surt(url), url.href, *_host_parts(url.host), url.scheme, port, path, query if mark else None),
+        *(capture.time, capture.status, _redirect(capture), capture.digest),
+        *(media_type(capture.content_type), None, charset(capture.content_type), None, capture.truncated),
+        *(*place, capture.length, str(shard), wave, _subset(capture)),
+        *(capture.role, capture.seconds, capture.size, capture.record_id),
+        *_original(capture.original),
+    )
+
+
+def _original(original: Original | None) -> tuple[Any, ...]:
+    if original is None:
+        return (None,) * 6
+    return original.wave, original.filename, original.record_id, original.time, original.offset, original.length
+
+
+@lru_cache(maxsize=20_000)
+def _host_parts(host: str) -> tuple[str | None, ...]:
+    if is_address(host):
+        return (host, *[None] * 10)
+    labels = host.split(".")[::-1]
+    registered, private = registered_domain(host), site_of(host)
+    suffixes = registered.partition(".")[2] or None, registered, private.partition(".")[2] or None, private
+    return (host, *[*labels, *[None] * 5][:5], *suffixes, ".".join(labels))
+
+
+def _redirect(capture: Captured) -> str | None:
+    try:
+        return parse(capture.location, capture.url).href if capture.location else None
+    except InvalidUrl:
+        return None
+
+
+def _subset(capture: Captured) -> str:
+    if capture.role == "robots":
+        return "robotstxt"
+    return "warc" if 200 <= capture.status < 300 or capture.original else "crawldiagnostics"
+
+
+def site_rows(ledger: Ledger, truncated_requisites: Counter[str]) -> Iterator[tuple[Any, ...]]:
+    for scope, groups in groupby(ledger.db.execute(_GROUPS), key=lambda group: group[0]):
+        yield _row(ledger, scope, list(groups), truncated_requisites[scope])
+
+
+def _row(ledger: Ledger, scope: str, groups: list[tuple[Any, ...]], truncated: int) -> tuple[Any, ...]:
+    by_reason: Counter[tuple[str, str]] = Counter()
+    attempted, met = 0, set()
+    for _, kind, reason, detail, was_attempted, count, _, _ in groups:
+        by_reason[kind, reason] += count
+        if kind in BUDGETED:
+            attempted += count * was_attempted
+            met |= {limit for limit in _LIMITS if limit in (detail or "")}
+
+    def total(reason: str) -> int:
+        return sum(by_reason[kind, reason] for kind in BUDGETED)
+
+    overflow, files = ledger.db.execute(
+        "SELECT count(*), total(is_file) FROM overflow WHERE scope = ?", (scope,)
+    ).fetchone()
+    if overflow or by_reason[Kind.SITEMAP, Reason.OVER_BUDGET]:
+        met.add("queue_per_site")
+    ended = "closed" if total(Reason.NOT_ATTEMPTED) else "exhausted"
+    remaining, remaining_files = (
+        total(Reason.OVER_BUDGET) + overflow,
+        by_reason[Kind.FILE, Reason.OVER_BUDGET] + int(files),
+    )
+    requisites = sum(count for (kind, _), count in by_reason.items() if kind == Kind.REQUISITE)
+    seed_row, site = min(group[6:] for group in groups if group[1] == Kind.SEED)
+    return (
+        *(
+            scope,
+            site,
+            seed_row,
+            attempted,
+            total(Reason.OK),
+            (ledger.note("scope", scope, ScopeNote) or ScopeNote()).seconds,
+        ),
+        next((limit for limit in _LIMITS if limit in met), ended),
+        *(remaining, remaining - remaining_files, remaining_files, overflow),
+        *(total(Reason.FILE), total(Reason.TRAP), by_reason[Kind.SITEMAP, Reason.OK]),
+        *(requisites, requisites - by_reason[Kind.REQUISITE, Reason.OK], truncated),
+    )
 
 
 class _Url(msgspec.Struct, gc=False):

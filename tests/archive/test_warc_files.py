@@ -7,7 +7,7 @@ from collections import Counter
 from fastwarc.warc import ArchiveIterator as FastIterator
 from warcio.archiveiterator import ArchiveIterator
 
-from crawl_pipeline.archive.packing import Packer
+from crawl_pipeline.archive.writer import Packer
 from crawl_pipeline.crawl import recorder
 from crawl_pipeline.demo.answers import redirect, reply
 from crawl_pipeline.stages import warc_files

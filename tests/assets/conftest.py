@@ -5,7 +5,7 @@ import pytest
 
 from crawl_pipeline.assets.location import location_definitions
 from crawl_pipeline.assets.names import SENSOR, SENSOR_TAG, Names
-from crawl_pipeline.resources.instance import instance_folder, open_instance
+from crawl_pipeline.runner.instance import instance_folder, open_instance
 
 
 class Deployment:

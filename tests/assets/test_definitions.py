@@ -5,7 +5,7 @@ import yaml
 from dagster._core.workspace.load import location_origins_from_yaml_paths
 
 from crawl_pipeline.assets.location import location_definitions
-from crawl_pipeline.resources.discovery import STUDIES_VARIABLE, study_files, study_places
+from crawl_pipeline.study.discovery import STUDIES_VARIABLE, study_files, study_places
 from tests.trial import CHECKOUT, CONTACT
 
 

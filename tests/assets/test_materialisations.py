@@ -6,18 +6,18 @@ import dagster as dg
 import pytest
 
 from crawl_pipeline.assets.checks import archive_and_index_agree, reach_is_as_before, wave_is_not_empty
-from crawl_pipeline.assets.launching import execute_step
 from crawl_pipeline.assets.metadata import escape, summary_metadata
 from crawl_pipeline.assets.stages import STAGES
 from crawl_pipeline.demo.answers import page, reply
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.runner.workers import execute_step
 from crawl_pipeline.stages.planner import Job, Step
 from tests.trial import CHECKOUT
 
 
 def test_metadata_checks_warnings_and_data_versions_of_a_wave(web, study, deploy):
     def warn(hit):
-        logging.getLogger("crawl_pipeline.crawl.canary").warning("Said on another thread: 100%s.")
+        logging.getLogger("crawl_pipeline.crawl.outages").warning("Said on another thread: 100%s.")
         return page("A")
 
     web.site("a.test", {"/": warn})
@@ -107,6 +107,6 @@ def test_text_stays_text_in_markdown(text, markdown):
 
 
 def test_importing_the_launcher_starts_no_thread_so_the_command_line_can_fork():
-    code = "import threading, crawl_pipeline.assets.launching; print(threading.active_count())"
+    code = "import threading, crawl_pipeline.runner.workers; print(threading.active_count())"
     result = subprocess.run([sys.executable, "-c", code], cwd=CHECKOUT, capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("1\n", "")

@@ -6,18 +6,18 @@ from contextlib import suppress
 import dagster as dg
 import pytest
 
-from crawl_pipeline.assets.launching import execute_step
 from crawl_pipeline.assets.names import ATTEMPTS_TAG, ENDING_TAG, SENSOR, SENSOR_TAG
 from crawl_pipeline.demo.answers import in_turn, page, reply
 from crawl_pipeline.errors import Interrupted, OwnFault
-from crawl_pipeline.monitor import lookout
+from crawl_pipeline.monitor import alerts
 from crawl_pipeline.resources.presence import present
+from crawl_pipeline.runner.workers import execute_step
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import Job, Step
 from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.storage.lease import Lease, own
-from crawl_pipeline.storage.progress import Progress
-from crawl_pipeline.storage.runs import running
+from crawl_pipeline.storage.wave.commands import running_command
+from crawl_pipeline.storage.wave.heads import Progress
+from crawl_pipeline.storage.wave.lease import Lease, own
 
 Status = dg.DagsterRunStatus
 SHARD = [("trial_shard", "0|w1")]
@@ -78,7 +78,7 @@ def test_a_run_on_another_machine_is_failed_once_it_falls_silent(begun, study):
 
 def test_a_failing_shard_is_retried_then_left_red_until_it_is_launched_again(begun, monkeypatch):
     posted, now = [], time.time
-    monkeypatch.setattr(lookout, "post_alert", lambda study, wave, alert: posted.append((alert.kind, alert.shard)))
+    monkeypatch.setattr(alerts, "post_alert", lambda study, wave, alert: posted.append((alert.kind, alert.shard)))
     begun.trial.configure(operations={"min_free_disk": "900TB"})
     assert [result.success for result in begun.settle()] == [False, False]
     assert "has failed in shard 0 (2 times)" in begun.tick().skip_message
@@ -94,7 +94,7 @@ def test_a_failing_shard_is_retried_then_left_red_until_it_is_launched_again(beg
 
 def test_a_worker_that_stays_silent_is_announced_once_and_keeps_its_shard(begun, monkeypatch):
     posted, now = [], time.time
-    monkeypatch.setattr(lookout, "post_alert", lambda study, wave, alert: posted.append((alert.kind, alert.shard)))
+    monkeypatch.setattr(alerts, "post_alert", lambda study, wave, alert: posted.append((alert.kind, alert.shard)))
     begun.trial.configure(operations={"lease": "1h"})
     context = begun.trial.context()
 
@@ -104,8 +104,8 @@ def test_a_worker_that_stays_silent_is_announced_once_and_keeps_its_shard(begun,
         return posted
 
     # A suspended worker holds its lock, and writes nothing.
-    with context.home.hold("w1", "shard-0"):
-        owner = context.home.owner(None)
+    with context.machine.hold("w1", "shard-0"):
+        owner = context.machine.owner(None)
         Lease(context.store, "w1", "shard-0", owner).update(lambda head: setattr(head, "owner", owner))
         assert posted_after(0) == []
         assert posted_after(3601) == []
@@ -121,7 +121,7 @@ def test_a_killed_worker_gets_four_more_tries_at_each_point_that_it_reaches(begu
     assert begun.due() == []
 
     context = begun.trial.context()
-    with own(context.store, context.home, "w1", "shard-0", run=None, setup=current_setup(context.study)) as lease:
+    with own(context.store, context.machine, "w1", "shard-0", run=None, setup=current_setup(context.study)) as lease:
         lease.progress = Progress(counts={}, reasons={}, pass_number=1, attempts={"ok": 7})
     assert [request.tags[ATTEMPTS_TAG] for request in begun.tick().run_requests] == ["7"]
 
@@ -166,7 +166,10 @@ def test_a_shutdown_cancels_the_run_without_stopping_the_wave(web, study, deploy
 def test_the_command_line_keeps_its_wave_while_it_lives_or_if_it_was_stopped(study, deploy, ending, resumed):
     deployment = deploy(study(["a.test"]))
     context = deployment.trial.context()
-    with suppress(Interrupted, OwnFault), running(context.store, context.home, "w1", current_setup(context.study)):
+    with (
+        suppress(Interrupted, OwnFault),
+        running_command(context.store, context.machine, "w1", current_setup(context.study)),
+    ):
         seed_list(context, "w1")
         assert "on the command line" in deployment.tick().skip_message
         if ending:  # without one, it leaves what a kill leaves

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from crawl_pipeline.demo.answers import page
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.waves import read_manifest
+from crawl_pipeline.storage.wave.heads import read_head
+from crawl_pipeline.storage.wave.records import read_manifest
 from tests.cluster.cluster import Cluster
 from tests.crash.scene import Held, assert_all_fetched_once, page_hits, plain_seeds
 from tests.services import BUCKET

@@ -23,9 +23,9 @@ from crawl_pipeline.crawl.frontier import CRASHES_BEFORE_ALONE
 from crawl_pipeline.demo.answers import redirect, reply, slowly
 from crawl_pipeline.demo.web import Web
 from crawl_pipeline.stages.planner import SHARD_STAGES, WAVE_STAGES
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.waves import read_manifest, read_start
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import read_head
+from crawl_pipeline.storage.wave.records import read_manifest, read_start
 from tests.crash import victim
 from tests.crash.scene import essence, leftovers, mixed_seeds, plain_seeds
 from tests.trial import Trial

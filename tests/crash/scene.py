@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 from pathlib import Path
 
-from crawl_pipeline.archive.reading import records_in
+from crawl_pipeline.archive.reader import records_in
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
 
 _OUTCOME = ["seed_row", "url", "shard", "state", "reason", "attempts", "status", "final_url", "size"]
@@ -75,7 +75,7 @@ def assert_all_fetched_once(wave, seeds):
 def leftovers(trial):
     """Whatever unfinished work remains, in the store and on this machine."""
     context = trial.context()
-    found = [key for key, _ in context.store.list("work")] + context.home.waves()
+    found = [key for key, _ in context.store.list("work")] + context.machine.waves()
     if not context.study.store.startswith("s3://"):
         root = Path(context.store.location())
         found += [*root.glob("work/*"), *root.rglob(".unfinished-*")]

@@ -11,8 +11,8 @@ import pytest
 
 from crawl_pipeline.demo.answers import page, redirect
 from crawl_pipeline.stages.planner import SHARD_STAGES, WAVE_STAGES
-from crawl_pipeline.storage import layout
-from crawl_pipeline.storage.waves import read_manifest
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.records import read_manifest
 from tests.crash import victim
 from tests.crash.scene import essence, leftovers, mixed_seeds
 

@@ -13,11 +13,11 @@ from botocore.awsrequest import AWSResponse
 from botocore.exceptions import EndpointConnectionError
 from botocore.httpsession import URLLib3Session
 
-from crawl_pipeline.crawl import loop, stalls
+from crawl_pipeline.crawl import loop, outages
 from crawl_pipeline.demo.answers import hang, in_turn, page, reply, robots
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.storage import s3, s3_faults
-from crawl_pipeline.storage.heads import STALLED, read_head
+from crawl_pipeline.storage.store import s3, s3_requests
+from crawl_pipeline.storage.wave.heads import STALLED, read_head
 from tests.crash import victim
 from tests.crash.scene import Held, assert_all_fetched_once, page_hits, plain_seeds
 from tests.services import BUCKET
@@ -74,7 +74,7 @@ def test_the_timeouts_of_a_frozen_process_are_not_blamed_on_sites(web, study):
     process = victim.start(trial)
     wait_until(lambda: web.paths("page.test") and any(hit.host == "rules.test" for hit in web.hits))
     os.kill(process.pid, signal.SIGSTOP)
-    time.sleep(stalls.STALL_SECONDS + 0.3)
+    time.sleep(outages.STALL_SECONDS + 0.3)
     os.kill(process.pid, signal.SIGCONT)
     process.join()
     assert_all_fetched_once(trial.wave(), seeds)
@@ -167,7 +167,7 @@ def test_the_command_stops_with_a_message_when_the_store_goes_away(web, on_s3):
 def test_one_outage_is_waited_out_only_once(on_s3, monkeypatch):
     store, tries = on_s3[1].context().store, []
     monkeypatch.setattr(s3, "PATIENCE", 30)
-    monkeypatch.setattr(s3_faults, "time", SimpleNamespace(monotonic=lambda: len(tries), sleep=lambda _: None))
+    monkeypatch.setattr(s3_requests, "time", SimpleNamespace(monotonic=lambda: len(tries), sleep=lambda _: None))
     store._client.meta.events.register("before-send.s3", lambda request, **_: tries.append(1) or unreachable(request))
     for total in (30, 31, 32):
         with pytest.raises(OwnFault, match="cannot be reached"):

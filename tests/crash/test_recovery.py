@@ -14,10 +14,10 @@ from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.demo.answers import page, slowly
 from crawl_pipeline.stages.passes import first_pass
 from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.storage import home
-from crawl_pipeline.storage.changes import Attempted
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.journal import Journal, Segment, sealed_changes
+from crawl_pipeline.storage.ledger.changes import Attempted
+from crawl_pipeline.storage.ledger.journal import Journal, Segment, sealed_changes
+from crawl_pipeline.storage.wave import machine
+from crawl_pipeline.storage.wave.heads import read_head
 from tests.crash import victim
 from tests.crash.scene import assert_all_fetched_once, essence, leftovers, page_hits, plain_seeds
 from tests.trial import SHARD_STAGES, wait_until
@@ -40,7 +40,7 @@ def die_after(context, done, seal_every=10**6, unsynced=False):
 
 
 def journal_of(trial):
-    return trial.context().home.folder("w1", "shard-0") / "journal"
+    return trial.context().machine.folder("w1", "shard-0") / "journal"
 
 
 def ledger_of(trial):
@@ -57,7 +57,7 @@ def lose_the_machine(trial):
     shutil.rmtree(trial.folder / ".crawl-pipeline")
     context = trial.context()
     head = read_head(context.store, "w1", "shard-0")
-    wait_until(lambda: not context.home.is_alive(head.owner, head.heartbeat, "w1", "shard-0"))
+    wait_until(lambda: not context.machine.is_alive(head.owner, head.heartbeat, "w1", "shard-0"))
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_power_cut_costs_only_what_was_not_committed(web, study, seeds, tail, 
     wal = ledger_of(trial).with_suffix(".sqlite-wal")
     wal.write_bytes(wal.read_bytes() + os.urandom(5000))
     (trial.folder / ".crawl-pipeline" / "gate.sqlite").write_bytes(b"never synced")
-    monkeypatch.setattr(home, "_boot", lambda: "another boot")
+    monkeypatch.setattr(machine, "_boot", lambda: "another boot")
     before = page_hits(web).total()
 
     wave = resume(trial)

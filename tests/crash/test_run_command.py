@@ -10,7 +10,7 @@ from collections import Counter
 import dagster as dg
 import psutil
 
-from crawl_pipeline.storage.heads import read_head
+from crawl_pipeline.storage.wave.heads import read_head
 from tests.crash.scene import Held, assert_all_fetched_once, leftovers, page_hits, plain_seeds
 from tests.services import BUCKET
 from tests.trial import kill, wait_until

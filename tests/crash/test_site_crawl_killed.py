@@ -6,11 +6,11 @@ import shutil
 import signal
 
 from crawl_pipeline.crawl import frontier, lanes
-from crawl_pipeline.crawl.explore.leads import Leads
+from crawl_pipeline.crawl.explore.discoveries import Leads
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.demo.answers import page, redirect, reply, robots, slowly
-from crawl_pipeline.storage.changes import Kind
-from crawl_pipeline.storage.journal import Journal, Segment
+from crawl_pipeline.storage.ledger.changes import Kind
+from crawl_pipeline.storage.ledger.journal import Journal, Segment
 from tests.crash import victim
 from tests.crash.scene import essence
 
@@ -68,6 +68,6 @@ def test_the_same_pages_after_kills_in_sitemaps_and_elsewhere(web, study):
         moment = dice.randrange(4, 36) if in_sitemap else dice.randrange(20, 60)
         assert victim.run(trial, die_at, moment, in_sitemap) == -signal.SIGKILL
         if kill in (1, 5):  # the ledger has to be rebuilt from the sealed segments
-            shutil.rmtree(trial.context().home.folder("w1", "shard-0") / "journal")
+            shutil.rmtree(trial.context().machine.folder("w1", "shard-0") / "journal")
     victim.carry(trial.context())
     assert pages_of(trial.wave()) == pages_of(undisturbed)

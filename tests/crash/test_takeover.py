@@ -12,9 +12,9 @@ from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.passes import first_pass
 from crawl_pipeline.stages.planner import plan_wave
 from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.journal import Journal
-from crawl_pipeline.storage.lease import own
+from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.wave.heads import read_head
+from crawl_pipeline.storage.wave.lease import own
 from tests.crash import victim
 from tests.crash.scene import assert_all_fetched_once, leftovers, plain_seeds
 from tests.trial import wait_until
@@ -32,7 +32,7 @@ def test_a_live_owner_keeps_its_shard(web, study, store_url):
     trial = study(plain_seeds(web, sites=1, pages=1), store=store_url, operations={"lease": "5m"})
     context = trial.context()
     seed_list(context, "w1")
-    with own(context.store, context.home, "w1", "shard-0", run=None, setup=current_setup(context.study)) as lease:
+    with own(context.store, context.machine, "w1", "shard-0", run=None, setup=current_setup(context.study)) as lease:
         for rival in (trial.context(), another_machine(trial).context()):
             assert list(plan_wave(rival, "w1").owned.values()) == [lease.owner.name]
             with pytest.raises(Busy, match="is working on shard-0"):

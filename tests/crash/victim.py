@@ -16,23 +16,25 @@ from functools import wraps
 from crawl_pipeline import cli
 from crawl_pipeline.crawl import frontier, lanes, loop, recorder, scheduler
 from crawl_pipeline.errors import CrawlPipelineError
-from crawl_pipeline.resources.store import open_store
 from crawl_pipeline.stages.attrition_report import attrition_report
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import tidy
 from crawl_pipeline.stages.seed_list import seed_list
 from crawl_pipeline.stages.tables import tables
-from crawl_pipeline.storage import durable
-from crawl_pipeline.storage.journal import Journal, Segment
-from crawl_pipeline.storage.ledger import Ledger
-from crawl_pipeline.storage.runs import running
-from crawl_pipeline.storage.waves import read_manifest
+from crawl_pipeline.storage.ledger.journal import Journal, Segment
+from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.storage.store import disk
+from crawl_pipeline.storage.store.schemes import open_store
+from crawl_pipeline.storage.wave.commands import running_command
+from crawl_pipeline.storage.wave.records import read_manifest
 from crawl_pipeline.study import load_study
 from tests.trial import SHARD_STAGES
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "crawl_pipeline.cli.driver", "dagster_aws.s3", "crawl_pipeline.storage.s3"])
+PROCESSES.set_forkserver_preload(
+    [__name__, "crawl_pipeline.runner.supervisor", "dagster_aws.s3", "crawl_pipeline.storage.store.s3"]
+)
 STAGE = ["seed_list"]
 
 
@@ -63,7 +65,7 @@ def die():
 def carry(context, wave="w1"):
     """What `crawl-pipeline run` does, in one process."""
     if not read_manifest(context.store, wave):
-        with running(context.store, context.home, wave, current_setup(context.study)) as record:
+        with running_command(context.store, context.machine, wave, current_setup(context.study)) as record:
             context = replace(context, run=record.id)
             steps = [(stage, shard) for shard in range(context.study.shards) for stage in SHARD_STAGES]
             for stage, *shard in [(seed_list,), *steps, (tables,), (attrition_report,)]:
@@ -156,8 +158,8 @@ def die_at_new_boundary(context, known):
         watch(client, "copy_object", lambda **request: request["Key"])
         watch(client, "delete_objects", lambda **request: request["Delete"]["Objects"][0]["Key"].count("segments"))
     else:  # every write, swap and publication ends in a move; before it, there is a draft
-        watch(durable, "move", lambda _, target: target)
-        watch(durable, "remove_tree", lambda path, **_: path)
+        watch(disk, "move", lambda _, target: target)
+        watch(disk, "remove_tree", lambda path, **_: path)
     watch(Segment, "sync")
     watch(Journal, "commit")
     watch(Journal, "forget")

@@ -3,9 +3,9 @@ import gzip
 import trustme
 
 from crawl_pipeline.crawl import attempt
-from crawl_pipeline.crawl.stalls import Stalls
+from crawl_pipeline.crawl.outages import Stalls
 from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, then_close
-from crawl_pipeline.demo.certificates import expired_certificate
+from crawl_pipeline.demo.web import expired_certificate
 from crawl_pipeline.net.dns import Resolver
 
 OK = page("hello")

@@ -1,6 +1,6 @@
 import shutil
 
-from crawl_pipeline.archive.reading import record_at
+from crawl_pipeline.archive.reader import record_at
 from crawl_pipeline.demo.answers import in_turn, page, reply, robots
 
 HOME = "http://a.test/"

@@ -53,7 +53,7 @@ def store_sample(folder):
         Path(__file__).with_name(f"version-{FORMAT_VERSION}.tar.gz"), "w:gz", dereference=True
     ) as archive:
         archive.add(folder / "data", "data", filter=anonymous)
-        archive.add(trial.context().home.folder("halfway", "shard-0") / "journal", "journal", filter=anonymous)
+        archive.add(trial.context().machine.folder("halfway", "shard-0") / "journal", "journal", filter=anonymous)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def test_a_finished_wave_opens_whole(trial):
 @pytest.mark.parametrize("ledger", ["kept", "lost"])
 def test_a_half_finished_wave_resumes(trial, web, ledger):
     if ledger == "kept":
-        shutil.move(trial.folder / "journal", trial.context().home.folder("halfway", "shard-0") / "journal")
+        shutil.move(trial.folder / "journal", trial.context().machine.folder("halfway", "shard-0") / "journal")
     wave = trial.crawl("halfway")
     assert wave.reason_by_url() == OUTCOMES and wave.problems() == [] and len(wave.attrition()["interruptions"]) == 2
     assert wave.row("http://a.test/")["revisit_of"] == "finished"

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawl_pipeline.monitor.disks import Disk
-from crawl_pipeline.monitor.rules import Rules
+from crawl_pipeline.monitor.rules import AlertRules
 from crawl_pipeline.monitor.timeline import MAX_SAMPLES, Census, Sample, latest, with_sample
 from crawl_pipeline.study.loading import study_from
 
@@ -20,7 +20,7 @@ STEP = 15
 class Shard:
     def __init__(self, last_wave=(), **settings):
         study = study_from({"name": "s", "contact": "mailto:a@lab.test", "seeds": "s.txt", **settings}, Path("s.yaml"))
-        self.rules, self.samples = Rules(study, Counter(dict(last_wave))), [Sample(at=0, clock=0)]
+        self.rules, self.samples = AlertRules(study, Counter(dict(last_wave))), [Sample(at=0, clock=0)]
         self.since, self.holding, self.raised = {}, {}, {}
 
     def runs(self, minutes, mix, *, hosts=50_000, running=256, spread=True, challenges=0, paused=None, pass_number=1):

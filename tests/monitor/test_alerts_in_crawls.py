@@ -13,8 +13,8 @@ from crawl_pipeline.demo.answers import hang, in_turn, page, reply, slowly
 from crawl_pipeline.monitor.status import StatusReader
 from crawl_pipeline.monitor.timeline import Timeline, timeline_key
 from crawl_pipeline.storage.formats import load
-from crawl_pipeline.storage.heads import read_head
-from crawl_pipeline.storage.local import LocalStore
+from crawl_pipeline.storage.store.local import LocalStore
+from crawl_pipeline.storage.wave.heads import read_head
 from tests.trial import kill, wait_until
 
 QUICK = {"monitoring": {"window": "1s"}, "fetch": {"concurrency": 4}, "shards": 1}
@@ -108,7 +108,7 @@ def test_a_shard_that_cannot_get_at_the_host_gate_is_stalled(web, study, fetchin
     trial.configure(fetch={"timeout": "0.3s"})
     run = fetching(trial)
     run.until(lambda status: status.finished)
-    with closing(sqlite3.connect(run.context.home.gate, timeout=100)) as gate:
+    with closing(sqlite3.connect(run.context.machine.gate, timeout=100)) as gate:
         gate.execute("BEGIN IMMEDIATE")
         assert "Nothing has finished" in run.alert("stalled").message
 

@@ -6,9 +6,9 @@ from typer.testing import CliRunner
 from crawl_pipeline.cli import app
 from crawl_pipeline.demo.answers import page, reply
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.monitor.assumptions import Assumptions
-from crawl_pipeline.monitor.estimating import Fleet, estimate
-from crawl_pipeline.monitor.workload import Busiest, Workload
+from crawl_pipeline.monitor.estimate.assumptions import Assumptions
+from crawl_pipeline.monitor.estimate.wave import Fleet, estimate
+from crawl_pipeline.monitor.estimate.workload import Busiest, Workload
 from crawl_pipeline.study import load_study
 from crawl_pipeline.study.monitoring import Prices
 

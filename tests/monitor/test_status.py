@@ -16,18 +16,18 @@ from crawl_pipeline.cli.progress import ProgressDisplay
 from crawl_pipeline.cli.status_text import status_text
 from crawl_pipeline.demo.answers import page, slowly
 from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.monitor.announcing import post_alert
+from crawl_pipeline.monitor.alerts import post_alert
 from crawl_pipeline.monitor.metrics import METRICS, StatusCollector, metrics_text, serving_metrics
 from crawl_pipeline.monitor.status import StatusReader
 from crawl_pipeline.monitor.timeline import Alert, AlertKind
 from crawl_pipeline.monitor.watcher import Watcher
 from crawl_pipeline.outcomes import State
-from crawl_pipeline.resources.store import open_store
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.storage.lease import own
-from crawl_pipeline.storage.progress import Progress
-from crawl_pipeline.storage.waves import read_start
+from crawl_pipeline.storage.store.schemes import open_store
+from crawl_pipeline.storage.wave.heads import Progress
+from crawl_pipeline.storage.wave.lease import own
+from crawl_pipeline.storage.wave.records import read_start
 from crawl_pipeline.study import load_study
 from tests.trial import CHECKOUT
 
@@ -44,7 +44,7 @@ def begun(trial):
 
 
 def owning(context):
-    return own(context.store, context.home, "w1", "shard-0", run=None, setup=current_setup(context.study))
+    return own(context.store, context.machine, "w1", "shard-0", run=None, setup=current_setup(context.study))
 
 
 def watcher_of(context, lease, now):

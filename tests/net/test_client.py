@@ -10,7 +10,7 @@ import pytest
 
 from crawl_pipeline.demo.answers import hang, in_turn, reply, then_close
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.net import dial, pool
+from crawl_pipeline.net import client, dial
 from crawl_pipeline.net.exchange import Phase
 from tests.net.rig import Fetcher, answering, no_descriptors, open_descriptors, refusing, serving, unresponsive, until
 
@@ -90,7 +90,7 @@ async def test_the_pool_drops_the_longest_idle(web, tmp_path):
 
 
 async def test_idle_connections_expire(tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "MAX_IDLE_SECONDS", 0.02)
+    monkeypatch.setattr(client, "MAX_IDLE_SECONDS", 0.02)
     closed = asyncio.Event()
 
     async def handle(reader, writer):

@@ -6,7 +6,8 @@ import pytest
 from dnslib import AAAA, CNAME, QTYPE, RCODE, RR, A, DNSRecord
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.net import dns, lookup
+from crawl_pipeline.net import dns
+from crawl_pipeline.net import dns as lookup
 from crawl_pipeline.net.dns import Resolver
 from crawl_pipeline.net.exchange import FetchError, Phase
 from tests.net.rig import no_descriptors, until

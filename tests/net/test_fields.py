@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crawl_pipeline.net.fields import Fields, read_fields
+from crawl_pipeline.net.headers import Fields, read_fields
 
 PIECES = [b"\r\n", b"\n", b"\r", b" ", b"\t", b":", b"A", b"a: 1", b"Key:", b"\0", b"\xe9", "İ".encode(), b"\r\nKEY: x"]
 heads = st.lists(st.sampled_from(PIECES), max_size=14).map(lambda pieces: b"HTTP/1.1 200 OK\r\n" + b"".join(pieces))

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawl_pipeline.net.content import read_response
-from crawl_pipeline.net.head import Head, MalformedResponse, parse_head, request_bytes
+from crawl_pipeline.net.headers import MalformedResponse, ResponseHead, parse_head, request_bytes
 from crawl_pipeline.net.parser import MAX_HEAD, UNLIMITED, ResponseParser
 
 OK = b"HTTP/1.1 200 OK\r\n"
@@ -45,7 +45,7 @@ HELLO = {
 
 
 class Parsed(NamedTuple):
-    head: Head | None
+    head: ResponseHead | None
     wire: bytes
     payload: bytes
     whole: bool = False

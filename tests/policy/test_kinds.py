@@ -2,7 +2,7 @@ from typing import get_args
 
 import pytest
 
-from crawl_pipeline.policy.kinds import kind_of_type, kind_of_url
+from crawl_pipeline.policy.media import kind_of_type, kind_of_url
 from crawl_pipeline.policy.urls import parse
 from crawl_pipeline.study.following import FileKind
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawl_pipeline.policy.pacing import LONGEST_PAUSE, Pace, Pulse, retry_after
+from crawl_pipeline.policy.pacing import LONGEST_PAUSE, HostHealth, Pace, retry_after
 
 NOW = 1_000_000_000  # 9 September 2001, 01:46:40
 
@@ -29,7 +29,7 @@ def test_the_rest_is_never_below_the_delay_nor_above_max_wait(answers):
 
 
 def test_a_down_host_is_probed_rarely_and_one_answer_revives_it():
-    pulse, requests = Pulse(), 0
+    pulse, requests = HostHealth(), 0
     for _ in range(10_000):
         if not pulse.pass_over():
             requests += 1

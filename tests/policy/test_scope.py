@@ -1,7 +1,7 @@
 import pytest
 
-from crawl_pipeline.policy.hosts import HostList
 from crawl_pipeline.policy.scope import Terms, in_area
+from crawl_pipeline.policy.sites import HostList
 from crawl_pipeline.policy.urls import parse
 from crawl_pipeline.study.following import Limits, Scope
 

@@ -5,15 +5,15 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 
 from crawl_pipeline.outcomes import state_of
-from crawl_pipeline.report.analysis.findings import Findings
-from crawl_pipeline.report.counting import count_attrition
+from crawl_pipeline.report.attrition import count_attrition
+from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.interruptions import Interruption
 from crawl_pipeline.stages.environment import current_setup
-from crawl_pipeline.storage.local import LocalStore
-from crawl_pipeline.storage.waves import ListedFile, Manifest, PinnedList
-from crawl_pipeline.study import Study
-from crawl_pipeline.tables.reading import WaveFiles
+from crawl_pipeline.storage.store.local import LocalStore
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest, PinnedList
+from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.wave_files import WaveFiles
 
 START = datetime(2026, 3, 2, tzinfo=UTC)
 
@@ -29,7 +29,9 @@ def gap(start, end, shards=(0,), cause="stopped on request", in_flight=0, change
 class Synthetic:
     def __init__(self, folder, **settings):
         self.store, self.folder = LocalStore(folder), folder
-        self.study = Study.model_validate({"name": "made-up", "contact": "mailto:a@lab.test", "seeds": "x"} | settings)
+        self.study = StudySettings.model_validate(
+            {"name": "made-up", "contact": "mailto:a@lab.test", "seeds": "x"} | settings
+        )
         self.rows = {"outcomes": [], "attempts": [], "index": []}
         self._seeds = 0
 
@@ -81,4 +83,4 @@ class Synthetic:
         )
         files = WaveFiles(self.store, "w1", keys)
         attrition = count_attrition(files, manifest, list(gaps), self.folder)
-        return Findings(files, manifest, attrition, self.study.prices, self.folder)
+        return WaveFigures(files, manifest, attrition, self.study.prices, self.folder)

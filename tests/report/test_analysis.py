@@ -4,9 +4,9 @@ import msgspec
 import pytest
 
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.report import portions
-from crawl_pipeline.report.analysis.reasons import meaning_of
+from crawl_pipeline.report.figures.reasons import meaning_of
 from crawl_pipeline.storage.formats import encode
+from crawl_pipeline.tables import bins
 from tests.report.synthetic import Synthetic, at, gap
 
 HOUR = 3600
@@ -17,10 +17,10 @@ def made_up(request, made_up, monkeypatch):
     """No figure depends on how the rows are portioned."""
     if request.param == "in portions":
         findings = made_up.findings
-        monkeypatch.setattr("crawl_pipeline.report.analysis.bias.SEEDS_PER_RANGE", 7)
+        monkeypatch.setattr("crawl_pipeline.report.figures.bias.SEEDS_PER_RANGE", 7)
 
         def in_portions(*gaps, **options):
-            monkeypatch.setattr(portions, "ROWS_PER_PORTION", len(made_up.rows["outcomes"]) // 5 + 1)
+            monkeypatch.setattr(bins, "ROWS_PER_PORTION", len(made_up.rows["outcomes"]) // 5 + 1)
             return findings(*gaps, **options)
 
         made_up.findings = in_portions

@@ -9,11 +9,11 @@ from markdown_it import MarkdownIt
 from selectolax.lexbor import LexborHTMLParser
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.report.analysis import hosts
-from crawl_pipeline.report.interruptions import Change
+from crawl_pipeline.report.figures import hosts
+from crawl_pipeline.report.interruptions import SetupChange
 from crawl_pipeline.report.writeup import charts, escaping, wording
+from crawl_pipeline.report.writeup.charts import round_axis
 from crawl_pipeline.report.writeup.documents import Documents
-from crawl_pipeline.report.writeup.shapes import round_axis
 from tests.report.synthetic import Synthetic, gap
 from tests.services import require
 
@@ -36,7 +36,7 @@ def troubled(tmp_path_factory):
     wave.add("sites", scope=HOSTILE, stopped_by="depth", **dict.fromkeys(_SITE_COUNTS, 1))
     for nth in (1, 2):
         wave.add("pages", url_id=nth, url=HOSTILE, title=HOSTILE, duplicate_group="same")
-    changes = {"host": Change(HOSTILE, None)}
+    changes = {"host": SetupChange(HOSTILE, None)}
     gaps = [gap(30_000 + n * 9, 30_004 + n * 9, cause=HOSTILE, in_flight=2, changes=changes) for n in range(900)]
     documents = Documents(wave.findings(*gaps, closed=True, seconds=72_000, browser="Chromium 141.0"))
     assert documents.left_out == []

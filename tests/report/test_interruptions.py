@@ -1,7 +1,7 @@
 import pytest
 
 from crawl_pipeline.report.interruptions import interruptions_of
-from crawl_pipeline.storage.heads import Gap
+from crawl_pipeline.storage.wave.heads import Gap
 
 
 def gap(end, resumed_by="second"):

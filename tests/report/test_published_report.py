@@ -2,10 +2,10 @@
 
 from selectolax.lexbor import LexborHTMLParser
 
-from crawl_pipeline.cli import inspect
+from crawl_pipeline.cli import finished
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots
-from crawl_pipeline.report.analysis import hosts
 from crawl_pipeline.report.attrition import attrition_rows, read_attrition
+from crawl_pipeline.report.figures import hosts
 from crawl_pipeline.report.writeup import charts
 
 
@@ -48,7 +48,7 @@ def test_every_seed_is_counted_once_and_the_report_agrees(web, study, capsys, tm
     assert load.too_short == 0 and load.closest.shortest_delay > 0.048
     assert wave.problems() == []
 
-    inspect.report(trial.file)
+    finished.report(trial.file)
     printed = capsys.readouterr().out
     assert "recovered in pass 2" in printed and f"Report: {wave.folder / 'report.html'}" in printed
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawl_pipeline.report.analysis.statistics import (
+from crawl_pipeline.report.figures.statistics import (
     Proportion,
     chi_squared_tail,
     median,

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from crawl_pipeline.seeds import read_list
-from crawl_pipeline.study.seeds import Seeds
+from crawl_pipeline.study.settings import Seeds
 
 
 class Read:
@@ -38,5 +38,5 @@ def read(tmp_path_factory):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr("crawl_pipeline.seeds.tables._BATCH_BYTES", 20_000)
-    monkeypatch.setattr("crawl_pipeline.seeds.reading.PILE_ROWS", 150)
-    monkeypatch.setattr("crawl_pipeline.seeds.dealing.PILE_ROWS", 150)
+    monkeypatch.setattr("crawl_pipeline.seeds.entries.PILE_ROWS", 150)
+    monkeypatch.setattr("crawl_pipeline.seeds.sharding.PILE_ROWS", 150)

@@ -3,7 +3,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from crawl_pipeline.cli.seeds import seeds
+from crawl_pipeline.cli.start import seeds
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.seeds.cells import neutralised
 

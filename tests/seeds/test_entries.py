@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from publicsuffixlist import PSLFILE
 
 from crawl_pipeline.policy.sites import shard_of
-from crawl_pipeline.seeds import deal
+from crawl_pipeline.seeds import split_into_shards
 from crawl_pipeline.seeds.addresses import read_address, with_addresses
 from crawl_pipeline.seeds.cells import as_rank
 
@@ -98,7 +98,7 @@ def test_the_fingerprint_follows_the_entries(read):
 def test_batch_sizes_change_nothing(read, request, tmp_path):
     def run(folder):
         seeds = read(LONG, sample=590)
-        hands = deal(seeds.path, shards=2, shuffle_seed=1, folder=tmp_path / folder)
+        hands = split_into_shards(seeds.path, shards=2, shuffle_seed=1, folder=tmp_path / folder)
         return seeds.fingerprint, seeds.entries.rows(), [pl.read_parquet(hand.path).rows() for hand in hands]
 
     whole = run("whole")
@@ -127,7 +127,7 @@ def test_a_sample_by_rank_shares_out_what_small_strata_cannot_fill(read):
 @pytest.mark.parametrize("shards", [1, 5])
 def test_dealing(read, small_batches, tmp_path, shards):
     seeds = read(LONG)
-    hands = deal(seeds.path, shards=shards, shuffle_seed=7, folder=tmp_path)
+    hands = split_into_shards(seeds.path, shards=shards, shuffle_seed=7, folder=tmp_path)
     dealt = [pl.read_parquet(hand.path) for hand in hands]
     assert pl.concat(dealt).sort("seed_row").equals(seeds.entries)
     assert sorted(tmp_path.iterdir()) == [hand.path for hand in hands]
@@ -136,12 +136,12 @@ def test_dealing(read, small_batches, tmp_path, shards):
         assert hand.rows == len(rows)
         assert {shard_of(site, shards) for site in rows["site"].drop_nulls()} == {shard}
         assert 220 < rows["rank"].head(len(rows) // 2).mean() < 380
-    other = deal(seeds.path, shards=shards, shuffle_seed=8, folder=tmp_path / "other")
+    other = split_into_shards(seeds.path, shards=shards, shuffle_seed=8, folder=tmp_path / "other")
     assert not pl.read_parquet(other[0].path).equals(dealt[0])
 
 
 def test_empty_shards_get_a_file(read, tmp_path):
     seeds = read("a.test")
-    hands = deal(seeds.path, shards=3, shuffle_seed=0, folder=tmp_path)
+    hands = split_into_shards(seeds.path, shards=3, shuffle_seed=0, folder=tmp_path)
     assert sorted(hand.rows for hand in hands) == [0, 0, 1]
     assert all(pl.read_parquet(hand.path).schema == seeds.entries.schema for hand in hands)

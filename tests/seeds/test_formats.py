@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.seeds import read_list
-from crawl_pipeline.study.seeds import Seeds
+from crawl_pipeline.study.settings import Seeds
 
 RANKED = "1,a.test\n2,bücher.test\n1000,https://c.test/Path\n"
 ROWS = [[1, "a.test"], [2, "bücher.test"], [1000, "https://c.test/Path"]]

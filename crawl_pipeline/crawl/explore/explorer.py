@@ -1,10 +1,10 @@
 """What a study does with a page besides recording it."""
 
-from crawl_pipeline.crawl.frontier import Job
+from crawl_pipeline.crawl.frontier import PendingUrl
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.policy.urls import Url
-from crawl_pipeline.storage.changes import Change
+from crawl_pipeline.storage.ledger.changes import Change
 
 
 class Explorer:
@@ -13,7 +13,7 @@ class Explorer:
     #: The most hosts that may be worked on at once. Most of them are resting, and cost only memory.
     most_lanes = 20_000
 
-    async def screen(self, job: Job) -> list[Change] | None:
+    async def screen(self, job: PendingUrl) -> list[Change] | None:
         """What to commit in place of an attempt, if the URL should not be attempted after all."""
         return None
 
@@ -30,7 +30,7 @@ class Explorer:
         """What to commit together with the attempt. `final` says that it is the URL's last."""
         return []
 
-    def reorders(self, job: Job) -> bool:
+    def reorders(self, job: PendingUrl) -> bool:
         """Whether what this URL leads to may have to come before the rest of its host's queue."""
         return False
 

@@ -2,30 +2,28 @@
 
 import time
 
-from crawl_pipeline.crawl.explore.following import Following
-from crawl_pipeline.crawl.explore.leads import Leads
+from crawl_pipeline.crawl.explore.discoveries import Leads, Seen
+from crawl_pipeline.crawl.explore.following import FollowingExplorer
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes
-from crawl_pipeline.crawl.explore.seen import Seen
-from crawl_pipeline.crawl.frontier import Job
+from crawl_pipeline.crawl.frontier import PendingUrl
 from crawl_pipeline.crawl.history import History
-from crawl_pipeline.crawl.reading import Reading
-from crawl_pipeline.crawl.visit import Visit
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.kinds import kind_of_url
+from crawl_pipeline.policy.media import kind_of_url
 from crawl_pipeline.policy.urls import InvalidUrl, canonical, split
-from crawl_pipeline.storage.changes import Change, Kind, Settled
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.ledger.changes import Change, Kind, Settled
+from crawl_pipeline.study import StudySettings
 
 LONGEST_TTL = 7 * 86400
 _FEEDS = (Kind.SEED, Kind.FEED)
 
 
-class Feeds(Following):
-    def __init__(self, study: Study, scopes: Scopes, seen: Seen, round: int, history: History) -> None:
+class FeedExplorer(FollowingExplorer):
+    def __init__(self, study: StudySettings, scopes: Scopes, seen: Seen, round: int, history: History) -> None:
         super().__init__(study, scopes, seen, round)
         self._history = history
 
-    async def screen(self, job: Job) -> list[Change] | None:
+    async def screen(self, job: PendingUrl) -> list[Change] | None:
         if job.kind in _FEEDS and not job.attempts and (ttl := await self._unexpired_ttl(job.url)):
             return [Settled(job.id, Reason.NOT_DUE, f"the feed asks to be read once in {ttl / 60:g} minutes")]
         return await super().screen(job)
@@ -35,7 +33,7 @@ class Feeds(Following):
         if visit.job.kind in _FEEDS and (reading := visit.reading) and not reading.feed and not _feed_of(reading):
             visit.detail = "not a feed, and it names none"
 
-    def follow(self, reading: Reading, budget: Budget, leads: Leads) -> None:
+    def follow(self, reading: FetchedPage, budget: Budget, leads: Leads) -> None:
         if leads.job.kind not in _FEEDS:
             return
         if reading.feed and self.study.feeds.fetch_items:
@@ -71,11 +69,11 @@ class Feeds(Following):
         if not reached or (age := time.time() - reached.time) > LONGEST_TTL:
             return None
         response = await self._history.response(reached.final_url)
-        feed = response and Reading(reached.final_url, response, self.study).feed
+        feed = response and FetchedPage(reached.final_url, response, self.study).feed
         # A little early is on time, or a daily wave would read a daily feed only every other day.
         return feed.ttl if feed and feed.ttl and age < 0.9 * feed.ttl else None
 
 
-def _feed_of(page: Reading) -> str | None:
+def _feed_of(page: FetchedPage) -> str | None:
     """The first that it names. Later ones are mostly the same in another format, or its comments."""
     return next((link.target for link in page.all_links() if link.kind == "feed"), None)

@@ -3,15 +3,15 @@
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Request
-from crawl_pipeline.net.fields import Fields
+from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.kinds import kind_of_type, kind_of_url
-from crawl_pipeline.storage.changes import BUDGETED, Kind
-from crawl_pipeline.study import Study
+from crawl_pipeline.policy.media import kind_of_type, kind_of_url
+from crawl_pipeline.storage.ledger.changes import BUDGETED, Kind
+from crawl_pipeline.study import StudySettings
 
 
-class Files(Explorer):
-    def __init__(self, study: Study) -> None:
+class FileExplorer(Explorer):
+    def __init__(self, study: StudySettings) -> None:
         self._files, self._page_cap, self._follows = study.files, study.fetch.max_body, study.mode != "list"
 
     def prepare(self, request: Request, visit: Visit) -> None:

@@ -1,23 +1,26 @@
-"""What site mode and feed mode share: scopes and their limits."""
+"""Reading a page's text while it is parsed for its links anyway."""
 
+from contextlib import suppress
+
+from crawl_pipeline.crawl.explore.discoveries import OVER, Leads, Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.explore.leads import OVER, Leads
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes
-from crawl_pipeline.crawl.explore.seen import Seen
-from crawl_pipeline.crawl.frontier import Job
-from crawl_pipeline.crawl.reading import Reading
-from crawl_pipeline.crawl.visit import Visit
-from crawl_pipeline.extract.links import robots_directives
+from crawl_pipeline.crawl.frontier import PendingUrl
+from crawl_pipeline.crawl.history import History
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.storage.changes import BUDGETED, Change, Settled
-from crawl_pipeline.study import Study
+from crawl_pipeline.parse.feeds import read_feed
+from crawl_pipeline.parse.links import robots_directives
+from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind, Settled, note
+from crawl_pipeline.storage.parse_cache import ParseCache
+from crawl_pipeline.study import StudySettings
 
 
-class Following(Explorer):
-    def __init__(self, study: Study, scopes: Scopes, seen: Seen, round: int) -> None:
+class FollowingExplorer(Explorer):
+    def __init__(self, study: StudySettings, scopes: Scopes, seen: Seen, round: int) -> None:
         self.study, self.scopes, self.seen, self.round = study, scopes, seen, round
 
-    async def screen(self, job: Job) -> list[Change] | None:
+    async def screen(self, job: PendingUrl) -> list[Change] | None:
         if job.kind in BUDGETED and (limit := self.scopes.of(job).begin(job)):
             return [Settled(job.id, Reason.OVER_BUDGET, OVER(limit))]
         return None
@@ -40,15 +43,65 @@ class Following(Explorer):
             changes += self.leads_from(job, reading, budget)
         return [*changes, budget.charge(visit)] if job.kind in BUDGETED else changes
 
-    def stands_for_its_end(self, job: Job, reading: Reading, budget: Budget) -> bool:
+    def stands_for_its_end(self, job: PendingUrl, reading: FetchedPage, budget: Budget) -> bool:
         """Whether the URL that this one redirected to need not be fetched again when a link names it."""
         # A missing image or sitemap often redirects to a page, whose links are then not read.
         return job.kind in BUDGETED or "html" not in (reading.content_type or "html").lower()
 
-    def leads_from(self, job: Job, reading: Reading, budget: Budget) -> list[Change]:
+    def leads_from(self, job: PendingUrl, reading: FetchedPage, budget: Budget) -> list[Change]:
         leads = Leads(self.seen, job, self.round, reading.url)
         self.follow(reading, budget, leads)
         return leads.changes()
 
-    def follow(self, reading: Reading, budget: Budget, leads: Leads) -> None:
+    def follow(self, reading: FetchedPage, budget: Budget, leads: Leads) -> None:
         raise NotImplementedError
+
+
+class FreshnessExplorer(Explorer):
+    def __init__(self, history: History, following: FollowingExplorer | None) -> None:
+        self._history, self._following = history, following
+
+    async def screen(self, job: PendingUrl) -> list[Change] | None:
+        if job.kind not in BUDGETED or job.attempts or self._history.is_due(job.url):
+            return None
+        reached = self._history.reached(job.url)
+        if reached and job.lastmod and job.lastmod > reached.time:  # its sitemap says that it has changed
+            return None
+        changes: list[Change] = [Settled(job.id, Reason.NOT_DUE, "freshness.budget went to staler URLs")]
+        if (following := self._following) and reached:
+            # The pages behind it may be due, so its last capture stands in for it.
+            if not (response := await self._history.response(reached.final_url)):
+                return None
+            reading = FetchedPage(reached.final_url, response, following.study)
+            budget = following.scopes.of(job)
+            changes += following.leads_from(job, reading, budget)
+            if job.kind == Kind.SEED:  # it may have widened its scope
+                changes.append(note("scope", budget.name, budget.noted))
+        return changes
+
+
+class TextExplorer(Explorer):
+    """It takes the plain case: a whole HTML page with text, not rendered and not a revisit. `pages` reads the rest."""
+
+    def __init__(self, handover: ParseCache) -> None:
+        self._handover = handover
+
+    def changes(self, visit: Visit, *, final: bool) -> list[Change]:
+        # If its text is what crashed the worker, the page should still be archived.
+        if visit.job.kind in BUDGETED and not visit.job.crashes and self._handover.has_room:
+            with suppress(Exception):  # `pages` will meet the same error, and count it
+                self._hand_over(visit)
+        return []
+
+    async def close(self) -> None:
+        self._handover.close()
+
+    def _hand_over(self, visit: Visit) -> None:
+        reading = visit.reading
+        if not reading or not visit.exchanges or reading.dom is not None or not reading.links:
+            return
+        exchange, original = visit.exchanges[-1]
+        if original or exchange.truncated or reading.content.cut:
+            return
+        if not read_feed(reading.body, reading.content_type, reading.url) and reading.page and reading.text.strip():
+            self._handover.put(reading.url, exchange.started, reading.page, reading.links)

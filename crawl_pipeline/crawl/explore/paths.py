@@ -7,16 +7,15 @@ import re
 import msgspec
 
 from crawl_pipeline.crawl.door import Door
+from crawl_pipeline.crawl.explore.discoveries import Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.explore.seen import Seen
-from crawl_pipeline.crawl.reading import Reading
 from crawl_pipeline.crawl.recent import Recent
-from crawl_pipeline.crawl.redirects import REDIRECTS
-from crawl_pipeline.crawl.visit import Visit
+from crawl_pipeline.crawl.requests import REDIRECTS
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import FetchError
-from crawl_pipeline.net.fields import Fields
+from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.policy.urls import Url, canonical, split
-from crawl_pipeline.storage.changes import Change, Found, Kind
+from crawl_pipeline.storage.ledger.changes import Change, Found, Kind
 
 _COMPARED_BYTES = 32_768
 _ALIKE = 0.8
@@ -31,7 +30,7 @@ class _Decoy(msgspec.Struct):
     words: frozenset[int]
 
 
-class Paths(Explorer):
+class PathExplorer(Explorer):
     def __init__(self, paths: list[str], door: Door, seen: Seen, round: int) -> None:
         self._paths, self._door, self._seen, self._round = paths, door, seen, round
         self._decoys: Recent[_Decoy] = Recent(1000)
@@ -52,7 +51,7 @@ class Paths(Explorer):
                 found.append(self._seen.add(row))
         return found
 
-    async def _is_catch_all(self, visit: Visit, answer: Reading) -> bool | None:
+    async def _is_catch_all(self, visit: Visit, answer: FetchedPage) -> bool | None:
         asked, first = split(visit.job.url), visit.trail.hops[0]
         if split(answer.url).path == "/" != asked.path:
             return True

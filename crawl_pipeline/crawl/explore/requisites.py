@@ -2,19 +2,17 @@
 
 import math
 
+from crawl_pipeline.crawl.explore.discoveries import WANTED, Leads, Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.explore.leads import Leads
 from crawl_pipeline.crawl.explore.scopes import Scopes
-from crawl_pipeline.crawl.explore.seen import WANTED, Seen
-from crawl_pipeline.crawl.frontier import Job
-from crawl_pipeline.crawl.reading import Reading
-from crawl_pipeline.crawl.visit import Visit
-from crawl_pipeline.extract.css import css_links
-from crawl_pipeline.extract.links import REQUISITE_KINDS, Link
+from crawl_pipeline.crawl.frontier import PendingUrl
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.parse.css import css_links
+from crawl_pipeline.parse.links import REQUISITE_KINDS, Link
 from crawl_pipeline.policy.media import media_type
 from crawl_pipeline.policy.urls import split
-from crawl_pipeline.storage.changes import BUDGETED, Change, Kind
+from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind
 
 #: A stylesheet or frame may need others, to this depth.
 MAX_NESTING = 5
@@ -25,7 +23,7 @@ MEAN_PER_PAGE = 200
 _BEFORE_FURTHER_PAGES = -0.5
 
 
-class Requisites(Explorer):
+class RequisiteExplorer(Explorer):
     def __init__(self, scopes: Scopes, seen: Seen, round: int, *, follows_links: bool) -> None:
         self._scopes, self._seen, self._round, self._follows_links = scopes, seen, round, follows_links
 
@@ -55,7 +53,7 @@ class Requisites(Explorer):
         return leads.changes()
 
 
-def _needs(job: Job, reading: Reading) -> list[Link]:
+def _needs(job: PendingUrl, reading: FetchedPage) -> list[Link]:
     if job.kind == Kind.REQUISITE and (job.label == "stylesheet" or media_type(reading.content_type) == "text/css"):
         return css_links(reading.body, reading.content_type, reading.url)
     if job.kind in BUDGETED or (job.kind == Kind.REQUISITE and job.label == "frame"):

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from crawl_pipeline.crawl.frontier import Job
+from crawl_pipeline.crawl.frontier import PendingUrl
 from crawl_pipeline.crawl.recent import Recent
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.policy.scope import Terms, in_area
 from crawl_pipeline.policy.urls import Url, split
-from crawl_pipeline.storage.changes import BUDGETED, Kind, Noted, ScopeNote, note
-from crawl_pipeline.storage.ledger import Ledger
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.ledger.changes import BUDGETED, Kind, Noted, ScopeNote, note
+from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.study import StudySettings
 
 _REMEMBERED = 50_000  # more than there can be hosts at work, so that none is forgotten before it is committed
 
@@ -49,7 +49,7 @@ class Budget:
     def is_full(self) -> bool:
         return 0 < self.terms.limits.queue_per_site <= self.stored - self.pages
 
-    def begin(self, job: Job) -> str | None:
+    def begin(self, job: PendingUrl) -> str | None:
         """Count a URL's first attempt, or say which limit forbids it. Retries are always allowed."""
         if job.attempts or job.id in self.begun:
             return None
@@ -67,12 +67,12 @@ class Budget:
 
 
 class Scopes:
-    def __init__(self, ledger: Ledger, study: Study) -> None:
+    def __init__(self, ledger: Ledger, study: StudySettings) -> None:
         self._ledger, self._terms = ledger, Terms(study.scope, study.limits)
         self._budgets: Recent[Budget] = Recent(_REMEMBERED)
         assign_scopes(ledger, study)
 
-    def of(self, job: Job) -> Budget:
+    def of(self, job: PendingUrl) -> Budget:
         assert job.scope is not None
         return self._budgets.get(job.scope) or self._budgets.put(job.scope, self._load(job.scope))
 
@@ -94,7 +94,7 @@ class Scopes:
         )
 
 
-def assign_scopes(ledger: Ledger, study: Study) -> None:
+def assign_scopes(ledger: Ledger, study: StudySettings) -> None:
     """Give each seed its scope. That follows from the list and the settings, so it is not among the changes."""
     terms = Terms(study.scope, study.limits)
     ledger.db.create_function("area", 2, lambda url, columns: _terms(terms, columns).area_of(split(url)))

@@ -1,23 +1,41 @@
 """Site mode: following links and sitemaps within each seed's scope."""
 
+import logging
+import runpy
+from collections.abc import Callable
+from zlib import crc32
+
 from crawl_pipeline.crawl.door import Door
-from crawl_pipeline.crawl.explore.focus import Focus
-from crawl_pipeline.crawl.explore.following import Following
-from crawl_pipeline.crawl.explore.leads import Leads
+from crawl_pipeline.crawl.explore.discoveries import Leads, Seen
+from crawl_pipeline.crawl.explore.following import FollowingExplorer
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes
-from crawl_pipeline.crawl.explore.seen import Seen
-from crawl_pipeline.crawl.explore.traps import Traps
-from crawl_pipeline.crawl.frontier import Job
-from crawl_pipeline.crawl.reading import MAX_LISTING, Reading
-from crawl_pipeline.crawl.visit import Visit
-from crawl_pipeline.extract.sitemaps import Entry, read_sitemap
+from crawl_pipeline.crawl.frontier import PendingUrl
+from crawl_pipeline.crawl.recent import Recent
+from crawl_pipeline.crawl.visit import MAX_LISTING, FetchedPage, Visit
+from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.exchange import FetchError, Request
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.kinds import kind_of_url
-from crawl_pipeline.policy.traps import without_session_id
+from crawl_pipeline.parse.html import Document
+from crawl_pipeline.parse.signatures import sketch_of
+from crawl_pipeline.parse.sitemaps import Entry, read_sitemap
+from crawl_pipeline.policy.focus import topic_score
+from crawl_pipeline.policy.media import kind_of_url
+from crawl_pipeline.policy.traps import (
+    MIN_WORDS,
+    Sketch,
+    Streak,
+    numbers_may_be_its_content,
+    observe,
+    pattern_of,
+    trap_in_url,
+    without_session_id,
+)
 from crawl_pipeline.policy.urls import InvalidUrl, Url, canonical, split
-from crawl_pipeline.storage.changes import BUDGETED, Change, Found, Kind, Settled
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Found, Kind, Settled, note
+from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.study import StudySettings
+
+log = logging.getLogger(__name__)
 
 FOLLOWED = ("link", "frame", "refresh")
 MAX_SITEMAPS, MAX_SITEMAP_NESTING = 200, 3
@@ -25,12 +43,87 @@ _SITEMAPS_FIRST = -1.0
 _USUAL_SITEMAP = "/sitemap.xml"
 
 
-class Site(Following):
-    def __init__(self, study: Study, scopes: Scopes, seen: Seen, round: int, door: Door, traps: Traps) -> None:
-        super().__init__(study, scopes, seen, round)
-        self._door, self._traps, self._focus = door, traps, Focus.of(study)
+class LinkScorer:
+    def __init__(self, score: Callable[[Url, str, str], float]) -> None:
+        self._score = score
+        self._warned = False
 
-    async def screen(self, job: Job) -> list[Change] | None:
+    @classmethod
+    def of(cls, study: StudySettings) -> "LinkScorer | None":
+        if study.focus.function:
+            function = _load(study, study.focus.function)
+            return cls(lambda url, link_text, page_text: function(url.href, link_text, page_text))
+        terms = study.focus.terms
+        return cls(lambda url, link_text, page_text: topic_score(terms, url, link_text, page_text)) if terms else None
+
+    def score(self, url: Url, link_text: str, page_text: str) -> float:
+        """From 0 to 1. A link that the function fails on is kept, since dropping it would lose data."""
+        try:
+            score = float(self._score(url, link_text, page_text))
+            if not 0 <= score <= 1:
+                raise ValueError(f"it returned {score}, which is not between 0 and 1")
+        except Exception as error:
+            if not self._warned:
+                self._warned = True
+                log.warning("focus.function failed for %s (%r). Such links are followed.", url.href, error)
+            return 1.0
+        return score
+
+
+def _load(study: StudySettings, reference: str) -> Callable[[str, str, str], float]:
+    file, _, name = reference.rpartition(":")
+    try:
+        function = runpy.run_path(str(study.file.parent / file)).get(name)
+    except Exception as error:
+        raise BadInput(f"focus.function: cannot load {file}: {type(error).__name__}: {error}") from None
+    if not callable(function):
+        raise BadInput(f"focus.function: {file} has no function named {name}.")
+    return function  # type: ignore[no-any-return]
+
+
+class Traps:
+    in_url = staticmethod(trap_in_url)
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._streaks: Recent[Streak] = Recent(50_000)
+
+    def observe(self, url: str, reading: FetchedPage) -> list[Change]:
+        if not (pattern := _series(url)) or not (document := reading.shown):
+            return []
+        streak = observe(self._streak(pattern), _sketch(url, document))
+        return [note("streak", pattern, self._streaks.put(pattern, streak))]
+
+    def in_run(self, url: str, referrer: str | None) -> str | None:
+        """A series is endless only if its pages link to more of it. What an index or a sitemap lists is finite."""
+        if not (pattern := _series(url)) or not self._streak(pattern).is_trap or not referrer:
+            return None
+        source = _series(referrer)
+        return f"a run of near-identical pages like {pattern}" if source and self._streak(source).run else None
+
+    def _streak(self, pattern: str) -> Streak:
+        return self._streaks.ensure(pattern, lambda: self._ledger.note("streak", pattern, Streak) or Streak())
+
+
+def _sketch(url: str, document: Document) -> Sketch:
+    sketch, body = sketch_of(document), document.tree.body
+    words = body.text(separator=" ").split(maxsplit=MIN_WORDS) if body else []
+    if numbers_may_be_its_content(split(url), len(words)):
+        return Sketch(crc32(" ".join(words).encode(), sketch.words), sketch.figures)
+    return sketch
+
+
+def _series(url: str) -> str | None:
+    pattern = pattern_of(split(url))
+    return pattern if "{}" in pattern or "?" in pattern else None
+
+
+class SiteExplorer(FollowingExplorer):
+    def __init__(self, study: StudySettings, scopes: Scopes, seen: Seen, round: int, door: Door, traps: Traps) -> None:
+        super().__init__(study, scopes, seen, round)
+        self._door, self._traps, self._focus = door, traps, LinkScorer.of(study)
+
+    async def screen(self, job: PendingUrl) -> list[Change] | None:
         if job.kind == Kind.SITEMAP and self.scopes.of(job).is_full:
             return [Settled(job.id, Reason.OVER_BUDGET)]
         if job.kind == Kind.PAGE and not job.attempts and (why := self._traps.in_run(job.url, job.referrer)):
@@ -61,16 +154,16 @@ class Site(Following):
             changes += leads.changes()
         return changes + super().changes(visit, final=final)
 
-    def stands_for_its_end(self, job: Job, reading: Reading, budget: Budget) -> bool:
+    def stands_for_its_end(self, job: PendingUrl, reading: FetchedPage, budget: Budget) -> bool:
         # A seed may lead into another seed's scope, which has yet to follow that page's links.
         strayed = job.kind == Kind.SEED and not budget.terms.scope.follow_redirects
         strayed = strayed and not budget.covers(split(reading.url))
         return not strayed and super().stands_for_its_end(job, reading, budget)
 
-    def reorders(self, job: Job) -> bool:
+    def reorders(self, job: PendingUrl) -> bool:
         return job.kind == Kind.SITEMAP or self._focus is not None
 
-    def follow(self, reading: Reading, budget: Budget, leads: Leads) -> None:
+    def follow(self, reading: FetchedPage, budget: Budget, leads: Leads) -> None:
         if leads.job.kind == Kind.SITEMAP:
             self._follow_sitemap(reading, budget, leads)
         if leads.job.kind == Kind.SEED:
@@ -102,7 +195,7 @@ class Site(Following):
             found.priority, found.nesting = _SITEMAPS_FIRST, nesting
             leads.add(found)
 
-    def _follow_sitemap(self, reading: Reading, budget: Budget, leads: Leads) -> None:
+    def _follow_sitemap(self, reading: FetchedPage, budget: Budget, leads: Leads) -> None:
         sitemap = read_sitemap(reading.response.content(MAX_LISTING).data, reading.url)
         for child in sorted(sitemap.children, key=lambda entry: -(entry.lastmod or 0)):
             self._add_sitemap(child.url, reading.url, leads.job.nesting + 1, budget, leads)
@@ -114,7 +207,7 @@ class Site(Following):
             self._consider(href, "", None, budget, leads, entry)
 
     def _consider(
-        self, href: str, text: str, page: Reading | None, budget: Budget, leads: Leads, entry: Entry | None = None
+        self, href: str, text: str, page: FetchedPage | None, budget: Budget, leads: Leads, entry: Entry | None = None
     ) -> None:
         # The cheapest question first. Links to other sites are many, and the ledger need not be asked about them.
         if _is_decided(self.seen.recent_fate(href), budget) or not budget.covers(url := split(href)):
@@ -130,7 +223,7 @@ class Site(Following):
         if found.reason == Reason.TRAP and (clean := without_session_id(url)) is not url:
             self._consider(clean.href, text, page, budget, leads, entry)
 
-    def _judge(self, found: Found, url: Url, page: Reading | None, leads: Leads) -> None:
+    def _judge(self, found: Found, url: Url, page: FetchedPage | None, leads: Leads) -> None:
         if file_kind := kind_of_url(url):
             found.kind, found.label = Kind.FILE, file_kind
         if file_kind and file_kind not in self.study.files.fetch:

@@ -13,7 +13,7 @@ from playwright.async_api import Error, Playwright, async_playwright
 
 from crawl_pipeline.crawl.render.chromium import find_chromium
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.study import browser as settings
+from crawl_pipeline.study import network as settings
 
 _CLOSE_SECONDS = 10
 _PAGES_PER_COLLECTION = 25
@@ -30,7 +30,7 @@ _NO_NETWORK = (
 )
 
 
-class Browser:
+class RunningBrowser:
     """With a Playwright driver of its own, because that grows with every page too."""
 
     def __init__(self, driver: Playwright, handle: PlaywrightBrowser, process: psutil.Process) -> None:
@@ -70,7 +70,7 @@ class Browsers:
     def __init__(self, config: settings.Browser) -> None:
         self._config = config
         self._free = asyncio.Semaphore(config.count)
-        self._idle: list[Browser] = []
+        self._idle: list[RunningBrowser] = []
         # The browsers' proxy: a port that is ours, and on which nothing listens.
         self._dead_end = socket.socket()
         self._dead_end.bind(("127.0.0.1", 0))
@@ -82,7 +82,7 @@ class Browsers:
             yield
 
     @asynccontextmanager
-    async def lend(self) -> AsyncIterator[Browser]:
+    async def lend(self) -> AsyncIterator[RunningBrowser]:
         while self._idle and not self._idle[-1].handle.is_connected():
             await self._idle.pop().close()
         browser = self._idle.pop() if self._idle else await self._launch()
@@ -105,7 +105,7 @@ class Browsers:
         await asyncio.gather(*(browser.close() for browser in self._idle))
         self._dead_end.close()
 
-    async def _launch(self) -> Browser:
+    async def _launch(self) -> RunningBrowser:
         path, driver = find_chromium(self._config.executable).path, await async_playwright().start()
         try:
             handle = await driver.chromium.launch(
@@ -119,6 +119,6 @@ class Browsers:
         except Error as error:
             await driver.stop()
             raise OwnFault(f"Chromium ({path}) does not start: {error.message[:1500]}") from None
-        return Browser(
+        return RunningBrowser(
             driver, handle, psutil.Process(next(p["id"] for p in processes["processInfo"] if p["type"] == "browser"))
         )

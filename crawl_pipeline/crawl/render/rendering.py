@@ -5,18 +5,17 @@ from collections.abc import Callable
 from playwright.async_api import Request
 
 from crawl_pipeline.crawl.door import Door
+from crawl_pipeline.crawl.explore.discoveries import Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.explore.seen import Seen
-from crawl_pipeline.crawl.reading import MAX_PAGE, Reading
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.render.browsers import Browsers
 from crawl_pipeline.crawl.render.subresources import STATIC, Served, Subresources
 from crawl_pipeline.crawl.render.tab import RenderFailure, Tab
 from crawl_pipeline.crawl.scheduler import NotNow
-from crawl_pipeline.crawl.visit import Visit
-from crawl_pipeline.extract.signals import script_shell
-from crawl_pipeline.storage.changes import Change, Kind
-from crawl_pipeline.study import Study
+from crawl_pipeline.crawl.visit import MAX_PAGE, FetchedPage, Visit
+from crawl_pipeline.parse.signals import script_shell
+from crawl_pipeline.storage.ledger.changes import Change, Kind
+from crawl_pipeline.study import StudySettings
 
 #: Hosts at work per browser. Each may hold a page that waits for it.
 _LANES_PER_BROWSER = {"auto": 256, "always": 32}
@@ -24,7 +23,7 @@ _LANES_PER_BROWSER = {"auto": 256, "always": 32}
 
 class Renderer(Explorer):
     def __init__(
-        self, study: Study, door: Door, recorder: Recorder, seen: Seen, is_stopping: Callable[[], bool]
+        self, study: StudySettings, door: Door, recorder: Recorder, seen: Seen, is_stopping: Callable[[], bool]
     ) -> None:
         self._study, self._recorder, self._seen, self._is_stopping = study, recorder, seen, is_stopping
         self._browsers, self._subresources = Browsers(study.browser), Subresources(study, door)
@@ -69,14 +68,14 @@ class Renderer(Explorer):
             return []
         return [change for url in reading.loaded for change in self._seen.add_fetched(url)]
 
-    def _why(self, visit: Visit, reading: Reading) -> str | None:
+    def _why(self, visit: Visit, reading: FetchedPage) -> str | None:
         # Running a challenge's scripts would be a way round it, and we evade no block.
         if visit.job.kind not in (Kind.SEED, Kind.PAGE) or visit.findings.challenge or not reading.document:
             return None
         return "render is always" if self._study.render == "always" else script_shell(reading.document)
 
 
-def _as_html(reading: Reading) -> Served:
+def _as_html(reading: FetchedPage) -> Served:
     """The document that was fetched already, in a form that the browser shows rather than saves."""
     served = Served.of(reading.response, MAX_PAGE)
     if "html" not in served.headers.get("content-type", ""):

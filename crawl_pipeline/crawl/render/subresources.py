@@ -9,13 +9,13 @@ from weakref import WeakValueDictionary
 
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.recent import Recent
-from crawl_pipeline.crawl.redirects import REDIRECTS, redirect_target
+from crawl_pipeline.crawl.requests import REDIRECTS, redirect_target
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.content import StoredResponse
 from crawl_pipeline.net.exchange import Exchange, FetchError, Request
 from crawl_pipeline.policy.urls import InvalidUrl, Url, parse, split
-from crawl_pipeline.storage.changes import Trail
-from crawl_pipeline.study import Study
+from crawl_pipeline.storage.ledger.changes import Trail
+from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.network import is_secret_header
 
 #: The kinds that the pages of a site share. They are kept, so that the site is not asked for them again and again.
@@ -50,7 +50,7 @@ class Served(NamedTuple):
 
 
 class Subresources:
-    def __init__(self, study: Study, door: Door) -> None:
+    def __init__(self, study: StudySettings, door: Door) -> None:
         self._fetch, self._door = study.fetch, door
         self._cache = Recent(_CACHE_BYTES, _size)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from playwright.async_api import Error, Page, Request, Route
 
-from crawl_pipeline.crawl.reading import MAX_PAGE
-from crawl_pipeline.crawl.render.browsers import Browser
+from crawl_pipeline.crawl.render.browsers import RunningBrowser
 from crawl_pipeline.crawl.render.subresources import Served
-from crawl_pipeline.study import Study
+from crawl_pipeline.crawl.visit import MAX_PAGE
+from crawl_pipeline.study import StudySettings
 
 #: A page has settled when it has asked for nothing for this long.
 QUIET_SECONDS = 0.5
@@ -40,7 +40,7 @@ class Rendering:
 
 class Tab:
     def __init__(
-        self, study: Study, url: str, document: Served, fetch: Callable[[Request], Awaitable[Served | None]]
+        self, study: StudySettings, url: str, document: Served, fetch: Callable[[Request], Awaitable[Served | None]]
     ) -> None:
         self._study, self._url, self._document, self._fetch = study, url, document, fetch
         self.rendering = Rendering()
@@ -49,7 +49,7 @@ class Tab:
         self._requests, self._last_activity, self._served, self._ended = 0, 0.0, False, False
         self._fault: Exception | None = None
 
-    async def render(self, browser: Browser, timeout: float) -> None:
+    async def render(self, browser: RunningBrowser, timeout: float) -> None:
         """Fills in `rendering`. Raises `RenderFailure` if the browser should not be used again."""
         work, watch = asyncio.create_task(self._work(browser, timeout)), asyncio.create_task(self._watch(browser))
         try:
@@ -69,7 +69,7 @@ class Tab:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _work(self, browser: Browser, timeout: float) -> None:
+    async def _work(self, browser: RunningBrowser, timeout: float) -> None:
         context = await browser.handle.new_context(
             user_agent=self._study.user_agent, service_workers="block", accept_downloads=False
         )
@@ -103,7 +103,7 @@ class Tab:
         await asyncio.sleep(min(time.monotonic() - asked, QUIET_SECONDS))
         return is_quiet()
 
-    async def _watch(self, browser: Browser) -> None:
+    async def _watch(self, browser: RunningBrowser) -> None:
         while True:
             await asyncio.sleep(1.5)
             if await asyncio.to_thread(browser.memory) > self._study.browser.max_memory:

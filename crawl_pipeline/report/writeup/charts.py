@@ -1,38 +1,128 @@
-"""Which charts a wave gets. Each function gives None if the wave has nothing to show in it."""
+"""Which charts a wave gets. Each function gives None if the wave has nothing to show in it.
+
+A chart is data for `templates/chart.svg`. Positions across are fractions of the width and everything else is in
+pixels, so it fits any page while its text keeps its size.
+"""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 from crawl_pipeline.outcomes import Reason, State, state_of
-from crawl_pipeline.report.analysis.bias import HOURS_PER_BLOCK
-from crawl_pipeline.report.analysis.findings import Findings
-from crawl_pipeline.report.analysis.reasons import FAMILIES
-from crawl_pipeline.report.analysis.statistics import Proportion
-from crawl_pipeline.report.analysis.timeline import Timeline
-from crawl_pipeline.report.writeup import shapes
-from crawl_pipeline.report.writeup.shapes import Bar, Bars, Chart, Columns, Point, Points, Series, Tick, round_axis
+from crawl_pipeline.report.figures.bias import HOURS_PER_BLOCK
+from crawl_pipeline.report.figures.reasons import FAMILIES
+from crawl_pipeline.report.figures.statistics import Proportion
+from crawl_pipeline.report.figures.timeline import AttemptsOverTime
+from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.writeup.wording import compact, duration, interval, moment, number, percent
+
+# From Okabe and Ito's palette for colour-blind readers. Each stands out from both a white and a dark page.
+BLUE, ORANGE, SKY, GREEN, PINK, RED, GREY = "#2b83c4", "#e69f00", "#56b4e9", "#009e73", "#cc79a7", "#d55e00", "#8b949e"
 
 _MOST_BARS = 10
 _AXIS_CHARACTERS = 38  # what fits under a chart on a phone
-_FAMILY_COLOURS = (shapes.GREEN, shapes.ORANGE, shapes.PINK, shapes.SKY, shapes.RED, shapes.GREY)
+_FAMILY_COLOURS = (GREEN, ORANGE, PINK, SKY, RED, GREY)
 
 
-def funnel(findings: Findings) -> Chart | None:
+class Tick(NamedTuple):
+    at: float  #: as a fraction of the axis
+    label: str
+
+
+class Axis(NamedTuple):
+    low: float
+    high: float
+    ticks: list[Tick]
+
+    def place(self, value: float) -> float:
+        return (value - self.low) / (self.high - self.low)
+
+
+def round_axis(low: float, high: float, label: Callable[[float], str]) -> Axis:
+    """Covers the range in about four round steps."""
+    rough = ((high - low) or 1) / 5
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough * 0.999)
+    first = math.floor(low / step + 1e-9)
+    steps = max(math.ceil(high / step - 1e-9) - first, 1)
+    ticks = [Tick(count / steps, label((first + count) * step)) for count in range(steps + 1)]
+    return Axis(first * step, (first + steps) * step, ticks)
+
+
+@dataclass
+class Chart:
+    kind: ClassVar[str]
+    title: str
+    description: str  #: for readers who cannot see it
+
+
+class Bar(NamedTuple):
+    label: str
+    length: float  #: as a fraction
+    value: str
+    colour: str = BLUE
+
+
+@dataclass
+class Bars(Chart):
+    kind = "bars"
+    bars: Sequence[Bar]
+    of_whole: bool = True  #: whether the full width means 100%
+
+
+class Series(NamedTuple):
+    name: str
+    colour: str
+    values: Sequence[float]
+
+
+@dataclass
+class Columns(Chart):
+    """Stacked, side by side, with some stretches shaded."""
+
+    kind = "columns"
+    series: Sequence[Series]
+    across: Sequence[Tick]
+    up: Axis
+    shaded: Sequence[tuple[float, float]] = field(default_factory=list)
+
+
+class Point(NamedTuple):
+    at: float
+    value: float
+    low: float
+    high: float
+    label: str
+    hollow: bool = False
+
+
+@dataclass
+class Points(Chart):
+    """Estimates with their intervals."""
+
+    kind = "points"
+    points: Sequence[Point]
+    across: Sequence[Tick]
+    up: Axis
+    joined: bool = False
+
+
+def funnel(findings: WaveFigures) -> Chart | None:
     return _bars("Seeds left at each step", findings.funnel, findings.attrition.seeds)
 
 
-def reasons(findings: Findings) -> Chart | None:
+def reasons(findings: WaveFigures) -> Chart | None:
     lost = {reason: count for reason, count in findings.attrition.by_reason.items() if reason != Reason.OK}
     title = "Seeds not reached, by reason" + (f" (the {_MOST_BARS} most common)" if len(lost) > _MOST_BARS else "")
-    colours = {State.FAILED: shapes.RED, State.SKIPPED: shapes.GREY}
+    colours = {State.FAILED: RED, State.SKIPPED: GREY}
     if chart := _bars(title, lost, findings.attrition.seeds):
         longest, chart.of_whole = chart.bars[0].length, False
         chart.bars = [b._replace(length=b.length / longest, colour=colours[state_of(b.label)]) for b in chart.bars]
     return chart
 
 
-def passes(findings: Findings) -> Chart | None:
+def passes(findings: WaveFigures) -> Chart | None:
     bars = [
         Bar(f"Pass {nth}", tried.share, f"{tried.part:,} of {tried.whole:,} · {percent(tried.share)}")
         for nth, tried in findings.retries.passes.items()
@@ -40,20 +130,20 @@ def passes(findings: Findings) -> Chart | None:
     return Bars("Seeds reached, of those tried in each pass", _in_words(bars), bars) if len(bars) > 1 else None
 
 
-def ranks(findings: Findings) -> Chart | None:
+def ranks(findings: WaveFigures) -> Chart | None:
     buckets = findings.ranks
     label = compact if len({compact(bucket.last) for bucket in buckets}) == len(buckets) else number
     return _points("Share reached, by rank", [(f"≤{label(bucket.last)}", bucket.reach) for bucket in buckets])
 
 
-def throughput(findings: Findings) -> Chart | None:
+def throughput(findings: WaveFigures) -> Chart | None:
     if not (time := findings.timeline):
         return None
     unit, seconds = ("minute", 60) if time.seconds > 600 else ("second", 1)
     scale = seconds / time.slot_seconds
     series = [
-        Series("reached", shapes.BLUE, [slot.reached * scale for slot in time.slots]),
-        Series("not reached", shapes.RED, [slot.failed.total() * scale for slot in time.slots]),
+        Series("reached", BLUE, [slot.reached * scale for slot in time.slots]),
+        Series("not reached", RED, [slot.failed.total() * scale for slot in time.slots]),
     ]
     peak = max(slot.attempts for slot in time.slots) * scale
     words = f"From {moment(time.start)} to {moment(time.end)} UTC, at most {number(peak)} a {unit}."
@@ -61,7 +151,7 @@ def throughput(findings: Findings) -> Chart | None:
     return Columns(f"Attempts per {unit}", words, series, _clock(time), up, _gaps(findings, time))
 
 
-def failures(findings: Findings) -> Chart | None:
+def failures(findings: WaveFigures) -> Chart | None:
     if not (time := findings.timeline) or not any(slot.failed for slot in time.slots):
         return None
     totals = {family: sum(slot.failed[family] for slot in time.slots) for family in FAMILIES}
@@ -75,23 +165,23 @@ def failures(findings: Findings) -> Chart | None:
     return Columns("Share of attempts that failed, by cause", words, series, _clock(time), up, _gaps(findings, time))
 
 
-def hours(findings: Findings) -> Chart | None:
+def hours(findings: WaveFigures) -> Chart | None:
     blocks = [block for block in findings.bias.blocks if block.first_attempts.whole]
     estimates = [(f"{b.hour:02}\N{EN DASH}{b.hour + HOURS_PER_BLOCK:02}", b.first_attempts) for b in blocks]
     return _points("First attempts that succeeded, by hour (UTC)", estimates)
 
 
-def limits(findings: Findings) -> Chart | None:
+def limits(findings: WaveFigures) -> Chart | None:
     counts = findings.scopes.stopped_by if findings.scopes else {}
     return _bars("Scopes, by what ended them", counts, sum(counts.values()))
 
 
-def files(findings: Findings) -> Chart | None:
+def files(findings: WaveFigures) -> Chart | None:
     counts = {each.kind: each.found for each in findings.file_kinds if each.role == "file"}
     return _bars("Linked files, by kind", counts, sum(counts.values()))
 
 
-def trend(findings: Findings) -> Chart | None:
+def trend(findings: WaveFigures) -> Chart | None:
     waves = findings.trend
     days = (waves[-1].started_at - waves[0].started_at).days
     clock = "%H:%M" if days < 1 else "%m-%d" if days < 300 else "%Y-%m"
@@ -139,7 +229,7 @@ def _axis_percent(share: float) -> str:
     return f"{share * 100:.6g}%"
 
 
-def _clock(time: Timeline) -> list[Tick]:
+def _clock(time: AttemptsOverTime) -> list[Tick]:
     if time.seconds < 10:
         return [Tick(at, duration(time.seconds * at)) for at in (0, 0.5, 1)]
     clock = "%H:%M:%S" if time.seconds < 600 else "%H:%M" if time.seconds < 86400 else "%m-%d %H:%M"
@@ -147,7 +237,7 @@ def _clock(time: Timeline) -> list[Tick]:
     return [Tick(at, format(time.start + (time.end - time.start) * at, clock)) for at in places]
 
 
-def _gaps(findings: Findings, time: Timeline) -> list[tuple[float, float]]:
+def _gaps(findings: WaveFigures, time: AttemptsOverTime) -> list[tuple[float, float]]:
     """In thousandths of the width, with neighbours merged, so that any number of gaps makes few shapes."""
     spans: list[tuple[float, float]] = []
     for gap in findings.attrition.interruptions:

@@ -12,12 +12,12 @@ from markupsafe import Markup
 
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.outcomes import state_of
-from crawl_pipeline.report.analysis.bias import HOURS_PER_BLOCK, SIGNIFICANT
-from crawl_pipeline.report.analysis.effort import values_of
-from crawl_pipeline.report.analysis.findings import Findings
-from crawl_pipeline.report.analysis.reasons import meaning_of
-from crawl_pipeline.report.analysis.statistics import Proportion
 from crawl_pipeline.report.attrition import LATEX_TABLE, METHODS, REPORT, attrition_notes, attrition_rows
+from crawl_pipeline.report.figures.bias import HOURS_PER_BLOCK, SIGNIFICANT
+from crawl_pipeline.report.figures.effort import values_of
+from crawl_pipeline.report.figures.reasons import meaning_of
+from crawl_pipeline.report.figures.statistics import Proportion
+from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.writeup import escaping, wording
 from crawl_pipeline.report.writeup.charts import CHARTS
 
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 class Documents:
     """Makes a wave's files for people."""
 
-    def __init__(self, findings: Findings) -> None:
+    def __init__(self, findings: WaveFigures) -> None:
         self._findings = findings
         #: By path in the wave's folder.
         self.files: dict[str, str] = {}

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from crawl_pipeline.report.analysis.statistics import Proportion
+from crawl_pipeline.report.figures.statistics import Proportion
 
 _TIME_UNITS = (("days", 86400, 3), ("h", 3600, 2), ("min", 60, 2))  # each is used from that many of it
 _SIZE_UNITS = (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3))

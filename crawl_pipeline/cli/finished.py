@@ -1,0 +1,74 @@
+"""The commands for a finished wave: `verify`, `report` and `extract`."""
+
+import signal
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from crawl_pipeline.cli.arguments import StudyFile, WaveOption, open_study
+from crawl_pipeline.cli.terminal import columns, say, show
+from crawl_pipeline.errors import CrawlPipelineError, Interrupted
+from crawl_pipeline.storage.wave.heads import Stage
+
+
+def extract(study: StudyFile, wave: WaveOption = None) -> None:
+    """Add the pages and links tables to a finished wave, from its archive. Nothing is fetched."""
+    from crawl_pipeline.stages.extraction import extract_finished
+    from crawl_pipeline.storage.wave import layout
+    from crawl_pipeline.storage.wave.records import finished_wave
+
+    context = open_study(study)
+    manifest = finished_wave(context.store, wave)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        extract_finished(context, manifest, say)
+    except KeyboardInterrupt:
+        raise Interrupted("Stopped. Repeat the command to go on from the last shard that was finished.") from None
+
+    stages = finished_wave(context.store, manifest.wave).stages
+    rows = stages[Stage.TABLES][layout.WHOLE_WAVE]["rows"]
+    show(f"Wave {manifest.wave} has {rows['pages']:,} pages and {rows['links']:,} links.")
+    if unread := sum((Counter(shard["unread"]) for shard in stages[Stage.PAGES].values()), Counter[str]()):
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in unread.most_common())
+        show(f"Could not be read: {reasons}. manifest.json names them, under stages.pages.")
+    show(f"Files: {context.store.location(layout.published(manifest.wave))}")
+
+
+if TYPE_CHECKING:
+    from crawl_pipeline.report.attrition import Attrition
+    from crawl_pipeline.stages.context import Context
+
+
+def verify(study: StudyFile, wave: WaveOption = None) -> None:
+    """Check a wave's checksums, and that its outcomes, index and WARC files agree."""
+    from crawl_pipeline.dataset.verify import verify_wave
+    from crawl_pipeline.storage.wave.records import finished_wave
+
+    store = open_study(study).store
+    manifest = finished_wave(store, wave)
+    problems = verify_wave(store, manifest)
+    for problem in problems:
+        show(f"{problem.path}: {problem.what}")
+    if problems:
+        raise CrawlPipelineError(f"Wave {manifest.wave} fails verification. Restore the files above from a backup.")
+    show(f"Wave {manifest.wave} is whole: {len(manifest.files)} files, {sum(manifest.counts.values()):,} outcomes.")
+
+
+def report(study: StudyFile, wave: WaveOption = None) -> None:
+    """Print a wave's attrition table, and where its report is."""
+    from crawl_pipeline.storage.wave.records import finished_wave
+
+    context = open_study(study)
+    show_attrition(context, finished_wave(context.store, wave).wave)
+
+
+def show_attrition(context: "Context", wave: str) -> "Attrition":
+    from crawl_pipeline.report.attrition import REPORT, attrition_notes, attrition_rows, read_attrition
+    from crawl_pipeline.storage.wave import layout
+
+    attrition = read_attrition(context.store, wave)
+    rows = [row.cells("  ") for row in attrition_rows(attrition)]
+    show(f"Wave {wave} of {attrition.study}\n\n{columns([('', 'seeds', 'share'), *rows], '<>>')}\n")
+    show("\n".join(attrition_notes(attrition)))
+    folder = layout.published(wave)
+    show(f"\nFiles: {context.store.location(folder)}\nReport: {context.store.location(f'{folder}/{REPORT}')}")
+    return attrition

@@ -1,0 +1,1 @@
+"""Finished waves: their captures, comparisons, exports and checks."""

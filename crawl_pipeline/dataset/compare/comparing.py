@@ -1,0 +1,191 @@
+"""Making a comparison once, and keeping it under `comparisons/` in the store."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import polars as pl
+from polars import col
+
+from crawl_pipeline.dataset.compare.changes import Changes
+from crawl_pipeline.dataset.compare.results import (
+    CHANGES,
+    PANEL,
+    Comparison,
+    Panel,
+    Side,
+    count_changes,
+    differences_between,
+)
+from crawl_pipeline.errors import BadInput, OwnFault
+from crawl_pipeline.outcomes import State
+from crawl_pipeline.storage.formats import FORMAT_VERSION, encode, fingerprint, load
+from crawl_pipeline.storage.ledger.changes import Kind
+from crawl_pipeline.storage.store.base import MANIFEST, Store, StoredFile
+from crawl_pipeline.storage.store.disk import check_room, local_faults
+from crawl_pipeline.storage.wave.machine import file_lock
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest, finished_waves
+from crawl_pipeline.study import StudySettings
+from crawl_pipeline.tables.bins import Bins, by_hash
+from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.writing import Parts
+
+FOLDER = "comparisons"
+
+
+def always_listed(
+    waves: Sequence[WaveFiles], piles: int, scratch: Path, check_stop: Callable[[], None]
+) -> Iterator[pl.DataFrame]:
+    """Each `site` that has a seed in every wave, and whether it was `reached` in all. A pile at a time."""
+    kept = Bins(scratch)
+    for number, files in enumerate(waves):
+        seeds = Bins(scratch)
+        for part in files.parts("outcomes"):
+            check_stop()
+            rows = part.filter(col("site").is_not_null(), kind=Kind.SEED.value)
+            sites = rows.select("site", reached=col("state") == State.DONE.value).collect()
+            seeds.spread(sites, by_hash("site", piles))
+        for pile in range(piles):
+            sites = seeds.take(pile).group_by("site").agg(col("reached").any())
+            if number:
+                both = sites.join(kept.take(pile), on="site")
+                sites = both.select("site", col("reached") & col("reached_right"))
+            kept.add(sites, pile)
+    for pile in range(piles):
+        yield kept.take(pile).sort("site")
+
+
+class Finished(NamedTuple):
+    store: Store
+    manifest: Manifest
+
+    @property
+    def files(self) -> WaveFiles:
+        return WaveFiles.published(self.store, self.manifest)
+
+    @property
+    def side(self) -> Side:
+        return Side(self.manifest.study, self.manifest.wave, self.manifest.started_at)
+
+
+@dataclass(frozen=True)
+class StoredComparison:
+    result: Comparison
+    store: Store
+    folder: str
+
+    @property
+    def path(self) -> str:
+        return self.store.location(self.folder)
+
+    def table(self, name: str) -> pl.LazyFrame:
+        """`changes` or `panel`."""
+        if name not in (CHANGES.name, PANEL.name):
+            raise BadInput(f"A comparison has no table {name!r}. It has: {CHANGES.name}, {PANEL.name}.")
+        paths = [f"{self.path}/{file.path}" for file in self.result.files if file.path.startswith(f"{name}/")]
+        return pl.scan_parquet(paths, storage_options=self.store.scan_options(), glob=False)
+
+    def summary(self) -> dict[str, Any]:
+        """As plain JSON, with the counts at the top level."""
+        result: dict[str, Any] = msgspec.to_builtins(self.result)
+        counts: dict[str, Any] = result.pop("counts")
+        del result["files"]
+        return result | counts | {"path": self.path}
+
+
+def compare_waves(
+    study: StudySettings, before: Finished, after: Finished, check_stop: Callable[[], None] = lambda: None
+) -> StoredComparison:
+    """`study` is that of `before`, whose store keeps the result. With the same inputs it is only read back."""
+    store, panel = before.store, _panel_waves(before, after)
+    headers = list(dict.fromkeys(name.lower() for name in study.compare.headers))
+    # A wave's files are among the inputs because `pages` can be added to a finished wave.
+    inputs = [FORMAT_VERSION, headers, [wave.side for wave in panel], before.manifest.files, after.manifest.files]
+    name = f"{before.manifest.wave}--{after.manifest.wave}--{fingerprint(inputs)[:12]}"
+    folder, draft, scratch = f"{FOLDER}/{name}", f"{FOLDER}/.drafts/{name}", study.state_folder / FOLDER / name
+
+    def stored() -> Comparison | None:
+        return load(store, f"{folder}/{MANIFEST}", Comparison)
+
+    if result := stored():
+        return StoredComparison(result, store, folder)
+    with local_faults(study.state_folder), file_lock(scratch.with_name(f"{name}.lock")):
+        try:
+            if not stored():
+                shutil.rmtree(scratch, ignore_errors=True)
+                scratch.mkdir()
+                check_room(store, scratch, reserve=study.operations.min_free_disk)
+                made = _compare(before, after, panel, headers, scratch, check_stop)
+                _publish(store, made, scratch, f"{draft}/{uuid.uuid4().hex}", folder)
+        except OwnFault:
+            if not stored():  # else another machine finished first, and cleared the drafts away
+                raise
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+    store.delete_prefix(draft)
+    result = stored()
+    assert result
+    return StoredComparison(result, store, folder)
+
+
+def _panel_waves(before: Finished, after: Finished) -> list[Finished]:
+    """The study's waves up to the later of the two, so that waves to come do not change a comparison."""
+    if before.store.location() != after.store.location():
+        return [before, after]
+    last = max(before.manifest.started_at, after.manifest.started_at)
+    return [Finished(before.store, wave) for wave in finished_waves(before.store) if wave.started_at <= last]
+
+
+def _compare(
+    before: Finished,
+    after: Finished,
+    panel: list[Finished],
+    headers: Sequence[str],
+    scratch: Path,
+    check_stop: Callable[[], None],
+) -> Comparison:
+    """Leaves the tables in `scratch`, each in its folder."""
+
+    def keep(name: str, path: Path) -> None:
+        (scratch / name).parent.mkdir(exist_ok=True)
+        path.rename(scratch / name)
+
+    started = time.monotonic()
+    changes, rows = (
+        Changes(before.files, after.files, headers, scratch, check_stop),
+        Parts(CHANGES, "part", scratch, keep),
+    )
+    for frame in changes:
+        rows.add_frame(frame)
+    rows.close()
+    listed, sites = 0, Parts(PANEL, "part", scratch, keep)
+    for frame in always_listed([wave.files for wave in panel], changes.piles, scratch, check_stop):
+        listed += frame.height
+        sites.add_frame(frame.filter("reached"))
+    sites.close()
+    return Comparison(
+        before=before.side,
+        after=after.side,
+        differences=differences_between(before.manifest, after.manifest),
+        counts=count_changes(pl.scan_parquet(sorted((scratch / CHANGES.name).iterdir()), glob=False), headers),
+        panel=Panel([wave.manifest.wave for wave in panel], listed, sites.count),
+        text_from="pages" if changes.from_pages else "archive",
+        records_read=changes.records_read,
+        seconds=round(time.monotonic() - started, 3),
+        files=[],
+    )
+
+
+def _publish(store: Store, result: Comparison, scratch: Path, draft: str, folder: str) -> None:
+    files: dict[str, StoredFile] = {}
+    for path in sorted(scratch.glob("*/*.parquet")):
+        name = path.relative_to(scratch).as_posix()
+        files[name] = store.put_listed(f"{draft}/{name}", path)
+    result.files = [ListedFile(name, file.size, file.sha256) for name, file in files.items()]
+    store.put(f"{draft}/{MANIFEST}", encode(result))
+    store.publish(folder, {name: file.key for name, file in files.items()}, f"{draft}/{MANIFEST}")

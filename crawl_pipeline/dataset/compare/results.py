@@ -1,0 +1,188 @@
+"""What differs between two waves besides the web."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+import polars as pl
+from polars import col
+
+from crawl_pipeline.storage.formats import Versioned
+from crawl_pipeline.storage.wave.heads import differences
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest
+from crawl_pipeline.tables.schemas import BIG, FLAG, INT, TEXT, table
+
+_KINDS = ("list", "completeness", "settings", "vantage", "software", "operation")
+#: What a site can see of who is asking, and from where.
+_VANTAGE = ("vantage", "contact", "host", "resolvers", "network.proxy", "network.resolvers", "network.ports")
+_HARDWARE = ("cpus", "memory")
+
+
+class ChangeKind(StrEnum):
+    UNCHANGED = "unchanged"
+    CHANGED = "changed"
+    LOST = "lost"
+    GAINED = "gained"
+    UNREACHED = "unreached"
+    NOT_COMPARED = "not_compared"
+
+
+CHANGES = table(
+    "changes",
+    "One row per distinct URL that has an outcome in either wave.",
+    ("url", TEXT, "The canonical URL."),
+    ("site", TEXT, "Its site."),
+    ("kind", TEXT, "As in `outcomes`."),
+    ("rank", BIG, "A seed's rank in the second wave, or else in the first."),
+    ("change", TEXT, "`unchanged`, `changed`, `lost`, `gained`, `unreached` or `not_compared`."),
+    ("cause", TEXT, "Why it was not compared: `left_list`, `joined_list`, `not_discovered` or `skipped`."),
+    ("text_changed", FLAG, "If reached in both: whether the main text differs. Null for what has no text."),
+    ("headers_changed", pl.List(TEXT), "If reached in both: those of `compare.headers` that differ."),
+    ("truncated", FLAG, "Whether either archive holds only the start of the body."),
+    ("listed_before", FLAG, "Whether it is a seed of the first wave."),
+    ("listed_after", FLAG, "Whether it is a seed of the second."),
+    ("reason_before", TEXT, "Its reason in the first wave. Null if it has no outcome there."),
+    ("reason_after", TEXT, "Its reason in the second."),
+    ("status_before", INT, "Its last status in the first wave."),
+    ("status_after", INT, "Its last status in the second."),
+    ("final_url_before", TEXT, "Where it led in the first wave."),
+    ("final_url_after", TEXT, "Where it led in the second."),
+    ("url_id_before", BIG, "Its key in the first wave's tables."),
+    ("url_id_after", BIG, "Its key in the second's."),
+)
+
+PANEL = table(
+    "panel",
+    "One row per site that had a seed reached in every wave.",
+    ("site", TEXT, "The registered domain or address."),
+)
+
+
+class Side(msgspec.Struct):
+    study: str
+    wave: str
+    started_at: datetime
+
+
+class Difference(msgspec.Struct):
+    """Something other than the web that differs between the waves. A value that changed within a wave is a list."""
+
+    kind: str  #: list, completeness, settings, vantage, software or operation
+    key: str
+    before: Any
+    after: Any
+
+
+class Transition(msgspec.Struct):
+    """One cell of the matrix of reasons. None stands for no outcome."""
+
+    before: str | None
+    after: str | None
+    urls: int
+
+
+class Churn(msgspec.Struct):
+    """Distinct seed URLs."""
+
+    stayed: int
+    left: int
+    joined: int
+
+
+class Panel(msgspec.Struct):
+    waves: list[str]
+    listed: int  #: sites that had a seed in every one of the waves
+    reached: int  #: those that had one reached in every wave
+
+
+class Counts(msgspec.Struct):
+    unchanged: int
+    changed: int
+    lost: int
+    gained: int
+    unreached: int
+    not_compared: int
+    text_changed: int
+    headers_changed: int
+    final_url_changed: int
+    by_header: dict[str, int]
+    not_compared_by_cause: dict[str, int]
+    churn: Churn
+    reasons: list[Transition]
+
+
+class Comparison(Versioned):
+    before: Side
+    after: Side
+    differences: list[Difference]
+    counts: Counts
+    panel: Panel
+    text_from: str  #: `pages` or `archive`
+    records_read: int
+    seconds: float
+    files: list[ListedFile]
+
+
+def count_changes(changes: pl.LazyFrame, headers: Sequence[str]) -> Counts:
+    before, after, names = col("listed_before"), col("listed_after"), col("headers_changed")
+    reached = col("change").is_in([ChangeKind.UNCHANGED.value, ChangeKind.CHANGED.value])
+    totals = _sums(
+        changes,
+        **{change.value: col("change") == change.value for change in ChangeKind},
+        text_changed=col("text_changed"),
+        headers_changed=names.list.len() > 0,
+        final_url_changed=reached & (col("final_url_before") != col("final_url_after")),
+    )
+    by_header = _tally(changes.select(names).filter(names.list.len() > 0).explode("headers_changed"), "headers_changed")
+    return Counts(
+        **totals,
+        by_header=dict.fromkeys(headers, 0) | dict(by_header),
+        not_compared_by_cause=dict(_tally(changes.drop_nulls("cause"), "cause")),
+        churn=Churn(**_sums(changes, stayed=before & after, left=before & ~after, joined=~before & after)),
+        reasons=[Transition(*row) for row in _tally(changes, "reason_before", "reason_after")],
+    )
+
+
+def _sums(rows: pl.LazyFrame, **flags: pl.Expr) -> dict[str, Any]:
+    sums = rows.select(flag.sum().alias(name) for name, flag in flags.items())
+    return sums.collect(engine="streaming").row(0, named=True)
+
+
+def _tally(rows: pl.LazyFrame, *columns: str) -> list[Any]:
+    """The commonest first."""
+    counted = rows.group_by(columns).len().collect(engine="streaming")
+    return counted.sort(-col("len").cast(pl.Int64), *columns).rows()
+
+
+def differences_between(before: Manifest, after: Manifest) -> list[Difference]:
+    """The most telling first."""
+    earlier, later = _conditions(before), _conditions(after)
+    return [
+        Difference(kind, key, *values)
+        for kind in _KINDS
+        for key, values in differences(earlier[kind], later[kind]).items()
+    ]
+
+
+def _conditions(manifest: Manifest) -> dict[str, dict[str, Any]]:
+    conditions: dict[str, dict[str, Any]] = {kind: {} for kind in _KINDS}
+    conditions["list"] = {"fingerprint": manifest.seeds.fingerprint, "rows": manifest.seeds.rows}
+    conditions["completeness"] = {"closed": manifest.closed}
+    conditions["settings"] = manifest.settings
+    for key, value in _over_the_wave([setup.environment for setup in manifest.setups]).items():
+        conditions["vantage" if key in _VANTAGE else "operation" if key in _HARDWARE else "software"][key] = value
+    for key, value in _over_the_wave([setup.operating for setup in manifest.setups]).items():
+        conditions["vantage" if key in _VANTAGE else "operation"][key] = value
+    return conditions
+
+
+def _over_the_wave(setups: list[dict[str, Any]]) -> dict[str, Any]:
+    """Each key's value, or all its values, in an order that does not depend on which worker started first."""
+    merged = {}
+    for key in {key for setup in setups for key in setup}:
+        distinct = {repr(setup[key]): setup[key] for setup in setups if key in setup}
+        values = [distinct[spelling] for spelling in sorted(distinct)]
+        merged[key] = values[0] if len(values) == 1 else values
+    return merged

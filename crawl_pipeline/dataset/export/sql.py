@@ -1,0 +1,212 @@
+"""SQL over the finished waves of one or more studies."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+import polars as pl
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem  # type: ignore[import-untyped]
+
+from crawl_pipeline.dataset.export.latest import LATEST, current_pages
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.study import StudySettings
+from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.wave_files import WaveFiles
+
+PROTOCOL = "store"
+
+_PLAIN = re.compile(r"boolean|u?(tiny|small|big)int|u?integer|float|double|decimal|varchar|date|timestamp.*")
+
+MAX_SQL = 1_000_000
+_NAMES = (*TABLES, LATEST)
+_CATALOGUE = re.compile(r"\b(show|tables|information_schema|duckdb_\w+|pg_\w+|sqlite_\w+)\b", re.IGNORECASE)
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+}
+
+
+class StoreFiles(AbstractFileSystem):  # type: ignore[misc]
+    protocol = PROTOCOL
+    cachable = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._files: dict[str, tuple[Store, str, int]] = {}
+        #: The store's own error, which DuckDB would pass on only as part of a traceback.
+        self.fault: Exception | None = None
+
+    def add(self, store: Store, key: str, size: int) -> str:
+        """The URL for a file. It is a number, so that nothing in a path is taken for a glob or for SQL."""
+        name = f"files/{len(self._files)}.parquet"
+        self._files[name] = store, key, size
+        return f"{PROTOCOL}://{name}"
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        if (name := self._strip_protocol(path)) not in self._files:
+            raise FileNotFoundError(path)
+        return {"name": name, "size": self._files[name][2], "type": "file"}
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(0, UTC)  # a published file never changes
+
+    def cat_file(self, path: str, start: int = 0, end: int | None = None, **_: Any) -> bytes:
+        store, key, size = self._files[self._strip_protocol(path)]
+        try:
+            return b"".join(store.read(key, start, (size if end is None else end) - start))
+        except Exception as fault:
+            self.fault = fault
+            raise
+
+    def location(self, url: str) -> str:
+        store, key, _ = self._files.get(self._strip_protocol(url)) or (None, url, 0)
+        return store.location(key) if store else url
+
+    def _open(self, path: str, mode: str = "rb", **_: Any) -> Any:
+        if mode != "rb":
+            raise PermissionError("a wave cannot be written to")
+        return AbstractBufferedFile(self, path, mode, cache_type="none")
+
+
+def save_result(result: duckdb.DuckDBPyRelation | None, path: Path) -> None:
+    if result is None:
+        raise BadInput("`query` only reads, and this statement gives no rows.")
+    columns, taken = [], set[str]()
+    for position, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
+        while name.lower() in taken:  # as after SELECT * over a join
+            name += "_"
+        taken.add(name.lower())
+        quoted = name.replace('"', '""')
+        columns.append(f'{_converted(f"#{position}", kind)} AS "{quoted}"')
+    result.project(", ".join(columns)).write_parquet(str(path))
+
+
+def read_result(path: Path) -> pl.LazyFrame:
+    """DuckDB's sums are 128 bits wide. They become plain integers where they fit, so that JSON shows them as such."""
+    rows = pl.scan_parquet(path, glob=False)
+    for position, kind in enumerate(rows.collect_schema().dtypes()):
+        if kind == pl.Decimal(38, 0) and rows.select((pl.nth(position).abs() < 2**63 - 1).all()).collect().item():
+            rows = rows.with_columns(pl.nth(position).cast(pl.Int64))
+    return rows
+
+
+def _converted(column: str, kind: duckdb.sqltypes.DuckDBPyType) -> str:
+    if kind.id in ("hugeint", "uhugeint"):
+        return f"{column}::DECIMAL(38, 0)"
+    if _is_plain(kind):
+        return column
+    return f"to_json({column})::VARCHAR" if kind.id in ("list", "array", "struct", "map") else f"{column}::VARCHAR"
+
+
+def _is_plain(kind: duckdb.sqltypes.DuckDBPyType) -> bool:
+    if kind.id in ("list", "struct"):
+        return all(isinstance(inner, duckdb.sqltypes.DuckDBPyType) and _is_plain(inner) for _, inner in kind.children)
+    return _PLAIN.fullmatch(kind.id) is not None and str(kind) != "JSON"
+
+
+class Source(NamedTuple):
+    study: StudySettings
+    store: Store
+    waves: list[Manifest]  #: oldest first
+
+
+def run_query(sources: Mapping[str, Source], sql: str, scratch: Path) -> pl.LazyFrame:
+    """`sources` are by their `study` column. The result is saved in `scratch`, so an error comes before any row."""
+    if len(sql) > MAX_SQL:
+        raise BadInput(f"The query is longer than {MAX_SQL:,} characters.")
+    files, result = StoreFiles(), scratch / "result.parquet"
+    try:
+        with duckdb.connect(config=_SETTINGS | {"temp_directory": str(scratch / "spilled")}) as database:
+            _check(database, sql)
+            database.register_filesystem(files)
+            _lock(database, scratch)
+            needed = _needed(sql)
+            for table in (table for table in TABLES if table in needed):
+                _add_table(database, files, sources, table, scratch)
+            if LATEST in needed:
+                _add_latest(database, sources, scratch)
+            save_result(database.sql(sql), result)
+    except duckdb.Error as error:
+        raise files.fault or BadInput(_explain(error, files)) from None
+    return read_result(result)
+
+
+def _check(database: duckdb.DuckDBPyConnection, sql: str) -> None:
+    statements = database.extract_statements(sql)
+    if len(statements) != 1:
+        raise BadInput(f"Give one SQL statement, not {len(statements)}. Use WITH for a query in several steps.")
+    # PIVOT is several statements inside. `_lock` is what keeps the others of that kind harmless.
+    if (kind := statements[0].type.name) not in ("SELECT", "MULTI"):
+        raise BadInput(f"`query` only reads, so it runs SELECT, DESCRIBE, SUMMARIZE, SHOW and PIVOT, but not {kind}.")
+
+
+def _lock(database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+    database.execute(f"""
+        SET TimeZone = 'UTC';
+        SET enable_progress_bar = false;
+        SET allowed_directories = [{_text(f"{PROTOCOL}://files/")}, {_text(f"{scratch}/")}];
+        SET enable_external_access = false;
+        SET lock_configuration = true;
+    """)
+
+
+def _needed(sql: str) -> set[str]:
+    """Defining a table reads the footer of each of its files, which is slow on S3."""
+    named = set(_NAMES) if _CATALOGUE.search(sql) else set(_NAMES) & set(re.findall(r"\w+", sql.lower()))
+    return named | {"pages"} if LATEST in named else named
+
+
+def _add_table(
+    database: duckdb.DuckDBPyConnection, files: StoreFiles, sources: Mapping[str, Source], table: str, scratch: Path
+) -> None:
+    # Starting from no rows gives the table all of today's columns, whichever waves have it.
+    empty = pl.DataFrame(schema={"study": pl.String, "wave": pl.String, **TABLES[table].schema})
+    selects = [f"FROM {_saved(empty, scratch, table)}"]
+    for label, (_, store, waves) in sources.items():
+        for wave in waves:
+            own = [file for file in wave.files if file.path.startswith(f"{table}/")]
+            if urls := [files.add(store, f"{layout.published(wave.wave)}/{file.path}", file.size) for file in own]:
+                parquet = f"read_parquet([{', '.join(map(_text, urls))}], union_by_name = true)"
+                selects.append(f"SELECT {_text(label)} AS study, {_text(wave.wave)} AS wave, * FROM {parquet}")
+    database.execute(f'CREATE VIEW "{table}" AS {_union(selects)}')
+
+
+def _add_latest(database: duckdb.DuckDBPyConnection, sources: Mapping[str, Source], scratch: Path) -> None:
+    current = pl.concat(
+        current_pages(study, [WaveFiles.published(store, wave) for wave in waves]).with_columns(study=pl.lit(label))
+        for label, (study, store, waves) in sources.items()
+    )
+    keys = _saved(current, scratch, LATEST)
+    database.execute(f"CREATE VIEW {LATEST} AS FROM pages SEMI JOIN {keys} USING (study, wave, url_id)")
+
+
+def _union(selects: list[str]) -> str:
+    """As a balanced tree, since DuckDB limits how deep a query may nest and a study may have years of daily waves."""
+    half = len(selects) // 2
+    return f"({_union(selects[:half])}) UNION ALL BY NAME ({_union(selects[half:])})" if half else selects[0]
+
+
+def _saved(rows: pl.DataFrame, scratch: Path, name: str) -> str:
+    rows.write_parquet(path := scratch / f"{name}.parquet")
+    return f"read_parquet({_text(str(path))}, hive_partitioning = false)"
+
+
+def _text(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"
+
+
+def _explain(error: duckdb.Error, files: StoreFiles) -> str:
+    message = re.sub(rf"{PROTOCOL}://[\w/.]+", lambda url: files.location(url[0]), str(error).strip())
+    if isinstance(error, duckdb.PermissionException) or "extension" in message.partition("\n")[0]:
+        return f"`query` reads only the waves' tables: no other file, address or extension. {message.splitlines()[0]}"
+    if "Table with name" in message:
+        return f"{message.splitlines()[0]} The tables are: {', '.join(_NAMES)}."
+    return message

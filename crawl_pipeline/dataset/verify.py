@@ -1,0 +1,182 @@
+"""Checking a finished wave: its checksums, and that outcomes, index and WARC files agree."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from crawl_pipeline.archive.reader import block_of, record_at, records_in
+from crawl_pipeline.archive.writer import base32
+from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.net.content import read_response
+from crawl_pipeline.report.attrition import IS_SEED, height, read_attrition, tally
+from crawl_pipeline.storage.store.base import MANIFEST, Missing, Store
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.wave_files import WaveFiles
+
+_PLACE = ["warc_filename", "warc_record_offset", "warc_record_length"]
+_MOST_PER_FILE = 5
+
+
+class Problem(NamedTuple):
+    path: str  #: in the wave's folder
+    what: str
+
+
+def verify_wave(store: Store, manifest: Manifest) -> list[Problem]:
+    problems = list(_check_files(store, manifest))
+    files = WaveFiles.published(store, manifest)
+    problems += _check_tables(files, skip={problem.path for problem in problems})
+    bad = {problem.path for problem in problems}
+    if any(file.path in bad and file.path.endswith(".parquet") for file in manifest.files):
+        return problems  # the checks below would only trip over the same damage
+    problems += check_seeds(files, manifest.seeds.rows) + check_pointers(files)
+    problems += _check_totals(files, manifest, skip=bad)
+    for path in manifest.paths("warc"):
+        if path not in bad:
+            problems += _check_records(files, path)[:_MOST_PER_FILE]
+    return problems + list(_check_originals(files))
+
+
+def check_seeds(files: WaveFiles, rows: int) -> list[Problem]:
+    """Every seed row has exactly one outcome, and every outcome has its attempts."""
+    outcomes = files.scan("outcomes")
+    seed_rows = outcomes.filter(kind="seed").select("seed_row").collect().to_series()
+    problems = []
+    if not seed_rows.len() == seed_rows.n_unique() == rows == seed_rows.max():
+        problems.append(Problem("outcomes", f"{seed_rows.n_unique()} of {rows} seeds have {seed_rows.len()} outcomes"))
+    counted = outcomes.select(pl.col("attempts").cast(pl.Int64).sum()).collect().item()
+    if counted != (listed := height(files.scan("attempts"))):
+        problems.append(Problem("attempts", f"{listed} rows, but the outcomes count {counted} attempts"))
+    return problems
+
+
+def check_pointers(files: WaveFiles) -> list[Problem]:
+    """Each outcome points at an indexed record of its final URL, in a file that the wave has."""
+    problems = []
+    index, outcomes = files.scan("index"), files.scan("outcomes")
+    named = pl.concat([index.select("warc_filename"), outcomes.select("warc_filename")]).drop_nulls().unique()
+    for path in named.collect(engine="streaming").to_series().sort():
+        if path not in files.keys:
+            problems.append(Problem(path, "rows point at it, but the manifest does not list it"))
+        records = index.filter(warc_filename=path).select(
+            pl.col(_PLACE[1:]).cast(pl.Int64), "content_digest", final_url="url"
+        )
+        same = records.collect_schema().names()
+        if lost := height(outcomes.filter(warc_filename=path).select(same).join(records, on=same, how="anti")):
+            problems.append(Problem(path, f"{lost} outcomes point at records that are not in the index"))
+    if lost := height(outcomes.filter(pl.col("warc_filename").is_null(), state="done")):
+        problems.append(Problem("outcomes", f"{lost} URLs are done, but have no record"))
+    return problems
+
+
+def _check_files(store: Store, manifest: Manifest) -> Iterator[Problem]:
+    folder = layout.published(manifest.wave)
+    sizes = {key.removeprefix(f"{folder}/"): size for key, size in store.list(folder)}
+    for file in manifest.files:
+        size, digest = sizes.pop(file.path, None), hashlib.sha256()
+        if size != file.size:
+            yield Problem(file.path, "missing" if size is None else f"{size} bytes, but the manifest says {file.size}")
+            continue
+        for chunk in store.read(f"{folder}/{file.path}"):
+            digest.update(chunk)
+        if digest.hexdigest() != file.sha256:
+            yield Problem(file.path, "its SHA-256 is not the one in the manifest")
+    yield from (Problem(path, "not in the manifest") for path in sizes if path != MANIFEST)
+
+
+def _check_tables(files: WaveFiles, skip: set[str]) -> Iterator[Problem]:
+    for path, key in files.keys.items():
+        if (table := TABLES.get(path.partition("/")[0])) is None or path in skip:
+            continue
+        try:
+            WaveFiles(files.store, files.wave, {path: key}).scan(table.name).collect_schema()
+        except pl.exceptions.PolarsError as error:
+            yield Problem(path, f"not readable as Parquet: {str(error).splitlines()[0]}")
+
+
+def _check_totals(files: WaveFiles, manifest: Manifest, skip: set[str]) -> Iterator[Problem]:
+    """The files that are derived from the tables say what the tables say."""
+    if "attrition.json" not in skip:
+        seeds = files.scan("outcomes").filter(IS_SEED)
+        if read_attrition(files.store, files.wave).by_reason != tally(seeds, "reason"):
+            yield Problem("attrition.json", "its counts by reason are not those of the outcomes")
+    if skip.isdisjoint(paths := manifest.paths("cdxj")):
+        lines = sum(chunk.count(b"\n") for path in paths for chunk in files.store.read(files.keys[path]))
+        if lines != (rows := height(files.scan("index"))):
+            yield Problem(paths[0] if len(paths) == 1 else "cdxj", f"{lines} lines, but the index has {rows} rows")
+
+
+def _check_records(files: WaveFiles, path: str) -> list[Problem]:
+    rows = files.scan("index").filter(warc_filename=path).select(*_PLACE[1:], "url", "content_digest")
+    expected = rows.sort("warc_record_offset").collect().iter_rows()
+    faults = []
+    try:
+        with files.store.open(files.keys[path]) as file:
+            records = records_in(file)
+            for record in records:
+                fault = _digest_fault(record)
+                offset, headers = records.get_record_offset(), record.rec_headers
+                if record.rec_type in ("response", "revisit"):
+                    digest = headers["WARC-Payload-Digest"].removeprefix("sha1:")
+                    if next(expected, None) != (
+                        offset,
+                        records.get_record_length(),
+                        headers["WARC-Target-URI"],
+                        digest,
+                    ):
+                        return [Problem(path, f"the record at offset {offset} is not as the index says")]
+                if fault:
+                    faults.append(Problem(path, f"the record at offset {offset} has a wrong {fault}"))
+    except OwnFault:
+        raise
+    except Exception as error:  # warcio and zlib have many ways to say so
+        return [Problem(path, f"not readable as WARC: {error}")]
+    if next(expected, None):
+        faults.append(Problem(path, "the index names records that it does not hold"))
+    return faults
+
+
+def _digest_fault(record: Any) -> str | None:
+    """Unlike `warcio check`, this de-chunks a body before it takes the payload digest, as the standard asks."""
+    block = hashlib.sha1()
+
+    def chunks() -> Iterator[bytes]:
+        for chunk in block_of(record):
+            block.update(chunk)
+            yield chunk
+
+    stream = chunks()
+    payload = base32(read_response(stream).payload_sha1) if record.rec_type == "response" else None
+    for _ in stream:
+        pass
+    if record.rec_headers["WARC-Block-Digest"] != f"sha1:{base32(block.digest())}":
+        return "block digest"
+    return "payload digest" if payload and record.rec_headers["WARC-Payload-Digest"] != f"sha1:{payload}" else None
+
+
+def _check_originals(files: WaveFiles) -> Iterator[Problem]:
+    """A revisit record is only as good as the capture that it stands for."""
+    columns = "original_wave", "original_filename", "original_offset", "original_length", "content_digest"
+    broken: set[str] = set()
+    for part in files.parts("index"):
+        for wave, name, offset, length, digest in (
+            part.drop_nulls("original_wave").select(columns).collect().iter_rows()
+        ):
+            if (path := f"../{wave}/{name}") in broken:
+                continue
+            try:
+                with record_at(files.store, f"{layout.published(wave)}/{name}", offset, length) as record:
+                    whole = record.rec_headers["WARC-Payload-Digest"] == f"sha1:{digest}" and not _digest_fault(record)
+            except OwnFault as fault:
+                if not isinstance(fault, Missing):
+                    raise
+                whole = False
+            except Exception:
+                whole = False
+            if not whole:
+                broken.add(path)
+                yield Problem(path, "revisit records need an original in it that is missing or damaged")

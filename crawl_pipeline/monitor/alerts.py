@@ -1,0 +1,97 @@
+"""Announcing, from outside, the alerts that a silent or dead worker cannot raise itself."""
+
+import ssl
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+
+import msgspec
+
+from crawl_pipeline.monitor.timeline import Alert, AlertKind
+from crawl_pipeline.storage.formats import FORMAT_VERSION
+from crawl_pipeline.study import StudySettings
+
+#: For connecting, for sending and for the answer, each.
+WEBHOOK_SECONDS = 4.0
+_WINDOWS_BETWEEN_REPEATS = 12
+
+
+def is_due(study: StudySettings, last_told: float | None, now: float) -> bool:
+    """An alert that holds on, or comes and goes, is repeated seldom: hourly with the default window."""
+    return last_told is None or now - last_told >= max(_WINDOWS_BETWEEN_REPEATS * study.monitoring.window, 600)
+
+
+def post_alert(study: StudySettings, wave: str, alert: Alert) -> str | None:
+    """Says what went wrong, if anything did, without the URL. It starts no thread, and raises nothing."""
+    if study.monitoring.webhook is None:
+        return None
+    import certifi  # few runs ever post, so the others need not pay for these
+    import httpx
+
+    text = f"{study.name}, wave {wave}, {alert.in_words(place=True)}"
+    # Chat services show `text`, and read these three characters as markup.
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    body = {
+        "format_version": FORMAT_VERSION,
+        "text": text,
+        "study": study.name,
+        "wave": wave,
+        "shard": alert.shard,
+        "vantage": study.vantage,
+        "kind": alert.kind,
+        "since": datetime.fromtimestamp(alert.since, UTC).isoformat(timespec="seconds"),
+        "message": alert.message,
+    }
+    try:
+        tls = ssl.create_default_context(cafile=certifi.where())
+        if study.network.ca_bundle:
+            tls.load_verify_locations(study.network.ca_bundle)
+        url = httpx.URL(study.monitoring.webhook.get_secret_value())
+        request = httpx.Request("POST", url, json=body, headers={"User-Agent": study.user_agent})
+        request.extensions["timeout"] = httpx.Timeout(WEBHOOK_SECONDS).as_dict()
+        if url.userinfo:
+            request = next(httpx.BasicAuth(url.username, url.password).auth_flow(request))
+        # A bare transport, because a client would write the secret URL to the log. The answer's body is never read.
+        with httpx.HTTPTransport(verify=tls) as transport:
+            status = transport.handle_request(request).status_code
+    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+        problem = type(error).__name__
+    else:
+        if 200 <= status < 300:
+            return None
+        problem = f"it answered {status}"
+    return f"The {alert.kind} alert did not reach monitoring.webhook ({problem}). The crawl goes on."
+
+
+class Announced(msgspec.Struct, omit_defaults=True):
+    """Times, by an alert's kind and shard."""
+
+    first_seen: dict[str, float] = {}
+    told: dict[str, float] = {}
+
+
+class Announcer:
+    """What went wrong before `since` is not news, nor is a worker that is replaced or wakes within `grace` seconds."""
+
+    def __init__(
+        self,
+        study: StudySettings,
+        wave: str,
+        say: Callable[[str], None],
+        since: float,
+        grace: float = 5.0,
+        memory: Announced | None = None,
+    ) -> None:
+        self._study, self._wave, self._say, self._since = study, wave, say, since
+        self._grace, self._memory = min(grace, study.monitoring.window), memory or Announced()
+
+    def look(self, alerts: Iterable[Alert], now: float) -> None:
+        outside, memory = (AlertKind.SILENT, AlertKind.STOPPED), self._memory
+        seen = {f"{a.kind} {a.shard}": a for a in alerts if a.kind in outside and a.since >= self._since}
+        memory.first_seen = {key: memory.first_seen.get(key, now) for key in seen}
+        for key, alert in seen.items():
+            if now - memory.first_seen[key] >= self._grace and is_due(self._study, memory.told.get(key), now):
+                memory.told[key] = now
+                self._say(alert.in_words(place=True))
+                if problem := post_alert(self._study, self._wave, alert):
+                    self._say(problem)
+                    return  # the caller has more to do than wait for a webhook; the rest come with the next look

@@ -1,0 +1,1 @@
+"""The time, disk and cost of a wave that has not begun."""

@@ -1,0 +1,196 @@
+"""Estimating a wave. It asks no site for anything, and writes nothing to the store."""
+
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from crawl_pipeline.monitor.amounts import about_size, about_time
+from crawl_pipeline.monitor.baseline import last_wave
+from crawl_pipeline.monitor.estimate.assumptions import Assumption, Assumptions, is_alike, measure
+from crawl_pipeline.monitor.estimate.workload import Workload, workload_of
+from crawl_pipeline.seeds import download, read_list
+from crawl_pipeline.storage.formats import FORMAT_VERSION, fingerprint, load
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.records import PinnedList, StudyRecord
+from crawl_pipeline.study import StudySettings
+from crawl_pipeline.study.monitoring import Bill
+
+#: A smaller wave than this, and than half of the next, was mostly start-up and waiting: its speed does not carry over.
+_URLS_FOR_A_RATE = 10_000
+#: A host dominates if it needs this share of the time that capacity needs for all, and more than so many seconds.
+_DOMINANT, _NOTICEABLE = 0.8, 60
+#: On S3, each second: a worker's heartbeats, seals and timeline; and what `run` reads of each shard.
+_WRITES_PER_WORKER, _READS_PER_SHARD = 1 / 5 + 4 / 60, 1.5
+_WRITES_PER_REQUEST = 3 / 1000
+
+
+@dataclass(frozen=True)
+class Fleet:
+    machines: int
+    workers: int  #: on each machine
+    cores: int  #: of each machine
+    rate: float | None  #: URLs per machine-hour, if the user knows it
+    chosen: frozenset[str] = frozenset()  #: which of `machines` and `workers` the user gave
+
+
+class Estimate(msgspec.Struct, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    study: str
+    seeds: int
+    hosts: int
+    urls: int
+    hours: float
+    bound_by: str  #: `capacity` or `politeness`
+    capacity_hours: float
+    politeness_hours: float
+    retry_wait_hours: float
+    busiest: dict[str, Any] | None
+    machines: int
+    machine_hours: float
+    stored_bytes: int
+    peak_bytes: int  #: while shards are being packed
+    free_bytes: int | None
+    currency: str
+    cost: float | None
+    bill: list[dict[str, Any]]
+    missing_prices: list[str]
+    assumptions: list[Assumption]
+    warnings: list[str]
+
+
+def estimate(
+    study: StudySettings, work: Workload, fleet: Fleet, assume: Assumptions, free_bytes: int | None
+) -> Estimate:
+    warnings = list(work.warnings)
+    for name, count, unit in (("machines", fleet.machines, ""), ("workers", fleet.workers, "on each machine")):
+        assume.given(name, count, unit, f"--{name}" if name in fleet.chosen else "default")
+    machines, at_once = min(fleet.machines, study.shards), min(fleet.machines * fleet.workers, study.shards)
+    if fleet.chosen and fleet.machines * fleet.workers > study.shards and (machines < fleet.machines or not fleet.rate):
+        warnings.append(
+            f"A shard has one worker, so only {at_once:,} of {fleet.machines * fleet.workers:,} can work at once. "
+            "Raise `shards` before the first wave, which fixes it."
+        )
+
+    requests = work.urls * assume.measured("requests_per_url", 2.5 if study.mode == "list" else 1.1, "requests")
+    capacity = work.urls / _urls_per_second(study, work, fleet, assume, machines, at_once) if work.urls else 0
+    # Shards that wait for a worker bring their slowest hosts one after another.
+    politeness = max([*work.shard_seconds, sum(work.shard_seconds) / at_once])
+    waits = assume.given("retry_waits", (study.retry.attempts - 1) * study.retry.wait, "s", "retry.wait")
+    seconds = max(capacity, politeness) + waits
+    if (host := work.busiest) and host.seconds > max(_DOMINANT * capacity, _NOTICEABLE) and work.is_uneven:
+        warnings.append(
+            f"{host.name} dominates: its {host.urls:,} URLs take {about_time(host.seconds)} under {host.setting}, "
+            f"of {about_time(seconds)} for the whole wave, so more machines would hardly help. "
+            "Take fewer of its URLs, or agree a faster pace with its owner."
+        )
+
+    stored = work.urls * assume.measured("stored_per_url", 40_000, "bytes")
+    peak = stored * (1 + at_once / study.shards)
+    if free_bytes is not None and free_bytes < peak + study.operations.min_free_disk:
+        warnings.append(
+            f"The store's disk will not last: {about_size(free_bytes)} are free, and the wave needs about "
+            f"{about_size(peak + study.operations.min_free_disk)}. Make room, or move `store`."
+        )
+    bill = _bill(study, assume, seconds, machines, at_once, requests, stored)
+    return Estimate(
+        study=study.name,
+        seeds=work.seeds,
+        hosts=work.hosts,
+        urls=work.urls,
+        hours=seconds / 3600,
+        bound_by="politeness" if politeness > capacity else "capacity",
+        capacity_hours=capacity / 3600,
+        politeness_hours=politeness / 3600,
+        retry_wait_hours=waits / 3600,
+        busiest=work.busiest._asdict() if work.busiest else None,
+        machines=machines,
+        machine_hours=machines * seconds / 3600,
+        stored_bytes=round(stored),
+        peak_bytes=round(peak),
+        free_bytes=free_bytes,
+        currency=bill.currency,
+        cost=bill.total,
+        bill=[line._asdict() for line in bill.lines],
+        missing_prices=bill.missing_prices,
+        assumptions=list(assume.used.values()),
+        warnings=warnings,
+    )
+
+
+def _urls_per_second(
+    study: StudySettings, work: Workload, fleet: Fleet, assume: Assumptions, machines: int, at_once: int
+) -> float:
+    if fleet.rate:
+        return machines * assume.given("rate", fleet.rate, "URLs per machine-hour", "--rate") / 3600
+    last = assume.last
+    if last and "urls_per_worker_hour" in last.figures and last.urls >= min(_URLS_FOR_A_RATE, work.urls / 2):
+        return at_once * assume.measured("urls_per_worker_hour", 0, "URLs per worker-hour") / 3600
+    slots = assume.given("concurrency", study.fetch.concurrency, "requests in flight per shard", "fetch.concurrency")
+    timeout = assume.given("timeout", study.fetch.timeout, "s", "fetch.timeout")
+    slot_seconds = assume.used["requests_per_url"].value * assume.seconds_per_request()
+    slot_seconds += timeout * assume.measured("timeouts_per_url", 0.02 * study.retry.attempts, "timeouts")
+    by_network = at_once * slots / slot_seconds if slot_seconds else math.inf
+    cores = min(at_once, machines * assume.given("cores", fleet.cores, "on each machine", "this machine"))
+    speed = 80 if study.extract else 160  # as in the `broad` benchmark, where every page needs a TLS handshake
+    return min(by_network, cores * assume.given("core_speed", speed, "URLs a second", "default"))
+
+
+def _bill(
+    study: StudySettings,
+    assume: Assumptions,
+    seconds: float,
+    machines: int,
+    at_once: int,
+    requests: float,
+    stored: float,
+) -> Bill:
+    sent = requests * assume.given("sent_per_request", 2000, "bytes, with TLS and TCP", "default")
+    to_store = 0.0
+    if study.store.startswith("s3://"):
+        pace = at_once * _WRITES_PER_WORKER + machines * study.shards * _READS_PER_SHARD
+        to_store = seconds * assume.given("store_requests", pace, "a second", "workers and shards")
+        to_store += requests * _WRITES_PER_REQUEST
+    return study.prices.cost(
+        machine_hours=machines * seconds / 3600,
+        stored_bytes=stored,
+        requests=to_store,
+        egress_bytes=sent,
+        proxy_bytes=sent + stored if study.network.proxy else 0,
+    )
+
+
+def estimate_wave(study: StudySettings, store: Store, fleet: Fleet) -> Estimate:
+    record, last = load(store, layout.STUDY, StudyRecord), last_wave(store)
+    pinned = record.seeds if record and not study.seeds.repin else None
+    assume = Assumptions(measure(store, last) if last and is_alike(study, last) else None)
+    with local_faults(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
+        file = _list_file(study, store, pinned, Path(folder))
+        seeds = read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=Path(folder))
+        work = workload_of(study, pl.scan_parquet(seeds.entries, glob=False), assume)
+    found = estimate(study, work, fleet, assume, store.free_bytes())
+    if last and not assume.last:
+        found.warnings.append(f"Wave {last.wave} was another kind of crawl, so its figures are not used.")
+    if pinned and pinned.fingerprint != seeds.fingerprint:
+        found.warnings.append("This is not the list that the study has pinned. `run` refuses it without seeds.repin.")
+    if record and record.shards != study.shards:
+        found.warnings.append(f"The first wave fixed `shards` at {record.shards}, so `run` refuses {study.shards}.")
+    return found
+
+
+def _list_file(study: StudySettings, store: Store, pinned: PinnedList | None, scratch: Path) -> Path:
+    file = scratch / "source"
+    if not study.seeds.is_url:
+        return Path(study.seeds.source)
+    if pinned and pinned.selection["url"] == fingerprint(study.seeds.source):
+        with file.open("wb") as copy:
+            copy.writelines(store.read(f"{layout.pinned_list(pinned.fingerprint)}/source"))
+    else:
+        download(study.seeds.source, file, study.network, study.user_agent)
+    return file

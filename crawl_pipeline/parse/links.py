@@ -1,0 +1,227 @@
+"""The links of a page, as a browser reads them."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+from selectolax.lexbor import LexborNode
+
+from crawl_pipeline.parse.css import add_css_links
+from crawl_pipeline.parse.html import Document
+from crawl_pipeline.parse.link_list import REQUISITE_KINDS, Link, LinkList
+from crawl_pipeline.policy.urls import InvalidUrl, parse
+
+# These are written "name: value", which otherwise means that what follows is for the agent of that name.
+_WITH_VALUE = frozenset({"unavailable_after", "max-snippet", "max-image-preview", "max-video-preview"})
+
+__all__ = ["REQUISITE_KINDS", "Link", "PageLinks", "links_of", "robots_directives"]
+
+_Attributes = dict[str, str | None]
+
+# Each selector is tried on each element. So the commonest elements, which can link only from a style, leave early,
+# and the others are known by their attributes, which are fewer than their names.
+_CANDIDATES = (
+    ":is([style],:not(span,div,li,p)"
+    ":is([href]:not(a[href^='#']),[src],[srcset],[background],[poster],[data-src],object,meta,style))"
+)
+_SOURCES = {
+    "img": (("src", "image"), ("data-src", "image")),  # Scripts that load images lazily copy data-src to src.
+    "script": (("src", "script"),),
+    "iframe": (("src", "frame"),),
+    "frame": (("src", "frame"),),
+    "video": (("src", "media"), ("poster", "image")),
+    "audio": (("src", "media"),),
+    "source": (("src", "media"),),
+    "track": (("src", "media"),),
+    "embed": (("src", "media"),),
+    "object": (("data", "media"),),
+    "input": (("src", "image"),),
+    "image": (("href", "image"),),
+    "use": (("href", "image"),),
+    **dict.fromkeys(("body", "table", "tr", "td", "th"), (("background", "image"),)),
+}
+_RELATIONS = {
+    "stylesheet": "stylesheet",
+    "modulepreload": "script",
+    "canonical": "canonical",
+    **dict.fromkeys(("icon", "apple-touch-icon", "apple-touch-icon-precomposed", "mask-icon"), "icon"),
+    **dict.fromkeys(("next", "prev"), "link"),
+}
+_PRELOADS = {"style": "stylesheet", "script": "script", "image": "image", "font": "font"}
+
+
+class Directives(NamedTuple):
+    noindex: bool
+    nofollow: bool
+
+
+def robots_directives(headers: Iterable[tuple[str, str]], agent: str, metas: Iterable[str] = ()) -> Directives:
+    """What the headers ask of this agent, with the content of any meta tags that apply. The strictest wins."""
+    words = {word for content in metas for part in content.lower().split(",") for word in _words(part)}
+    for name, value in headers:
+        if name.lower() == "x-robots-tag":
+            words.update(_header_words(value.lower(), agent.lower()))
+    return Directives(bool(words & {"noindex", "none"}), bool(words & {"nofollow", "none"}))
+
+
+def _header_words(value: str, agent: str) -> Iterable[str]:
+    applies = True
+    for part in value.split(","):
+        prefix, colon, rest = part.strip().partition(":")
+        # A date such as "Friday, 25 Jun 2027 15:00:00 GMT" has a colon too, but an agent's name has no space.
+        if colon and prefix not in _WITH_VALUE and " " not in prefix.strip():
+            applies, part = prefix.strip() in (agent, "*", "robots"), rest
+        if applies:
+            yield from _words(part)
+
+
+def _words(part: str) -> list[str]:
+    # "max-image-preview: none" does not mean "none".
+    return part.partition(":")[0].replace(";", " ").split()
+
+
+_PRELOADS |= dict.fromkeys(("audio", "video", "track"), "media")
+_FEED_TYPES = frozenset({"application/rss+xml", "application/atom+xml", "application/rdf+xml", "application/feed+json"})
+_NODES_IN_LINK_TEXT = 60
+
+_REFRESH = re.compile(r"\s*+[\d.]++(?:\s*+[;,]|\s)\s*+(?:url\s*+=\s*+)?(?:'([^']*+)|\"([^\"]*+)|(.*+))", re.I | re.S)
+_SRCSET = re.compile(r"([^\s,]\S*+)(?:(?<=,)|[^,]*+)")
+_CANONICAL_HEADER = re.compile(r"<([^<>]*+)>[^<]*?;\s?rel=\"?canonical\b", re.I)
+
+
+class PageLinks(msgspec.Struct, frozen=True):
+    links: list[Link]
+    canonical: str | None
+    noindex: bool
+    nofollow: bool  #: when set, so is `nofollow` on every link that is not a requisite
+    truncated: bool  #: the page, or its links, went past a limit
+
+
+def links_of(
+    document: Document, *, strip_params: Collection[str] = (), headers: Sequence[tuple[str, str]] = (), agent: str = ""
+) -> PageLinks:
+    """`agent` is our product token: meta tags and X-Robots-Tag headers may address it by name."""
+    found = LinkList(document.url, document.encoding, strip_params)
+    _add_header_links(found, headers)
+    nodes = document.tree.css(_CANDIDATES)
+    found.base = _base(document.url, nodes)
+    robots: list[str] = []
+    settled: set[str] = set()
+    for node in nodes:
+        tag, attributes = node.tag, node.attributes
+        if tag == "a" or tag == "area":
+            # Most anchors of a long page lead to places in pages that it has named already.
+            reference = (attributes.get("href") or "").partition("#")[0]
+            if reference not in settled and not _add_anchor(found, node, reference, attributes):
+                settled.add(reference)
+        elif tag == "link":
+            _add_link_element(found, attributes)
+        elif tag == "style":
+            add_css_links(found, node.text(deep=False))
+        elif tag == "meta":
+            if _keyword(attributes, "name") in ("robots", agent.lower() or "robots"):
+                robots.append(attributes.get("content") or "")
+            elif _keyword(attributes, "http-equiv") == "refresh":
+                _add_refresh(found, attributes.get("content") or "")
+        elif tag in _SOURCES:
+            for name, kind in _SOURCES[tag]:
+                found.add(attributes.get(name), kind, attributes.get("alt") or attributes.get("title"))
+            _add_srcset(found, attributes.get("srcset"))
+        if style := attributes.get("style"):
+            add_css_links(found, style)
+
+    noindex, nofollow = robots_directives(headers, agent, robots)
+    links = found.links
+    if nofollow:
+        links = [Link(link.target, link.text, link.kind, link.kind not in REQUISITE_KINDS) for link in links]
+    canonical = next((link.target for link in links if link.kind == "canonical"), None)
+    return PageLinks(links, canonical, noindex, nofollow, found.truncated or document.truncated)
+
+
+def _base(url: str, nodes: list[LexborNode]) -> str:
+    for node in nodes:
+        if node.tag == "base" and "href" in node.attributes:
+            try:
+                return parse(node.attributes["href"] or "", url).href
+            except InvalidUrl:
+                break
+    return url
+
+
+def _keyword(attributes: _Attributes, name: str) -> str:
+    return (attributes.get(name) or "").strip().lower()
+
+
+def _add_header_links(found: LinkList, headers: Iterable[tuple[str, str]]) -> None:
+    for name, value in headers:
+        if name.lower() == "refresh":
+            _add_refresh(found, value)
+        elif name.lower() == "link" and (canonical := _CANONICAL_HEADER.search(value)):
+            found.add(canonical[1], "canonical")
+
+
+def _add_anchor(found: LinkList, node: LexborNode, reference: str, attributes: _Attributes) -> bool:
+    """Whether it had anything to add."""
+    target = found.resolve(reference, "link")
+    if not target or not found.lacks(target, "link"):
+        return False
+    text = _anchor_text(node) or attributes.get("alt") or attributes.get("aria-label") or attributes.get("title")
+    nofollow = "rel" in attributes and "nofollow" in _keyword(attributes, "rel").replace(",", " ").split()
+    found.put(target, "link", text or "", nofollow)
+    return True
+
+
+def _anchor_text(anchor: LexborNode) -> str:
+    """Its words, or else those of its image. Anchors can nest, so only the start of each is read."""
+    text = alternative = ""
+    for node in islice(anchor.traverse(include_text=True), 1, _NODES_IN_LINK_TEXT):
+        tag = node.tag
+        if tag == "-text":
+            if (parent := node.parent) and parent.tag not in ("style", "script"):
+                text += node.text_content or ""
+        elif tag == "img":
+            alternative = alternative or node.attributes.get("alt") or ""
+        elif tag in ("br", "div", "p", "li", "h1", "h2", "h3", "h4"):
+            text += " "
+    return text.strip() or alternative
+
+
+def _add_link_element(found: LinkList, attributes: _Attributes) -> None:
+    href, relations = attributes.get("href"), _keyword(attributes, "rel").split()
+    for relation in dict.fromkeys(relations):
+        kind = _RELATIONS.get(relation)
+        if relation == "preload":
+            kind = _PRELOADS.get(_keyword(attributes, "as"))
+            _add_srcset(found, attributes.get("imagesrcset"))
+        elif relation == "alternate" and _keyword(attributes, "type").partition(";")[0] in _FEED_TYPES:
+            kind = "feed"
+        elif relation == "alternate" and "hreflang" in attributes:
+            kind = "link"
+        if kind:
+            found.add(href, kind, attributes.get("title"))
+
+
+def _add_refresh(found: LinkList, content: str) -> None:
+    if refresh := _REFRESH.match(content):
+        found.add(refresh[1] or refresh[2] or refresh[3], "refresh")
+
+
+def _add_srcset(found: LinkList, srcset: str | None) -> None:
+    # A URL may hold commas: only white space, or a comma at its very end, closes it.
+    for candidate in _SRCSET.finditer(srcset or ""):
+        found.add(candidate[1].rstrip(","), "image")
+
+
+def merged_links(plain: PageLinks, rendered: PageLinks) -> PageLinks:
+    """The plain page's links, and then those that only the rendered one has."""
+    known = {(link.target, link.kind) for link in plain.links}
+    added = [link for link in rendered.links if (link.target, link.kind) not in known]
+    return PageLinks(
+        plain.links + added,
+        plain.canonical or rendered.canonical,
+        plain.noindex or rendered.noindex,
+        plain.nofollow or rendered.nofollow,
+        plain.truncated or rendered.truncated,
+    )

@@ -1,0 +1,151 @@
+"""What a page says: its title, main text, language and structured data."""
+
+import re
+
+import msgspec
+import pycld2
+from selectolax.lexbor import LexborHTMLParser
+
+from crawl_pipeline.parse.blocks import main_blocks
+from crawl_pipeline.parse.html import Document
+
+_SAMPLE = 600
+_MIN_SHARE = 50
+# The detector refuses text that holds control characters or noncharacters.
+_REFUSED = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff\U0001fffe\U0001ffff]")
+_RENAMED = {"iw": "he", "jw": "jv", "in": "id", "nb": "no"}
+_TAG = re.compile(r"\s*([a-z]{2})(?![a-z])", re.I | re.A)
+
+MIN_PAGES = 5
+MIN_SHARE = 0.5
+MAX_COUNTERS = 500_000
+MAX_BLOCKS_COUNTED = 2_000
+
+# A page with less than both of these left would be a copy that lost its text, more likely than a page of its own.
+_ENOUGH_CHARACTERS = 200
+_ENOUGH_SHARE = 0.2
+
+MAX_TITLE = 1_000
+MAX_TEXT = 2_000_000
+MAX_JSON_LD_SCRIPTS = 100
+MAX_JSON_LD_SIZE = 1_000_000
+
+_WRAPPER_START = re.compile(r"(?:\s|<!--|<!\[CDATA\[|//|/\*|\*/)*+")
+
+
+def language_of(text: str, declared: str | None = None) -> str | None:
+    """ISO 639-1, or None if unsure. Templates often declare the wrong language, so that only settles a doubt."""
+    if len(text) > 3 * _SAMPLE:
+        text = " ".join(text[start : start + _SAMPLE] for start in (0, len(text) // 3, 2 * len(text) // 3))
+    sample = _REFUSED.sub(" ", text)
+    try:
+        reliable, _, guesses = pycld2.detect(sample, isPlainText=True)
+        if reliable and guesses[0][2] >= _MIN_SHARE:
+            return _code(guesses[0][1])
+        if not (hint := _code(declared or "")):
+            return None
+        _, _, guesses = pycld2.detect(sample, isPlainText=True, bestEffort=True, hintLanguageHTTPHeaders=hint)
+    except pycld2.error:
+        return None
+    return hint if any(_code(guess[1]) == hint for guess in guesses) else None
+
+
+def _code(tag: str) -> str | None:
+    found = _TAG.match(tag)
+    code = found[1].lower() if found else "un"
+    return None if code in ("un", "xx") else _RENAMED.get(code, code)
+
+
+class Boilerplate:
+    """Give every page to `count`, then each to `strip`. Sites may come in any order, and mixed.
+
+    When the counters run out, all are lowered and the rarest forgotten (Misra and Gries, 1982). A count is therefore
+    never too high: a lack of memory can leave boilerplate in, but cannot take a page's own text out.
+    """
+
+    def __init__(self, max_counters: int = MAX_COUNTERS) -> None:
+        self._max_counters = max_counters
+        # Python's hash will do, since these never leave the process. A site's pages are counted as its empty block.
+        self._counts: dict[int, int] = {}
+
+    def count(self, site: str, text: str) -> None:
+        if not text:
+            return
+        blocks = text.split("\n\n")
+        if len(blocks) > MAX_BLOCKS_COUNTED:
+            blocks = blocks[: MAX_BLOCKS_COUNTED // 2] + blocks[-MAX_BLOCKS_COUNTED // 2 :]
+        counts = self._counts
+        for block in {"", *blocks}:
+            key = hash((site, block))
+            counts[key] = counts.get(key, 0) + 1
+        if len(counts) > self._max_counters:
+            while len(self._counts) > self._max_counters * 3 // 4:
+                self._counts = {key: count - 1 for key, count in self._counts.items() if count > 1}
+
+    def strip(self, site: str, text: str) -> str:
+        counts = self._counts
+        pages = counts.get(hash((site, "")), 0)
+        if pages < MIN_PAGES:
+            return text
+        repeated = max(MIN_PAGES, MIN_SHARE * pages)
+        kept = "\n\n".join([block for block in text.split("\n\n") if counts.get(hash((site, block)), 0) < repeated])
+        return kept if len(kept) >= min(_ENOUGH_CHARACTERS, _ENOUGH_SHARE * len(text)) else text
+
+
+class Page(msgspec.Struct, frozen=True):
+    title: str | None
+    text: str  #: headings and paragraphs, with a blank line between each two
+    language: str | None  #: ISO 639-1
+    json_ld: list[str]  #: each a valid JSON object or array
+    truncated: bool = False  #: the text went on beyond its limit
+
+
+def read_page(document: Document) -> Page:
+    tree = document.tree
+    text = "\n\n".join(main_blocks(tree))
+    text, cut = text[:MAX_TEXT], len(text) > MAX_TEXT
+    root = tree.root.attributes if tree.root else {}
+    language = language_of(text, root.get("lang") or root.get("xml:lang"))
+    return Page(_title(tree), text, language, _json_ld(tree), cut)
+
+
+def _title(tree: LexborHTMLParser) -> str | None:
+    # A <title> in the body may be the tooltip of a drawing.
+    for selector in ("head > title", ":not(svg, symbol, g, path) > title", "meta[property='og:title']", "h1"):
+        if (node := tree.css_first(selector)) is not None:
+            text = node.attributes.get("content") if node.tag == "meta" else node.text()
+            if title := " ".join((text or "").lstrip()[: 10 * MAX_TITLE].split())[:MAX_TITLE]:
+                return title
+    return None
+
+
+def _json_ld(tree: LexborHTMLParser) -> list[str]:
+    found: list[str] = []
+    for script in tree.css("script[type*='ld+json' i]")[:MAX_JSON_LD_SCRIPTS]:
+        source = script.text(deep=False)
+        if len(source) > MAX_JSON_LD_SIZE:
+            continue
+        # Old templates wrap a script in a comment or CDATA, and many leave line breaks inside strings.
+        wrapper = _WRAPPER_START.match(source)
+        source = source[wrapper.end() if wrapper else 0 :].rstrip(" \t\r\n/*;").removesuffix("-->").removesuffix("]]>")
+        try:
+            value = msgspec.json.decode(source.rstrip(" \t\r\n/*").replace("\n", " ").replace("\t", " "))
+            if isinstance(value, dict | list):
+                found.append(msgspec.json.encode(value).decode())
+        except (msgspec.DecodeError, RecursionError):
+            continue
+    return found
+
+
+def merged_pages(plain: Page, rendered: Page) -> Page:
+    """The rendered text, and then the blocks that only the plain page has."""
+    shown = rendered.text.split("\n\n")
+    known = set(shown)
+    blocks = shown + [block for block in plain.text.split("\n\n") if block not in known]
+    return Page(
+        rendered.title or plain.title,
+        "\n\n".join(filter(None, blocks)),
+        rendered.language or plain.language,
+        list(dict.fromkeys(rendered.json_ld + plain.json_ld)),
+        plain.truncated or rendered.truncated,
+    )

@@ -1,0 +1,78 @@
+"""What following links found: scopes and their limits, kinds of file, and duplicate pages."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from crawl_pipeline.report.attrition import IS_REACHED, rows_of, tally
+from crawl_pipeline.tables.bins import portions
+from crawl_pipeline.tables.wave_files import WaveFiles
+
+_SHOWN = 10
+
+
+class ScopeFigures(NamedTuple):
+    stopped_by: dict[str, int]
+    totals: dict[str, int]  #: the sums of the counts in `sites`
+    largest: list[dict[str, Any]]  #: rows of `sites`
+    incomplete: list[dict[str, Any]]  #: those that lack the most requisites
+
+
+def scopes(files: WaveFiles) -> ScopeFigures | None:
+    if not files.has("sites"):
+        return None
+    sites, lacking = files.scan("sites"), pl.col("requisites_missing") + pl.col("requisites_truncated")
+
+    def top(rows: pl.LazyFrame, by: pl.Expr) -> list[dict[str, Any]]:
+        return rows.sort(by, "scope", descending=[True, False]).head(_SHOWN).collect(engine="streaming").to_dicts()
+
+    totals = sites.select(pl.col(pl.Int64).exclude("seed_row").sum()).collect(engine="streaming").row(0, named=True)
+    return ScopeFigures(
+        tally(sites, "stopped_by"), totals, top(sites, pl.col("pages")), top(sites.filter(lacking > 0), lacking)
+    )
+
+
+class FileCount(NamedTuple):
+    role: str  #: `file` or `requisite`
+    kind: str
+    found: int
+    fetched: int
+    size: int
+
+
+def file_kinds(files: WaveFiles) -> list[FileCount]:
+    found = files.scan("outcomes").filter(pl.col("kind").is_in(["file", "requisite"]))
+    kinds = found.group_by("kind", pl.col("label").fill_null("other")).agg(
+        found=pl.len(), fetched=IS_REACHED.sum(), size=(pl.col("size") * IS_REACHED).sum()
+    )
+    return [FileCount(*row) for row in rows_of(kinds.sort("kind", "found", "label", descending=[False, True, False]))]
+
+
+class Copies(NamedTuple):
+    pages: int
+    url: str  #: of one of them
+    title: str | None
+
+
+class Duplicates(NamedTuple):
+    pages: int
+    distinct: int
+    groups: int  #: that have more than one page
+    largest: list[Copies]
+
+
+def duplicates(files: WaveFiles, scratch: Path) -> Duplicates | None:
+    if not files.has("pages"):
+        return None
+    pages, size = files.scan("pages"), pl.col("len")
+    count, distinct, repeated, candidates = 0, 0, 0, list[tuple[int, int]]()
+    for (portion,) in portions(scratch, "group", pages.select("url_id", group=pl.col("duplicate_group").hash())):
+        groups = portion.group_by("group").agg(pl.col("url_id").min(), pl.len()).drop("group").collect()
+        copies = groups.filter(size > 1)
+        count, distinct, repeated = count + int(groups["len"].sum()), distinct + groups.height, repeated + copies.height
+        candidates += copies.top_k(_SHOWN, by=[size, "url_id"], reverse=[False, True]).rows()
+    top = dict(sorted(candidates, key=lambda group: (-group[1], group[0]))[:_SHOWN])
+    named = rows_of(pages.filter(pl.col("url_id").is_in(list(top))).select("url_id", "url", "title"))
+    largest = sorted((Copies(top[url_id], url, title) for url_id, url, title in named), key=lambda c: (-c.pages, c.url))
+    return Duplicates(count, distinct, repeated, largest)

@@ -1,0 +1,1 @@
+"""This machine: the pool of workers, the Dagster instance and the UI's processes."""

@@ -1,0 +1,81 @@
+"""The Dagster instance that `run` records in and `ui` shows."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import dagster as dg
+
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.storage.wave.machine import file_lock
+
+_CONFIG = """\
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+# Stages log through Dagster's event log. Capturing their output as well would cost two processes per run.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+# Keeps Dagster's own events, which are all in the UI, off the terminal.
+python_logs:
+  python_log_level: INFO
+run_coordinator:
+  module: dagster
+  class: QueuedRunCoordinator
+  config:
+    # A shard keeps one core busy, unless it mostly waits for slow sites.
+    max_concurrent_runs: {runs}
+    dequeue_interval_seconds: 2
+retention:
+  sensor:
+    purge_after_days:
+      skipped: 1
+"""
+
+
+def instance_folder(state_folder: Path) -> Path:
+    """`DAGSTER_HOME`, or else our own instance, which is made if need be."""
+    given = os.environ.get("DAGSTER_HOME")
+    folder = Path(given).expanduser().absolute() if given else state_folder / "dagster"
+    # Processes that race to create Dagster's SQLite files corrupt them, and so does a kill halfway through.
+    with local_faults(folder), file_lock(folder.with_name(f".{folder.name}.lock") if not given else folder / ".lock"):
+        if not given and not folder.exists():
+            draft = folder.with_name("dagster.new")
+            shutil.rmtree(draft, ignore_errors=True)
+            _create(draft)
+            draft.rename(folder)
+        elif not (folder / "history").exists() and not (folder / "dagster.yaml").exists():
+            _create(folder)
+        elif given:
+            open_instance(folder).dispose()
+    return folder
+
+
+def open_instance(folder: Path) -> dg.DagsterInstance:
+    return dg.DagsterInstance.from_config(str(folder))
+
+
+@contextmanager
+def only_daemon(folder: Path) -> Iterator[None]:
+    """Two daemons on one instance would launch everything twice."""
+    with (folder / "ui.lock").open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"Another `crawl-pipeline ui` is already serving {folder}. Use it, or stop it.") from None
+        yield
+
+
+def _create(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "dagster.yaml").write_text(_CONFIG.format(runs=max(os.cpu_count() or 1, 4)))
+    with open_instance(folder) as instance:
+        instance.get_runs(limit=1)
+        instance.all_asset_keys()
+        instance.all_instigator_state()

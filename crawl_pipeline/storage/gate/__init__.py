@@ -1,0 +1,1 @@
+"""Turns for hosts, shared by all shards: in SQLite or on Redis."""

@@ -1,0 +1,1 @@
+"""Where a study's files are kept: on disk or on S3."""

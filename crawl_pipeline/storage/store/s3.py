@@ -1,0 +1,230 @@
+"""The store in a bucket, on S3 or any server that honours its conditional writes."""
+
+import builtins
+import re
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from boto3.s3.transfer import TransferConfig
+from botocore.credentials import Credentials, ReadOnlyCredentials
+from botocore.exceptions import ClientError, NoCredentialsError
+
+from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.storage.store.base import CHUNK, MANIFEST, Conflict, Missing, Store, Writer, as_folder, checked
+from crawl_pipeline.storage.store.disk import disk_faults, unfinished
+from crawl_pipeline.storage.store.s3_requests import ABSENT, Outage, Refused, S3Object, Upload, persist
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+T = TypeVar("T")
+
+#: Seconds for which a request is repeated through an outage or throttling.
+PATIENCE = 30.0
+_COPIES_AT_ONCE = 8
+# One request copies up to 5 GB; larger files go in parts.
+_COPYING = TransferConfig(multipart_threshold=4 << 30, multipart_chunksize=1 << 30, use_threads=False)
+
+
+class S3Store(Store):
+    def __init__(
+        self, client: "S3Client", bucket: str, prefix: str, credentials: Callable[[], Credentials | None]
+    ) -> None:
+        """`credentials` finds those that the client uses, for `scan_options`."""
+        self._client = client
+        self._bucket = bucket
+        self._root = "".join(f"{part}/" for part in prefix.split("/") if part)
+        self._credentials = credentials
+        self._honours_conditions = False
+        self._outage = Outage()
+
+    def location(self, key: str = "") -> str:
+        return f"s3://{self._bucket}/{self._root}{key}".removesuffix("/")
+
+    def put(self, key: str, data: bytes) -> None:
+        self._object(key).put(data)
+
+    def get_versioned(self, key: str) -> tuple[bytes, str] | None:
+        return self._object(key).get()
+
+    def swap(self, key: str, data: bytes, expected: str | None) -> str:
+        target = self._object(key)
+        version = target.put_if(data, expected)
+        if version is None:
+            # What stands in the way may be this very write, from a try whose reply was lost.
+            found = target.get()
+            if not found or found[0] != data:
+                raise Conflict(key)
+            return found[1]
+        if not self._honours_conditions:
+            # Some servers ignore conditions in silence, and would give a shard two owners.
+            if target.put_if(data, f'"{"0" * 32}"') is not None:
+                raise OwnFault(
+                    f"The server of {self.location()} ignores conditional writes (If-Match), which keep workers from "
+                    "overwriting each other. Upgrade it, or use another `store`."
+                )
+            self._honours_conditions = True
+        return version
+
+    def put_file(self, key: str, path: Path) -> None:
+        with disk_faults("read", path), path.open("rb") as file, self.writer(key) as writer:
+            while chunk := file.read(CHUNK):
+                writer.write(chunk)
+
+    @contextmanager
+    def writer(self, key: str) -> Iterator[Writer]:
+        upload = Upload(self._object(key))
+        writer = Writer(upload.write)
+        try:
+            yield writer
+            stored = writer.describe(key)
+            upload.finish()
+        except BaseException:
+            upload.abort()
+            raise
+        writer.file = stored
+
+    def read(self, key: str, offset: int = 0, length: int | None = None) -> Generator[bytes, None, None]:
+        return self._object(key).read(offset, length)
+
+    @contextmanager
+    def local_copy(self, key: str, scratch: Path) -> Iterator[Path]:
+        with unfinished(scratch) as path:
+            with disk_faults("write", path):
+                scratch.mkdir(parents=True, exist_ok=True)
+                with path.open("xb") as file:
+                    file.writelines(self.read(key))
+            yield path
+
+    def list(self, prefix: str) -> Iterator[tuple[str, int]]:
+        # Servers that keep real folders, as SeaweedFS does, list them in an order of their own.
+        return iter(sorted(self._files(prefix)))
+
+    def folders(self, prefix: str) -> builtins.list[str]:
+        pages = self._pages(prefix, Delimiter="/")
+        names = {entry["Prefix"].split("/")[-2] for page in pages for entry in page.get("CommonPrefixes", [])}
+        return sorted(name for name in names if any(self._files(as_folder(prefix) + name)))
+
+    def delete(self, keys: Iterable[str]) -> None:
+        self._delete(self._root + checked(key) for key in keys)
+
+    def delete_prefix(self, prefix: str) -> None:
+        self._abort_uploads(checked(prefix.removesuffix("/")), deep=True)
+        self._delete([entry["Key"] for page in self._pages(prefix) for entry in page.get("Contents", [])])
+
+    def drop_unfinished(self, prefix: str) -> None:
+        self._abort_uploads(prefix, deep=False)
+
+    def publish(self, folder: str, files: Mapping[str, str], manifest: str) -> None:
+        key = f"{folder}/{MANIFEST}"
+        if self.get(key) is not None:
+            return
+        try:
+            self._copy(files, folder)
+            strays = [found for found, _ in self._files(folder) if found.removeprefix(f"{folder}/") not in files]
+            # Looking again after the listing proves that it holds no file of a successor, nor of a published folder.
+            if self.get(manifest) is None:
+                raise Missing.at(self.location(manifest))
+            if self.get(key) is None:
+                self._delete(self._root + stray for stray in strays)
+                self._copy({MANIFEST: manifest}, folder)  # unlike a PUT, this fails once a successor has begun
+        except Missing:
+            # Whoever published first may already have removed the sources.
+            if self.get(key) is None:
+                raise
+
+    def amend(self, folder: str, files: Mapping[str, str], manifest: bytes, expected: bytes) -> None:
+        key = f"{folder}/{MANIFEST}"
+        found = self.get_versioned(key)
+        if not found or found[0] != expected:
+            raise Conflict(key)
+        self._copy(files, folder)
+        self.swap(key, manifest, found[1])
+
+    def free_bytes(self) -> None:
+        return None
+
+    def scan_options(self) -> dict[str, str]:
+        def resolve() -> ReadOnlyCredentials:
+            if (credentials := self._credentials()) is None:
+                raise NoCredentialsError
+            return credentials.get_frozen_credentials()
+
+        # boto follows a bucket into its region and Polars does not, so ask the bucket where it is.
+        headers = next(self._pages("", MaxKeys=1))["ResponseMetadata"]["HTTPHeaders"]
+        credentials = self._ask("read", "", resolve)
+        endpoint = self._client.meta.endpoint_url
+        options = {
+            "aws_access_key_id": credentials.access_key,
+            "aws_secret_access_key": credentials.secret_key,
+            "aws_session_token": credentials.token,
+            "aws_region": headers.get("x-amz-bucket-region") or self._client.meta.region_name,
+            "aws_endpoint_url": None if re.fullmatch(r"https://s3(\.[\w-]+)?\.amazonaws\.com", endpoint) else endpoint,
+            "aws_allow_http": "true" if endpoint.startswith("http://") else None,
+        }
+        return {name: value for name, value in options.items() if value}
+
+    def _object(self, key: str) -> S3Object:
+        return S3Object(self._client, self._bucket, self._root + checked(key), PATIENCE, self._outage)
+
+    def _ask(self, action: str, key: str, request: Callable[[], T], expected: Collection[str] = ()) -> T:
+        return persist(request, f"{action} {self.location(key)}", PATIENCE, self._outage, expected)
+
+    def _abort_uploads(self, prefix: str, *, deep: bool) -> None:
+        folder = self._root + as_folder(prefix)
+        where: Any = {"Bucket": self._bucket, "Prefix": folder}
+        while True:
+            page = self._ask("list", prefix, partial(self._client.list_multipart_uploads, **where))
+            uploads = [each for each in page.get("Uploads", []) if deep or "/" not in each["Key"].removeprefix(folder)]
+            for upload in uploads:
+                which: Any = {"Bucket": self._bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
+                with suppress(Refused):
+                    self._ask("clear", prefix, partial(self._client.abort_multipart_upload, **which), ["NoSuchUpload"])
+            if not (page.get("IsTruncated") and uploads):
+                return
+
+    def _pages(self, prefix: str, **options: Any) -> Iterator[Any]:
+        options |= {"Bucket": self._bucket, "Prefix": self._root + as_folder(prefix)}
+        while True:
+            page = self._ask("list", prefix, lambda: self._client.list_objects_v2(**options))
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            options["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _files(self, prefix: str) -> Iterator[tuple[str, int]]:
+        for page in self._pages(prefix):
+            for entry in page.get("Contents", []):
+                # Consoles make such keys to stand for folders.
+                if not entry["Key"].endswith("/"):
+                    yield entry["Key"].removeprefix(self._root), entry["Size"]
+
+    def _delete(self, full_keys: Iterable[str]) -> None:
+        def request() -> None:
+            reply = self._client.delete_objects(Bucket=self._bucket, Delete={"Objects": batch, "Quiet": True})
+            for error in reply.get("Errors", []):
+                if error["Code"] not in ABSENT:
+                    raise ClientError({"Error": {"Code": error["Code"]}}, "DeleteObjects")
+
+        remaining = iter(full_keys)
+        batch: Any
+        while batch := [{"Key": key} for key in islice(remaining, 1000)]:
+            self._ask("delete from", "", request)
+
+    def _copy(self, files: Mapping[str, str], folder: str) -> None:
+        def copy(name: str) -> None:
+            source, target = self._object(files[name]), self._object(f"{folder}/{name}")
+            try:
+                target.ask(
+                    "write", lambda: self._client.copy(source.address, **target.address, Config=_COPYING), ABSENT
+                )
+            except Refused:
+                raise Missing.at(source.url) from None
+
+        with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
+            builtins.list(pool.map(copy, files))

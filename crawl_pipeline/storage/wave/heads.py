@@ -1,0 +1,152 @@
+"""The head object: all that other processes may know of one shard, or of the stages after the shards."""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import msgspec
+
+from crawl_pipeline.outcomes import State
+from crawl_pipeline.storage.formats import Versioned, load
+from crawl_pipeline.storage.store.base import Store, StoredFile
+from crawl_pipeline.storage.wave import layout
+
+#: What a stage says of its result, as plain JSON values.
+Summary = dict[str, Any]
+
+STALLED = "the process was suspended or starved"
+
+
+class Stage(StrEnum):
+    """The stages, in order. These names are stored in heads and manifests, and are the keys of the assets."""
+
+    SEED_LIST = "seed_list"
+    FIRST_PASS = "first_pass"
+    RETRY_PASSES = "retry_passes"
+    WARC_FILES = "warc_files"
+    PAGES = "pages"
+    TABLES = "tables"
+    ATTRITION_REPORT = "attrition_report"
+    WAVE_COMPARISON = "wave_comparison"
+
+
+class Progress(msgspec.Struct):
+    """How far a shard has come. It travels in the shard's head."""
+
+    counts: dict[str, int]  #: URLs by state
+    reasons: dict[str, int]  #: URLs that have their outcome, by reason
+    pass_number: int
+    attempts: dict[str, int] = {}  #: finished attempts so far, in all passes, by reason
+    challenges: int = 0  #: of those attempts, the ones that were served a bot challenge
+    archived_bytes: int = 0
+    #: Why fetching is paused, if it is.
+    paused: str | None = None
+
+    @property
+    def unfinished(self) -> int:
+        return self.counts[State.PENDING] + self.counts[State.RUNNING]
+
+    @property
+    def finished(self) -> int:
+        return sum(self.counts.values()) - self.unfinished
+
+
+class Owner(msgspec.Struct):
+    name: str  #: host and process, for people
+    home: str  #: the state folder whose file lock this owner holds
+    boot: str  #: differs after a reboot
+    run: str | None  #: the `crawl-pipeline run` that started it, if one did
+    lease: float
+    since: float = 0  #: tells apart owners that one process id has had
+
+
+class Commit(msgspec.Struct):
+    """A stage's result."""
+
+    inputs: str
+    files: dict[str, StoredFile]
+    summary: Summary
+
+
+class Stop(msgspec.Struct):
+    """Work ended early, and has not been taken up again."""
+
+    at: float
+    cause: str
+    run: str | None
+    in_flight: int = 0
+    crashed: bool = False  #: nobody asked for it and the work did not see it coming, so a page may be the cause
+
+
+class Gap(msgspec.Struct):
+    """A time in which one part of the wave should have been worked on, and was not."""
+
+    start: float
+    end: float
+    cause: str
+    in_flight: int = 0
+    run: str | None = None
+    resumed_by: str | None = None
+    changes: dict[str, tuple[Any, Any]] = {}  #: of environment and operating settings: before, after
+
+    @property
+    def is_hiccup(self) -> bool:
+        """A stall that could spoil a request in flight, but is too short to count as an interruption."""
+        return self.cause == STALLED and self.end - self.start < 10
+
+
+class Setup(msgspec.Struct):
+    since: float
+    environment: dict[str, str]
+    operating: dict[str, Any]
+
+    def changes_from(self, earlier: "Setup") -> dict[str, tuple[Any, Any]]:
+        return differences(earlier.operating | earlier.environment, self.operating | self.environment)
+
+
+class SealedSegment(NamedTuple):
+    number: int
+    warc: str
+    changes: str
+
+
+class Head(Versioned):
+    epoch: int = 0  #: counts owners
+    owner: Owner | None = None
+    heartbeat: float = 0
+    write: str = ""  #: unique to each write, so that a writer whose reply was lost can recognise its own
+    ledger: str | None = None  #: the one local ledger that is up to date
+    sealed: dict[int, int] = {}  #: by epoch, the number of segments sealed by its end
+    lost_ledgers: int = 0  #: crashes after which the ledger had to be rebuilt
+    in_flight: list[str] = []  #: URLs, kept only while `witness` is looking for a page that kills its worker
+    crashes: dict[str, int] = {}  #: by URL, the crashes at which it was in `in_flight`
+    stages: dict[str, Commit] = {}
+    progress: Progress | None = None
+    not_before: float | None = None  #: the next pass is not due until then
+    busy_seconds: float = 0  #: time owned, over all owners
+    stopped: Stop | None = None
+    gaps: list[Gap] = []
+    setups: list[Setup] = []
+
+    @property
+    def segment_count(self) -> int:
+        return max(self.sealed.values(), default=0)
+
+    def segments(self, wave: str, part: str) -> list[SealedSegment]:
+        segments: list[SealedSegment] = []
+        for epoch, count in sorted(self.sealed.items()):
+            segments += [segment_keys(wave, part, number, epoch) for number in range(len(segments), count)]
+        return segments
+
+
+def segment_keys(wave: str, part: str, number: int, epoch: int) -> SealedSegment:
+    stem = f"{layout.segments(wave, part)}/{number:07d}-{epoch}"
+    return SealedSegment(number, f"{stem}.warc.gz", f"{stem}.changes.gz")
+
+
+def read_head(store: Store, wave: str, part: str) -> Head:
+    return load(store, layout.head(wave, part), Head) or Head()
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    keys = sorted(before.keys() | after.keys())
+    return {key: (before.get(key), after.get(key)) for key in keys if before.get(key) != after.get(key)}

@@ -1,0 +1,154 @@
+"""Owning a head. Every write is a compare-and-swap, so an owner that was replaced cannot commit."""
+
+import copy
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue, OwnFault
+from crawl_pipeline.storage.formats import decode, encode
+from crawl_pipeline.storage.store.base import Conflict, Store
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Gap, Head, Owner, Progress, Setup, Stop
+from crawl_pipeline.storage.wave.machine import Machine, beating
+
+
+class Lease:
+    """Use `own` to get one."""
+
+    def __init__(self, store: Store, wave: str, part: str, owner: Owner) -> None:
+        self.store, self.wave, self.part, self.owner = store, wave, part, owner
+        self.head, self._version = _read(store, wave, part)
+        #: Set freely by the work. It goes out with the next write.
+        self.progress: Progress | None = self.head.progress
+        #: How the owner before this one ended, unless it had finished its stage.
+        self.resumes: Stop | None = None
+        self._writing = threading.Lock()
+        self._renewed = time.time()
+        self._unconfirmed: set[str] = set()
+        self._successor: str | None = None
+
+    def update(self, change: Callable[[Head], object] = lambda head: None) -> None:
+        """Replace the head with a changed copy. Any thread may call this."""
+        with self._writing:
+            while not self._successor:
+                head, now = copy.deepcopy(self.head), time.time()
+                if head.owner == self.owner:
+                    head.busy_seconds += min(now - head.heartbeat, self.owner.lease)
+                head.heartbeat, head.write, head.progress = now, uuid.uuid4().hex, self.progress
+                change(head)
+                head.gaps = [gap for gap in head.gaps if not gap.is_hiccup]
+                self._unconfirmed.add(head.write)
+                try:
+                    self._version = self.store.swap(layout.head(self.wave, self.part), encode(head), self._version)
+                except Conflict:
+                    self._reread()
+                else:
+                    self.head, self._renewed = head, now
+                    self._unconfirmed.clear()
+                    return
+        raise Busy(f"{self.part} of wave {self.wave} was taken over by {self._successor}; this worker has left it.")
+
+    @property
+    def is_fresh(self) -> bool:
+        """False once another worker would be entitled to take over: no request may start then."""
+        return not self._successor and time.time() < self._renewed + self.owner.lease
+
+    def check(self) -> None:
+        """Raise unless the head is still ours, asking the store if in doubt."""
+        if not self.is_fresh:
+            self.update()
+
+    def _reread(self) -> None:
+        head, version = _read(self.store, self.wave, self.part)
+        if head.write in self._unconfirmed:  # a write that seemed to fail has landed after all
+            self.head, self._version = head, version
+        else:  # `head` stays as it was: with our successor's epoch, we would write over its files
+            self._successor = head.owner.name if head.owner else "another worker"
+
+
+@contextmanager
+def own(store: Store, machine: Machine, wave: str, part: str, *, run: str | None, setup: Setup) -> Iterator[Lease]:
+    """Take a head from nobody or from a dead owner, keep it alive, and release it with the cause of any early end."""
+    with machine.hold(wave, part):
+        lease = Lease(store, wave, part, machine.owner(run))
+        head = lease.head
+        if head.owner and not machine.is_local(head.owner) and machine.is_alive(head.owner, head.heartbeat, wave, part):
+            raise Busy(f"{head.owner.name} is working on {part} of wave {wave}.")
+        lease.resumes = head.stopped
+        if head.owner:
+            lease.resumes = machine.last_words(head.owner) or _death(
+                head, machine.cause_of_death(head.owner), crashed=True
+            )
+        lease.update(lambda head: _take_over(head, lease.owner, setup, lease.resumes))
+        try:
+            with _heartbeat(lease):
+                yield lease
+        except BaseException as error:
+            stop = Stop(time.time(), describe_stop(error), run)
+            try:  # `Busy` goes before the error, which a successor may have caused by tidying our inputs away
+                _release(lease, None if isinstance(error, NotDue) else stop)
+            except OwnFault:  # the head then expires
+                machine.leave_last_words(wave, lease.owner, stop)
+            raise
+        with suppress(Busy):  # the work was committed, so it does not matter who has the head now, or if it is gone
+            _release(lease, None)
+
+
+def record_death(
+    store: Store, machine: Machine, wave: str, part: str, *, process: str, cause: str, crashed: bool = True
+) -> None:
+    """Note why a worker died, for the parent process that saw it."""
+    head, version = _read(store, wave, part)
+    if head.owner and head.owner.name == process and machine.is_local(head.owner):
+        head.stopped, head.owner, head.write = _death(head, cause, crashed=crashed), None, uuid.uuid4().hex
+        with suppress(Conflict):
+            store.swap(layout.head(wave, part), encode(head), version)
+
+
+def describe_stop(error: BaseException) -> str:
+    if isinstance(error, Interrupted | KeyboardInterrupt):
+        return "stopped on request"
+    return (str(error) if isinstance(error, CrawlPipelineError) else f"{type(error).__name__}: {error}")[:500]
+
+
+def _read(store: Store, wave: str, part: str) -> tuple[Head, str | None]:
+    key = layout.head(wave, part)
+    if found := store.get_versioned(key):
+        return decode(found[0], Head, store.location(key)), found[1]
+    return Head(), None
+
+
+def _death(head: Head, cause: str, *, crashed: bool) -> Stop:
+    assert head.owner
+    in_flight = head.progress.counts["running"] if head.progress else 0
+    return Stop(head.heartbeat, cause, head.owner.run, in_flight, crashed)
+
+
+def _take_over(head: Head, owner: Owner, setup: Setup, stop: Stop | None) -> None:
+    changes = setup.changes_from(head.setups[-1]) if head.setups else {}
+    if stop:
+        head.gaps.append(Gap(stop.at, head.heartbeat, stop.cause, stop.in_flight, stop.run, owner.run, changes))
+    if changes or not head.setups:
+        head.setups.append(setup)
+    if stop and stop.crashed:
+        head.crashes |= {url: head.crashes.get(url, 0) + 1 for url in head.in_flight}
+    head.epoch, head.owner, head.stopped, head.in_flight = head.epoch + 1, owner, None, []
+
+
+def _release(lease: Lease, stop: Stop | None) -> None:
+    def release(head: Head) -> None:
+        head.owner, head.stopped = None, stop
+
+    lease.update(release)
+
+
+def _heartbeat(lease: Lease) -> AbstractContextManager[None]:
+    def beat() -> None:
+        with suppress(OwnFault, Busy):  # the lease goes stale, and `check` tells the work why
+            lease.update()
+
+    # A heartbeat also carries progress, so it is frequent where writes are free.
+    return beating(beat, min(lease.owner.lease / 5, 5 if lease.store.free_bytes() is None else 1))

@@ -1,0 +1,124 @@
+"""The records that begin and end a wave, and finding a study's waves."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.storage.formats import Versioned, load
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Setup, Summary
+
+
+class PinnedList(msgspec.Struct):
+    """A seed list as it was read once. Its copy is under `layout.pinned_list(fingerprint)`."""
+
+    fingerprint: str  #: of the parsed entries
+    rows: int
+    source: str
+    source_sha256: str
+    selection: dict[str, Any]  #: the settings that chose the entries
+    described: str
+    pinned_at: datetime
+
+
+class StudyRecord(Versioned):
+    """What holds for every wave of a study."""
+
+    shards: int
+    seeds: PinnedList
+
+
+class ShardSeeds(msgspec.Struct):
+    key: str
+    counts: dict[str, int]  #: by state, before any request
+
+
+class WaveStart(Versioned):
+    """Written once, by `seed_list`. It fixes what the wave measures."""
+
+    wave: str
+    started_at: datetime
+    seeds: PinnedList
+    shuffle_seed: int
+    shards: list[ShardSeeds]
+    settings: dict[str, Any]
+    settings_fingerprint: str
+    summary: Summary
+
+
+class ListedFile(msgspec.Struct):
+    path: str  #: relative to the wave's folder
+    size: int
+    sha256: str
+
+
+class Manifest(Versioned):
+    """Written last. A wave that has one is finished."""
+
+    study: str
+    wave: str
+    started_at: datetime
+    finished_at: datetime
+    closed: bool  #: finished by `close`, with URLs left untried
+    seeds: PinnedList
+    shuffle_seed: int
+    settings: dict[str, Any]
+    settings_fingerprint: str
+    environment: dict[str, str]  #: of the first worker that fetched
+    setups: list[Setup]  #: every distinct environment and set of operating settings, in order of first use
+    worker_seconds: float  #: the time that workers held a shard or the wave, added up
+    counts: dict[str, int]  #: all URLs, by state
+    stages: dict[str, dict[str, Summary]]  #: by stage, then by part
+    files: list[ListedFile]
+
+    def paths(self, folder: str) -> list[str]:
+        return [file.path for file in self.files if file.path.startswith(f"{folder}/")]
+
+
+def read_start(store: Store, wave: str) -> WaveStart | None:
+    return load(store, layout.wave_start(wave), WaveStart)
+
+
+def read_manifest(store: Store, wave: str) -> Manifest | None:
+    return load(store, layout.manifest(wave), Manifest)
+
+
+def finished_waves(store: Store) -> list[Manifest]:
+    """Oldest first."""
+    manifests = (read_manifest(store, wave) for wave in store.folders(layout.WAVES))
+    return sorted((manifest for manifest in manifests if manifest), key=lambda manifest: manifest.started_at)
+
+
+def unfinished_waves(store: Store) -> list[str]:
+    begun = (wave for wave in store.folders(layout.WORK) if store.get(layout.manifest(wave)) is None)
+    return [wave for wave in begun if store.get(layout.wave_start(wave)) or any(store.list(layout.runs(wave)))]
+
+
+def unfinished_wave(store: Store, how_to_choose: str = "Choose one with --wave.") -> str | None:
+    """The one that is meant when none is named."""
+    unfinished = unfinished_waves(store)
+    if len(unfinished) > 1:
+        raise BadInput(f"Several waves are unfinished: {', '.join(unfinished)}. {how_to_choose}")
+    return unfinished[0] if unfinished else None
+
+
+def wave_named_by(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H-%M-%SZ}"
+
+
+def finished_wave(store: Store, wave: str | None) -> Manifest:
+    """The named wave, or else the latest. The error says which waves there are."""
+    if wave is not None and (manifest := read_manifest(store, wave)):
+        return manifest
+    finished, unfinished = finished_waves(store), unfinished_waves(store)
+    if wave is None and finished:
+        return finished[-1]
+    if wave in unfinished or (wave is None and unfinished):
+        raise BadInput(f"Wave {wave or unfinished[0]} is not finished. `run` resumes it; `close` ends it as it stands.")
+    if not finished and not unfinished:
+        raise BadInput(f"There is no wave in {store.location()} yet. `run` starts one.")
+    known = ", ".join([*(manifest.wave for manifest in finished[-20:]), *unfinished])
+    raise BadInput(f"There is no wave {wave} in {store.location()}. Its waves are: {known}.")

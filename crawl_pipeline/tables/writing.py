@@ -1,0 +1,61 @@
+"""Writing a table of any length in bounded memory, as numbered Parquet files."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from crawl_pipeline.tables.schemas import TIME, Table
+
+_BATCH_ROWS = 5000
+_BATCH_CHARACTERS = 4_000_000
+_PART_BYTES = 32_000_000
+
+
+def write_part(rows: pl.DataFrame, path: Path) -> None:
+    rows.write_parquet(path, row_group_size=50_000)
+
+
+class Parts:
+    """Takes rows from the table's `new_row`, with times in epoch seconds."""
+
+    def __init__(self, table: Table, stem: str, scratch: Path, keep: Callable[[str, Path], None]) -> None:
+        self._table, self._stem, self._scratch, self._keep = table, stem, scratch, keep
+        self._rows: list[Sequence[Any]] = []
+        self._frames: list[pl.DataFrame] = []
+        self._written = self._characters = 0
+        self.count = 0
+
+    def add(self, row: Any, characters: int = 0) -> None:
+        """Where a row can be long, say about how long this one is."""
+        self._rows.append(row if isinstance(row, tuple) else msgspec.structs.astuple(row))
+        self._characters += characters
+        if len(self._rows) >= _BATCH_ROWS or self._characters > _BATCH_CHARACTERS:
+            self._convert()
+
+    def add_frame(self, frame: pl.DataFrame) -> None:
+        self._frames.append(frame.select(self._table.schema.names()).cast(self._table.schema))
+        self.count += frame.height
+        if sum(frame.estimated_size() for frame in self._frames) > _PART_BYTES:
+            self._write()
+
+    def close(self) -> None:
+        """A table without rows still gets a file, so that globs and schemas work."""
+        self._convert()
+        if not self._written or any(frame.height for frame in self._frames):
+            self._write()
+
+    def _convert(self) -> None:
+        schema, rows, self._rows, self._characters = self._table.schema, self._rows, [], 0
+        times = [name for name, kind in schema.items() if kind == TIME]
+        columns = list(zip(*rows, strict=True))  # Polars reads these twice as fast as rows
+        frame = pl.DataFrame(columns or None, {**schema, **dict.fromkeys(times, pl.Float64())}, orient="col")
+        self.add_frame(frame.with_columns((pl.col(name) * 1e6).round().cast(pl.Int64).cast(TIME) for name in times))
+
+    def _write(self) -> None:
+        path = self._scratch / f"{self._table.name}.parquet"
+        write_part(pl.concat(self._frames), path)
+        self._keep(f"{self._table.name}/{self._stem}-{self._written:05d}.parquet", path)
+        self._frames, self._written = [], self._written + 1

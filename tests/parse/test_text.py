@@ -1,0 +1,108 @@
+import json
+
+import pytest
+
+from crawl_pipeline.parse.html import parse_html
+from crawl_pipeline.parse.text import Boilerplate, language_of, read_page
+
+STORY = "The council met on Monday and agreed to repair the old bridge before the winter."
+
+
+def read(markup, content_type="text/html"):
+    return read_page(parse_html(markup.encode(), content_type, "http://a.test/"))
+
+
+@pytest.mark.parametrize(
+    ("markup", "blocks"),
+    [
+        ("", []),
+        ("<p>hello</p>", ["hello"]),
+        ("<div id=app><article><p>written by a script</p><a href=/n>next</a>", ["written by a script"]),
+        ("<h1>A<a>¶</a></h1>b <i>c</i>d<div>e</div><ul><li>f<li>g</ul>", ["A", "b cd", "e", "f", "g"]),
+        ("<p>a<br>b<br><br>c<script>no</script><span hidden>no</span>", ["a\nb", "c"]),
+        ("<pre>if a:\n    b\n\n\nc</pre><table><tr><td>1<td>2<tr><td>3</table>", ["if a:\n    b", "c", "1 2", "3"]),
+        (f"<p>outside<main hidden>no</main><div role=main><nav>no</nav><p>{STORY}</div>", [STORY]),
+        (f"<main></main><header>no</header><p>{STORY}</p><aside>no</aside><footer>no</footer>", [STORY]),
+        (f"<header><nav>no</nav><h1>Bridge</h1></header><p>{STORY}", ["Bridge", STORY]),
+        (f"<div id=cookie-banner>{'We use cookies. ' * 20}</div><p>{STORY}</p><p style='display: none'>no", [STORY]),
+        (f"<div class=has-sidebar><p>{STORY}</p><div class=sidebar>no</div></div><div>also</div>", [STORY, "also"]),
+        (f"<section id=cookies>Bake them.</section><p>{STORY}", ["Bake them.", STORY]),
+        ("<div><a href=1>Home</a> | <a href=2>News</a></div><div>See <a href=3>this</a></div>", ["See this"]),
+        ("<ul><li><a href=1>only</a><li><a href=2>links</a></ul>", ["only", "links"]),
+        ("<footer>all there is</footer>", ["all there is"]),
+    ],
+)
+def test_main_text(markup, blocks):
+    assert read(markup).text == "\n\n".join(blocks)
+
+
+def test_plain_text_is_not_markup():
+    assert read("a <b> &amp;\r\nc\r\n\r\n\r\nd\n", "text/plain").text == "a <b> &amp;\nc\n\nd"
+
+
+@pytest.mark.parametrize(
+    ("markup", "title"),
+    [
+        ("<title> A\n&amp; B </title><h1>C", "A & B"),
+        ("<p><svg><title>icon</title></svg><h1>C</h1>", "C"),
+        ("<title></title><meta property=og:title content=D>", "D"),
+        ("<p>x", None),
+    ],
+)
+def test_title(markup, title):
+    assert read(markup).title == title
+
+
+@pytest.mark.parametrize(
+    ("text", "declared", "language"),
+    [
+        (STORY, "de", "en"),
+        (STORY + "\x00\x85\uffff", None, "en"),
+        ("Der Stadtrat hat am Montag beschlossen, die alte Brücke zu reparieren.", None, "de"),
+        ("これは日本語の文章です。今日は天気がいいです。", None, "ja"),
+        ("這是一個關於天氣的句子。今天我們會去公園散步。", None, "zh"),
+        ("המועצה התכנסה ביום שני והחליטה לתקן את הגשר הישן לפני החורף", None, "he"),
+        ("written by a script", None, None),
+        ("written by a script", "en-GB", "en"),
+        ("12 34 56", "en", None),
+        ("", "en", None),
+    ],
+)
+def test_language(text, declared, language):
+    assert language_of(text, declared) == language
+
+
+def test_only_valid_json_ld_is_kept():
+    sources = ['{"a": "x\r\ny"}', "{broken", '//<![CDATA[\n[{"b": 1}]\n//]]>', "5", '{"c": NaN}', "[" * 100_000]
+    page = read("".join(f'<script type="application/LD+json">{source}</script>' for source in sources))
+    assert [json.loads(found) for found in page.json_ld] == [{"a": "x y"}, [{"b": 1}]]
+
+
+def stripped(texts, **options):
+    boilerplate = Boilerplate(**options)
+    for text in texts:
+        boilerplate.count("a.test", text)
+    return [boilerplate.strip("a.test", text) for text in texts]
+
+
+@pytest.mark.parametrize("max_counters", [100, 100_000])
+def test_blocks_repeated_across_a_site_go(prose, max_counters):
+    own = [prose(n, 50) + ("\n\nOn a few pages." if n % 4 == 0 else "") for n in range(300)]
+    assert stripped([f"Welcome\n\n{text}\n\nAll rights reserved" for text in own], max_counters=max_counters) == own
+
+
+def test_copies_and_small_sites_keep_their_text(prose):
+    for texts in (
+        [prose(1)] * 20,
+        [f"{prose(1)}\n\nPrinted at {n}" for n in range(20)],
+        [f"{prose(1)}\n\n{prose(n)}" for n in (2, 3, 4)],
+    ):
+        assert stripped(texts) == texts
+
+
+def test_sites_are_counted_apart(prose):
+    boilerplate = Boilerplate()
+    for n in range(10):
+        boilerplate.count("a.test", f"Welcome\n\n{prose(n)}")
+        boilerplate.count("b.test", prose(n))
+    assert boilerplate.strip("b.test", f"Welcome\n\n{prose(1)}").startswith("Welcome")
