@@ -122,8 +122,8 @@ def resume(web: Web, scale: float) -> Lines:
 
 def pin(web: Web, scale: float) -> Lines:
     code = (
-        "from crawl_pipeline.cli.arguments import open_study; from crawl_pipeline.stages.seed_list import seed_list;"
-        "seed_list(open_study('study.yaml'), 'w')"
+        "from crawl_pipeline.cli.arguments import open_study; from crawl_pipeline.stages.seed_list import begin_wave;"
+        "begin_wave(open_study('study.yaml'), 'w')"
     )
     for rows in (int(1_000_000 * scale), int(10_000_000 * scale)):
         study = Study(web.folder, [f"{n + 1},site{n}.test" for n in range(rows)])

@@ -7,7 +7,6 @@
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import httpx
 import polars as pl
@@ -19,10 +18,9 @@ from crawl_pipeline.dataset.export.latest import latest
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.storage.formats import load
 from crawl_pipeline.storage.store.base import MANIFEST
-from crawl_pipeline.storage.store.schemes import open_store
+from crawl_pipeline.storage.store.schemes import is_url, open_store, store_at
 from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finished_waves
-from crawl_pipeline.study import StudySettings as Settings
-from crawl_pipeline.study import check_wave_name, load_study
+from crawl_pipeline.study import StudySettings, check_wave_name, load_study
 from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.wave_files import WaveFiles
 
@@ -63,7 +61,7 @@ class Wave:
 class Study:
     """A study's finished waves. Each call looks at the store anew."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: StudySettings) -> None:
         self._settings, self._store = settings, open_store(settings)
         self.name = settings.name
 
@@ -115,11 +113,10 @@ def open_study(file: str | PathLike[str]) -> Study:
 
 def open_wave(folder: str | PathLike[str]) -> Wave:
     """A wave's folder, on disk or at `s3://`, without its study file. Revisits need the earlier waves beside it."""
-    on_s3 = isinstance(folder, str) and folder.startswith("s3://")
-    parent, _, name = (str(folder).rstrip("/") if on_s3 else str(Path(folder).resolve())).rpartition("/")
-    place: dict[str, Any] = {"store": parent or "/", "name": ""}  # all that `open_store` reads
-    store = open_store(Settings.model_construct(**place))
-    if not name or parent == "s3:/" or (manifest := load(store, f"{name}/{MANIFEST}", Manifest)) is None:
+    location = str(folder).rstrip("/") if is_url(str(folder)) else str(Path(folder).resolve())
+    parent, _, name = location.rpartition("/")
+    store = store_at(parent or "/")
+    if not name or parent.endswith(":/") or (manifest := load(store, f"{name}/{MANIFEST}", Manifest)) is None:
         raise BadInput(f"{folder} is not a finished wave: it has no {MANIFEST}. Waves are in <store>/<name>/waves/.")
     keys = {file.path: f"{name}/{file.path}" for file in manifest.files}
     return Wave(WaveFiles(store, manifest.wave, keys, waves=""), manifest)

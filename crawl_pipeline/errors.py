@@ -21,6 +21,10 @@ class Busy(CrawlPipelineError):
     """Another live worker owns this part of the wave."""
 
 
+class NotReady(CrawlPipelineError):
+    """A stage was started before the ones that it follows."""
+
+
 class Interrupted(CrawlPipelineError):
     """The work was asked to stop, and has committed what it had."""
 

@@ -16,7 +16,7 @@ dagster-user-deployments:
     - name: crawl-pipeline
       image:
         repository: registry.example.org/crawl-pipeline  # yours, built from deploy/Dockerfile
-        tag: "1.0.0"
+        tag: "1.1.0"
         pullPolicy: IfNotPresent
       dagsterApiGrpcArgs: [--module-name, crawl_pipeline.definitions]
       port: 3030

@@ -10,9 +10,7 @@ import pytest
 from crawl_pipeline.demo.answers import in_turn, page, reply
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.stages import warc_files
-from crawl_pipeline.stages.passes import first_pass
-from crawl_pipeline.stages.seed_list import seed_list
-from tests.trial import CONTACT
+from tests.trial import CONTACT, first_pass, seed_list
 
 OK = page("hello")
 

@@ -9,27 +9,28 @@ import sys
 import time
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 import yaml
 
 from crawl_pipeline.dataset.verify import verify_wave
-from crawl_pipeline.stages.attrition_report import attrition_report
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.pages import pages
-from crawl_pipeline.stages.passes import first_pass, retry_passes
-from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.stages.tables import tables
-from crawl_pipeline.stages.warc_files import warc_files
+from crawl_pipeline.stages.frame import run_stage
 from crawl_pipeline.storage.store.schemes import open_store
 from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import finished_wave
 from crawl_pipeline.study import load_study
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 CONTACT = "https://lab.test/about"
 CHECKOUT = Path(__file__).parent.parent
+# Each takes a context, a wave and, if it is a shard's, the shard.
+seed_list, first_pass, retry_passes, warc_files, pages, tables, attrition_report, wave_comparison = (
+    partial(run_stage, stage) for stage in Stage
+)
 SHARD_STAGES = (first_pass, retry_passes, warc_files, pages)
 
 

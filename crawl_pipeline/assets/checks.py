@@ -11,6 +11,7 @@ from crawl_pipeline.assets.metadata import summary_metadata
 from crawl_pipeline.assets.names import Names
 from crawl_pipeline.assets.running import stage_context
 from crawl_pipeline.dataset.verify import Problem, check_pointers, check_seeds
+from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Stage, Summary
@@ -74,19 +75,20 @@ CHECKS: tuple[Callable[[Store, Manifest], Verdict], ...] = (
 
 
 def wave_checks(names: Names) -> dg.AssetChecksDefinition:
-    asset = names.asset("attrition_report")
+    asset = names.asset(Stage.ATTRITION_REPORT)
     with warnings.catch_warnings(action="ignore", category=dg.PreviewWarning):
         specs = [
             dg.AssetCheckSpec(check.__name__, asset=asset, description=check.__doc__, partitions_def=names.waves)
             for check in CHECKS
         ]
 
-    @dg.multi_asset_check(
-        name=f"{names.group}__wave_checks", specs=specs, can_subset=True, required_resource_keys={names.resource}
-    )
-    def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+    @dg.multi_asset_check(name=f"{names.group}__wave_checks", specs=specs, can_subset=True)
+    @with_studies(names.resource)
+    def checks(
+        context: dg.AssetCheckExecutionContext, study: StudyResource, crawl_store: StoreResource
+    ) -> Iterator[dg.AssetCheckResult]:
         selected, verdicts = {key.name for key in context.selected_asset_check_keys}, {}
-        with stage_context(context.op_execution_context, names) as given:
+        with stage_context(context.op_execution_context, study, crawl_store) as given:
             wave = finished_wave(given.store, context.partition_key if context.has_partition_key else None)
             verdicts = {check.__name__: check(given.store, wave) for check in CHECKS if check.__name__ in selected}
         for name, verdict in verdicts.items():

@@ -1,18 +1,51 @@
-"""The definitions of many studies together. A file that cannot be used shows its error, and hides no other."""
+"""The Dagster definitions of one study, and of many. A file that cannot be used shows its error, and hides no other."""
 
 import warnings
 from pathlib import Path
 
 import dagster as dg
 
+from crawl_pipeline.assets.checks import wave_checks
 from crawl_pipeline.assets.metadata import escape
-from crawl_pipeline.assets.names import identifier
+from crawl_pipeline.assets.names import STUDY_TAG, Names, identifier
+from crawl_pipeline.assets.schedule import schedule_definitions
 from crawl_pipeline.assets.sensor import wave_sensor
-from crawl_pipeline.assets.study import study_definitions
+from crawl_pipeline.assets.stages import stage_assets, start_job
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.resources.study import STORE, StudyResource
+from crawl_pipeline.stages.table import Job
 from crawl_pipeline.study import StudySettings, load_study
 
 BROKEN_GROUP = "broken_study_files"
+_JOBS = {
+    Job.SEEDS: "Pin the seed list and begin a wave whose partition exists.",
+    Job.SHARD: "Fetch, archive and extract one shard of a wave.",
+    Job.REPORT: "Join a wave's shards, publish it, check it and compare it with the wave before.",
+}
+
+
+def study_definitions(study: StudySettings) -> dg.Definitions:
+    names = Names(study)
+    start = start_job(study, names)
+    steps = [
+        dg.define_asset_job(
+            names.job(job),
+            names.assets(job),
+            description=text,
+            run_tags={STUDY_TAG: study.name},
+            executor_def=dg.in_process_executor,
+        )
+        for job, text in _JOBS.items()
+    ]
+    definitions = dg.Definitions(
+        assets=stage_assets(names),
+        asset_checks=[wave_checks(names)],
+        jobs=[start, *steps],
+        resources={names.resource: StudyResource(file=str(study.file)), **STORE},
+    )
+    if study.schedule is None:
+        return definitions
+    return dg.Definitions.merge(definitions, schedule_definitions(study, study.schedule, start))
 
 
 def location_definitions(files: list[Path]) -> dg.Definitions:

@@ -1,4 +1,4 @@
-"""A stage's summary as Dagster metadata. Text from lists and servers stays text."""
+"""A stage's result as Dagster metadata: its summary, and previews of its files. Outside text stays text."""
 
 import json
 import math
@@ -13,12 +13,11 @@ import polars as pl
 from crawl_pipeline.report.attrition import attrition_notes, attrition_rows, read_attrition
 from crawl_pipeline.report.writeup.escaping import fenced
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.tables import committed_files, readable
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Summary, read_head
+from crawl_pipeline.storage.wave.heads import Stage, Summary, read_head
 from crawl_pipeline.storage.wave.records import read_manifest
-from crawl_pipeline.tables.schemas import TABLES, Table
+from crawl_pipeline.tables.schemas import OUTCOMES, Table
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 PREVIEW_ROWS = 5
@@ -39,39 +38,16 @@ LONGEST_CELL = 200
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$]|^[-+=](?!\d)|(?<=\d)[.)](?= )")
 
 
-def table_schema(table: Table) -> dg.TableSchema:
-    return dg.TableSchema([dg.TableColumn(name, str(kind), meaning) for name, kind, meaning in table.columns])
+def stage_metadata(stage: Stage, context: Context, wave: str, summary: Summary) -> Metadata:
+    read = {Stage.TABLES: _tables_metadata, Stage.ATTRITION_REPORT: _attrition_metadata}.get(stage)
+    return (read(context, wave) if read else {}) | summary_metadata(summary)
 
 
-def tables_metadata(context: Context, wave: str) -> Metadata:
-    files = _files(context, wave)
-    metadata: Metadata = {
-        "path": dg.MetadataValue.path(context.store.location(layout.published(wave))),
-        "dagster/row_count": dg.MetadataValue.int(files.scan("outcomes").select(pl.len()).collect().item()),
-        "dagster/column_schema": dg.MetadataValue.table_schema(table_schema(TABLES["outcomes"])),
-    }
-    for name in filter(files.has, _PREVIEWED):
-        rows = files.scan(name).select(pl.selectors.by_name(_PREVIEWED[name], require_all=False))
-        first = rows.head(PREVIEW_ROWS).collect()
-        metadata[f"preview/{name}"] = dg.MetadataValue.md(markdown_table(first.columns, first.rows()))
-    return metadata
-
-
-def attrition_metadata(context: Context, wave: str) -> Metadata:
-    attrition = read_attrition(context.store, wave)
-    rows = [row.cells("· ") for row in attrition_rows(attrition)]
-    notes = "".join(f"\n\n{escape(note)}" for note in attrition_notes(attrition))
-    return {
-        "attrition": dg.MetadataValue.md(markdown_table(("outcome", "seeds", "share"), rows) + notes),
-        "reached_percent": dg.MetadataValue.float(round(100 * attrition.reached / attrition.seeds, 2)),
-    }
-
-
-def _files(context: Context, wave: str) -> WaveFiles:
-    head = read_head(context.store, wave, layout.WHOLE_WAVE)
-    if manifest := read_manifest(context.store, wave):
-        return WaveFiles.published(context.store, manifest)
-    return readable(context, wave, committed_files([head]))
+def declared_metadata(table: Table | None) -> Metadata:
+    if table is None:
+        return {}
+    columns = [dg.TableColumn(name, str(kind), meaning) for name, kind, meaning in table.columns]
+    return {"dagster/column_schema": dg.MetadataValue.table_schema(dg.TableSchema(columns))}
 
 
 def data_version(partition: str, summary: Summary) -> dg.DataVersion:
@@ -113,7 +89,7 @@ def _cell(value: object) -> str:
 
 
 def _plain(summary: Summary) -> Summary:
-    """As it reads back from the store."""
+    """Returns the summary as it reads back from the store."""
     plain: Summary = msgspec.json.decode(msgspec.json.encode(summary))
     return plain
 
@@ -143,3 +119,34 @@ def _value(value: Any) -> dg.MetadataValue[Any]:
         case _:
             table = markdown_table(["#", "value"], enumerate(value, 1))
     return dg.MetadataValue.md(table)
+
+
+def _tables_metadata(context: Context, wave: str) -> Metadata:
+    files = _files(context, wave)
+    metadata: Metadata = {
+        "path": dg.MetadataValue.path(context.store.location(layout.published(wave))),
+        "dagster/row_count": dg.MetadataValue.int(files.scan("outcomes").select(pl.len()).collect().item()),
+        **declared_metadata(OUTCOMES),
+    }
+    for name in filter(files.has, _PREVIEWED):
+        rows = files.scan(name).select(pl.selectors.by_name(_PREVIEWED[name], require_all=False))
+        first = rows.head(PREVIEW_ROWS).collect()
+        metadata[f"preview/{name}"] = dg.MetadataValue.md(markdown_table(first.columns, first.rows()))
+    return metadata
+
+
+def _attrition_metadata(context: Context, wave: str) -> Metadata:
+    attrition = read_attrition(context.store, wave)
+    rows = [row.cells("· ") for row in attrition_rows(attrition)]
+    notes = "".join(f"\n\n{escape(note)}" for note in attrition_notes(attrition))
+    return {
+        "attrition": dg.MetadataValue.md(markdown_table(("outcome", "seeds", "share"), rows) + notes),
+        "reached_percent": dg.MetadataValue.float(round(100 * attrition.reached / attrition.seeds, 2)),
+    }
+
+
+def _files(context: Context, wave: str) -> WaveFiles:
+    head = read_head(context.store, wave, layout.WHOLE_WAVE)
+    if manifest := read_manifest(context.store, wave):
+        return WaveFiles.published(context.store, manifest)
+    return WaveFiles(context.store, wave, {path: file.key for path, file in head.stages[Stage.TABLES].files.items()})

@@ -5,7 +5,9 @@ from enum import StrEnum
 
 import dagster as dg
 
-from crawl_pipeline.stages.planner import SHARD_STAGES, WAVE_STAGES, Job, Step
+from crawl_pipeline.stages.planner import REPORT, SEEDS, Step
+from crawl_pipeline.stages.table import Job, stages_of
+from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.study import StudySettings
 
 STUDY_TAG, WAVE_TAG = "crawl-pipeline/study", "crawl-pipeline/wave"
@@ -18,16 +20,15 @@ ATTEMPTS_TAG = "crawl-pipeline/attempts"
 PARTITION_TAG, BACKFILL_TAG, SENSOR_TAG = "dagster/partition", "dagster/backfill", "dagster/sensor_name"
 
 SENSOR = "carry_waves"
-JOB_STAGES = {Job.SEEDS: ("seed_list",), Job.SHARD: SHARD_STAGES, Job.REPORT: (*WAVE_STAGES, "wave_comparison")}
 
 
 class Ending(StrEnum):
     """Why a run ended before its last stage."""
 
     ERROR = "error"
+    BUG = "bug"
     SIGNAL = "signal"  #: from outside Dagster, as when a machine shuts down
     DEFERRED = "deferred"  #: not due yet, or in other hands
-    HANDED_OVER = "handed-over"  #: deferred, and its backfill no longer waits for it
 
 
 def identifier(text: str) -> str:
@@ -35,6 +36,8 @@ def identifier(text: str) -> str:
 
 
 class Names:
+    """One study's asset keys, job names, partitions and resource key. They are public, and never change."""
+
     def __init__(self, study: StudySettings) -> None:
         self.group = identifier(study.name)
         self.resource = f"study_{self.group}"
@@ -42,13 +45,13 @@ class Names:
         self.waves = dg.DynamicPartitionsDefinition(name=f"{self.group}_waves")
         shards = dg.StaticPartitionsDefinition([str(shard) for shard in range(study.shards)])
         self.shards = dg.MultiPartitionsDefinition({"wave": self.waves, "shard": shards})
-        self.steps = [Step(Job.SEEDS), *(Step(Job.SHARD, shard) for shard in range(study.shards)), Step(Job.REPORT)]
+        self.steps = [SEEDS, *(Step(Job.SHARD, shard) for shard in range(study.shards)), REPORT]
 
-    def asset(self, stage: str) -> dg.AssetKey:
-        return dg.AssetKey([self.group, stage])
+    def asset(self, stage: Stage) -> dg.AssetKey:
+        return dg.AssetKey([self.group, stage.value])
 
     def assets(self, job: Job) -> list[dg.AssetKey]:
-        return [self.asset(stage) for stage in JOB_STAGES[job]]
+        return [self.asset(stage) for stage in stages_of(job)]
 
     def job(self, job: Job) -> str:
         return f"{self.group}_{job}"
@@ -60,10 +63,14 @@ class Names:
         instance.add_dynamic_partitions(str(self.waves.name), [wave])
 
     def step_of(self, run: dg.DagsterRun) -> Step | None:
-        """Whether it came from one of our jobs or from a selection of assets. None for another study's run."""
+        """Returns the step of one of our jobs' runs or of a selection of our assets, and None for any other run."""
         if run.job_name == self.start_job:
-            return Step(Job.SEEDS)
+            return SEEDS
         for job in Job:
             if run.job_name == self.job(job) or set(self.assets(job)) & set(run.asset_selection or ()):
                 return Step(job, int(run.tags[PARTITION_TAG].partition("|")[0]) if job == Job.SHARD else None)
         return None
+
+
+def wave_of(run: dg.DagsterRun) -> str | None:
+    return run.tags.get(WAVE_TAG) or run.tags.get(PARTITION_TAG, "").rpartition("|")[2] or None

@@ -1,16 +1,21 @@
-"""The frame around a stage in a Dagster run: its warnings, errors and stops, each in Dagster's own terms."""
+"""What surrounds a stage in a Dagster run: its options, warnings, errors and stops, each in Dagster's own terms."""
 
 import logging
+import signal
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import dagster as dg
 
-from crawl_pipeline.assets.names import ENDING_TAG, Ending, Names
+from crawl_pipeline.assets.names import COMMAND_TAG, ENDING_TAG, Ending
 from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue
-from crawl_pipeline.resources.study import stop_on_signals
+from crawl_pipeline.resources.presence import add_tags
+from crawl_pipeline.resources.study import StoreResource, StudyResource, command_of
 from crawl_pipeline.stages.context import Context
 
+#: A command's worker that sleeps until its next pass keeps another shard waiting, so it may not sleep long.
+LONGEST_SLEEP_OF_COMMANDS = 10.0
 _STOPPED = "Stopped on request. Nothing is lost: the wave resumes from here."
 
 
@@ -23,28 +28,43 @@ class StageFailure(dg.Failure):
 
 
 @contextmanager
-def stage_context(op: dg.OpExecutionContext, names: Names) -> Iterator[Context]:
+def stage_context(op: dg.OpExecutionContext, study: StudyResource, store: StoreResource) -> Iterator[Context]:
     """Swallows `NotDue` and `Busy`, which are no failures: the sensor starts the step again."""
-    with stop_on_signals() as stop, _forwarding_warnings(op.log):
+    with _stop_on_signals() as stop, _forwarding_warnings(op.log):
         try:
             if _is_canceling(op):  # the stage before this one was asked to stop, but had already finished
                 raise Interrupted
-            yield getattr(op.resources, names.resource).open(stop)
+            settings, options = study.load(), study.saved_options()
+            if command := command_of(op.run):
+                options = {"closing": op.run.tags[COMMAND_TAG] == "close", "longest_sleep": LONGEST_SLEEP_OF_COMMANDS}
+            yield Context(settings, store.open(settings), stop, command, **options)
         except (NotDue, Busy) as later:
             op.log.info(f"{later} This run ends here, and a later one carries on.")
             _tag(op, Ending.DEFERRED)
         except Interrupted:
             stop.set()
             raise dg.DagsterExecutionInterruptedError(_STOPPED) from None
-        except Exception as error:
+        except CrawlPipelineError as error:
             _tag(op, Ending.ERROR)
-            if isinstance(error, CrawlPipelineError):
-                raise StageFailure(error) from None
+            raise StageFailure(error) from None
+        except Exception:
+            _tag(op, Ending.BUG)
             raise
         finally:
             if stop.is_set() and not _is_canceling(op):  # or Dagster would call it an unexpected failure
                 _tag(op, Ending.SIGNAL)
                 op.instance.report_run_canceling(op.run, _STOPPED)
+
+
+@contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    """While it lasts, SIGINT and SIGTERM ask the stage to finish what is in flight and commit."""
+    stop = threading.Event()
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
+        yield stop
 
 
 def _is_canceling(op: dg.OpExecutionContext) -> bool:
@@ -53,7 +73,7 @@ def _is_canceling(op: dg.OpExecutionContext) -> bool:
 
 
 def _tag(op: dg.OpExecutionContext, ending: Ending) -> None:
-    op.instance.add_run_tags(op.run.run_id, {ENDING_TAG: ending.value})
+    add_tags(op.instance, op.run.run_id, {ENDING_TAG: ending.value})
 
 
 class _Forwarder(logging.Handler):

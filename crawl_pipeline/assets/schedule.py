@@ -4,14 +4,15 @@ import time
 
 import dagster as dg
 
-from crawl_pipeline.assets.abandoned import UNFINISHED
 from crawl_pipeline.assets.names import Names
 from crawl_pipeline.assets.running import stage_context
-from crawl_pipeline.assets.starting import START_OP
+from crawl_pipeline.assets.runs import UNFINISHED
+from crawl_pipeline.assets.stages import START_OP
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.monitor.alerts import post_alert
 from crawl_pipeline.monitor.timeline import Alert, AlertKind
-from crawl_pipeline.resources.study import StudyResource
+from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
+from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import read_manifest, unfinished_waves, wave_named_by
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.schedule import Schedule
@@ -19,9 +20,9 @@ from crawl_pipeline.study.schedule import Schedule
 _CHECK = "schedule_is_not_held_up"
 
 
-def schedule_definitions(study: StudySettings, schedule: Schedule, start: dg.JobDefinition) -> dg.Definitions:
-    names = Names(study)
-    seeds = names.asset("seed_list")
+def schedule_definitions(settings: StudySettings, schedule: Schedule, start: dg.JobDefinition) -> dg.Definitions:
+    names = Names(settings)
+    seeds = names.asset(Stage.SEED_LIST)
 
     @dg.schedule(
         name=f"{names.group}_schedule",
@@ -30,18 +31,21 @@ def schedule_definitions(study: StudySettings, schedule: Schedule, start: dg.Job
         execution_timezone=schedule.timezone,
         default_status=dg.DefaultScheduleStatus.RUNNING,
     )
-    def waves(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+    @with_studies(names.resource)
+    def waves(
+        context: dg.ScheduleEvaluationContext, study: StudyResource, crawl_store: StoreResource
+    ) -> dg.RunRequest | dg.SkipReason:
         """Starts a wave named by the time of the tick, unless the one before is unfinished."""
         wave, instance = wave_named_by(context.scheduled_execution_time), context.instance
         try:
-            store = StudyResource(file=str(study.file)).open().store
+            store = crawl_store.open(study.load())
             unfinished = unfinished_waves(store)
             if wave in unfinished or read_manifest(store, wave):
                 return dg.SkipReason(f"Wave {wave} has already been started.")
             obstacle = _obstacle(unfinished)
         except CrawlPipelineError as error:
             obstacle = str(error)
-        if not obstacle and instance.get_run_ids(dg.RunsFilter(job_name=start.name, statuses=UNFINISHED), limit=1):
+        if not obstacle and instance.get_run_records(dg.RunsFilter(job_name=start.name, statuses=UNFINISHED), limit=1):
             obstacle = "Another wave is just being started."
         # Nobody reads the ticks of a schedule that seems to work, so a skip also turns the study's first asset red.
         reason = f"The scheduled wave {wave} was skipped. {obstacle}" if obstacle else f"Nothing holds up wave {wave}."
@@ -51,16 +55,19 @@ def schedule_definitions(study: StudySettings, schedule: Schedule, start: dg.Job
         )
         if obstacle:
             context.log.warning(reason)
-            if problem := post_alert(study, wave, Alert(AlertKind.STOPPED, None, time.time(), reason)):
+            if problem := post_alert(settings, wave, Alert(AlertKind.STOPPED, None, time.time(), reason)):
                 context.log.warning(problem)
             return dg.SkipReason(reason)
         return dg.RunRequest(run_key=wave, run_config={"ops": {START_OP: {"config": {"wave": wave}}}})
 
-    @dg.asset_check(asset=seeds, name=_CHECK, required_resource_keys={names.resource})
-    def held_up(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
+    @dg.asset_check(asset=seeds, name=_CHECK)
+    @with_studies(names.resource)
+    def held_up(
+        context: dg.AssetCheckExecutionContext, study: StudyResource, crawl_store: StoreResource
+    ) -> dg.AssetCheckResult:
         """No other wave is unfinished. Each tick of the schedule reports here whether it had to be skipped."""
         own = context.partition_key if context.has_partition_key else None
-        with stage_context(context.op_execution_context, names) as given:
+        with stage_context(context.op_execution_context, study, crawl_store) as given:
             obstacle = _obstacle([wave for wave in unfinished_waves(given.store) if wave != own])
         return dg.AssetCheckResult(passed=not obstacle, description=obstacle or "No other wave is unfinished.")
 

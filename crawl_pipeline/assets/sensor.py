@@ -1,123 +1,139 @@
 """The one sensor. It asks the planner what is due in every unfinished wave, and launches that."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import islice
 
 import dagster as dg
+import msgspec
 
-from crawl_pipeline.assets.abandoned import fail_abandoned_runs, fail_if_silent
-from crawl_pipeline.assets.alerts import announce_alerts
-from crawl_pipeline.assets.backfills import steps_in_backfills, take_over_deferred
-from crawl_pipeline.assets.history import RunHistory
 from crawl_pipeline.assets.names import ATTEMPTS_TAG, SENSOR, STUDY_TAG, WAVE_TAG, Names
-from crawl_pipeline.errors import CrawlPipelineError, Interrupted
-from crawl_pipeline.resources.study import StudyResource
+from crawl_pipeline.assets.runs import RunHistory, fail_abandoned_runs
+from crawl_pipeline.errors import CrawlPipelineError
+from crawl_pipeline.monitor.alerts import Announced, Announcer, alert_for
+from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.planner import Job, Step, plan_wave
-from crawl_pipeline.storage.formats import load
+from crawl_pipeline.stages.planner import Step, plan_wave
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.commands import CommandRecord
-from crawl_pipeline.storage.wave.heads import read_head
-from crawl_pipeline.storage.wave.lease import describe_stop
+from crawl_pipeline.storage.wave.commands import open_commands
+from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.storage.wave.parts import WavePart
 from crawl_pipeline.storage.wave.records import unfinished_waves
 from crawl_pipeline.study import StudySettings
 
 #: Dagster's run queue decides how many run at once. This keeps one wave of many shards from filling that queue.
 MOST_QUEUED = 32
+#: Dagster may take this many seconds to replace a worker that died, so its loss is not announced sooner.
+_GRACE = 60.0
 
 
-def wave_sensor(studies: list[StudySettings], definitions: dg.Definitions) -> dg.SensorDefinition:
+def wave_sensor(loaded: list[StudySettings], definitions: dg.Definitions) -> dg.SensorDefinition:
     jobs = list(definitions.jobs or ())
 
     @dg.sensor(name=SENSOR, jobs=jobs, minimum_interval_seconds=5, default_status=dg.DefaultSensorStatus.RUNNING)
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    @with_studies(*(Names(study).resource for study in loaded))
+    def sensor(
+        context: dg.SensorEvaluationContext, *studies: StudyResource, crawl_store: StoreResource
+    ) -> dg.SensorResult:
         """Carries every wave that has begun to its report: launches what is due, and retries what failed."""
-        assert context.repository_def
-        take_over_deferred(context.instance, context.repository_def.asset_graph)
-        requests, notes = [], []
-        for study in studies:
+        tick = _Tick(context)
+        for study, resource in zip(loaded, studies, strict=True):
             try:
-                for item in _look_at_study(context, study):
-                    if isinstance(item, str):
-                        notes.append(f"{study.name}: {item}")
-                    else:
-                        requests.append(item)
+                now = resource.load()
+                if (now.name, now.shards) != (study.name, study.shards):
+                    raise CrawlPipelineError(
+                        f"{study.file} has a new name or number of shards. Reload the definitions."
+                    )
+                tick.carry_study(Context(now, crawl_store.open(now)))
             except CrawlPipelineError as error:  # one study's trouble must not hold up the others
                 context.log.warning(f"{study.name}: {error}")
-                notes.append(f"{study.name}: {error}")
-        reason = " ".join(notes[:20]) or "No wave is unfinished."
-        return dg.SensorResult(requests) if requests else dg.SensorResult(skip_reason=reason)
+                tick.notes.append(f"{study.name}: {error}")
+        return tick.result()
 
     return sensor
 
 
-def _look_at_study(sensor: dg.SensorEvaluationContext, study: StudySettings) -> Iterator[dg.RunRequest | str]:
-    instance, names, context = sensor.instance, Names(study), StudyResource(file=str(study.file)).open()
-    if (context.study.name, context.study.shards) != (study.name, study.shards):
-        raise CrawlPipelineError(f"{study.file} has a new name or number of shards. Reload the definitions.")
-    fail_abandoned_runs(instance, context)
-    # A wave is published before it is compared, so a crash can leave a finished wave with work to do.
-    known = instance.get_dynamic_partitions(str(names.waves.name))
-    uncompared = set(known) - instance.get_materialized_partitions(names.asset("wave_comparison"))
-    published = [wave for wave in context.store.folders(layout.WAVES) if wave in uncompared]
-    for wave in dict.fromkeys([*unfinished_waves(context.store), *published]):
-        if wave not in known:  # begun with another Dagster instance
-            names.add_wave(instance, wave)
-        for item in _look_at_wave(sensor, context, names, wave):
-            if isinstance(item, str):
-                yield f"wave {wave} {item}."
-            else:
-                tags = {STUDY_TAG: study.name, WAVE_TAG: wave, ATTEMPTS_TAG: str(_attempts(context, wave, item))}
-                yield dg.RunRequest(job_name=names.job(item.job), partition_key=names.partition(wave, item), tags=tags)
+class _Tick:
+    """One evaluation of the sensor. Its cursor holds only which alerts have been announced, by study and wave."""
 
+    def __init__(self, sensor: dg.SensorEvaluationContext) -> None:
+        self._instance, self._log = sensor.instance, sensor.log
+        self._announced: dict[str, Announced] = {}
+        with suppress(msgspec.DecodeError):  # it is empty at first, and anyone may edit it in the UI
+            self._announced = msgspec.json.decode(sensor.cursor or "", type=dict[str, Announced])
+        self._requests: list[dg.RunRequest] = []
+        #: Why the rest is not launched.
+        self.notes: list[str] = []
 
-def _look_at_wave(
-    sensor: dg.SensorEvaluationContext, context: Context, names: Names, wave: str
-) -> Iterator[Step | str]:
-    """The steps to launch, and why the others are not."""
-    assert sensor.repository_def
-    # Read in the order in which work moves, so that a step that moves on meanwhile is seen at least once.
-    promised = steps_in_backfills(sensor.instance, sensor.repository_def.asset_graph, names, wave)
-    history = RunHistory(sensor.instance, names, wave, lambda step: _attempts(context, wave, step))
-    plan, active = plan_wave(context, wave), history.unfinished()
-    for step, record in active:
-        if step not in plan.owned:
-            fail_if_silent(sensor.instance, context, record)
-    if hold := _hold(context, wave, history):
-        yield hold
-        return
-    announce_alerts(sensor, context, wave, [*plan.owned, *filter(history.failures, plan.due)])
+    def result(self) -> dg.SensorResult:
+        reason = None if self._requests else " ".join(self.notes[:20]) or "No wave is unfinished."
+        cursor = {key: announced for key, announced in self._announced.items() if announced != Announced()}
+        return dg.SensorResult(self._requests, skip_reason=reason, cursor=msgspec.json.encode(cursor).decode())
 
-    if plan.finished and wave not in sensor.instance.get_materialized_partitions(names.asset("wave_comparison")):
-        plan.due = [Step(Job.REPORT)]
-    taken = promised | {step for step, _ in active}
-    room = MOST_QUEUED - sum(record.dagster_run.status == dg.DagsterRunStatus.QUEUED for _, record in active)
-    tries = {step: history.next_try(step, context.study.operations) for step in plan.due if step not in taken}
-    yield from [step for step, at in tries.items() if at is not None and at <= time.time()][: max(room, 0)]
-    if failed := [f"{step} ({len(history.failures(step))} times)" for step, at in tries.items() if at is None]:
-        yield f"has failed in {', '.join(failed)}; mend the cause, then backfill it or launch {names.start_job}"
-    if plan.waiting:
-        yield f"has its next pass at {datetime.fromtimestamp(min(plan.waiting.values()), UTC):%Y-%m-%d %H:%M:%S} UTC"
-    if taken or plan.owned or any(tries.values()):
-        yield "is under way"
+    def carry_study(self, context: Context) -> None:
+        fail_abandoned_runs(self._instance, context)
+        names = Names(context.study)
+        known = self._instance.get_dynamic_partitions(str(names.waves.name))
+        unreported = set(known) - self._reported(names)
+        published = [wave for wave in context.store.folders(layout.WAVES) if wave in unreported]
+        waves = dict.fromkeys([*unfinished_waves(context.store), *published])
+        for wave in set(known) - waves.keys():
+            self._announced.pop(f"{context.study.name}/{wave}", None)
+        for wave in waves:
+            if wave not in known:  # begun with another Dagster instance
+                names.add_wave(self._instance, wave)
+            self.notes += [f"{context.study.name}: wave {wave} {note}." for note in self._carry(context, names, wave)]
 
+    def _carry(self, context: Context, names: Names, wave: str) -> list[str]:
+        """Requests the runs that are due, and returns why the others are not."""
+        # Read in the order in which work moves, so that a step that moves on meanwhile is seen at least once.
+        history = RunHistory(self._instance, names, wave)
+        if hold := _hold(context, wave, history):
+            return [hold]
+        failures, active = history.failures(), history.unfinished()
+        plan = plan_wave(context, wave, failures, reported=wave in self._reported(names))
+        self._announce(context, wave, {*plan.owned, *failures})
 
-def _attempts(context: Context, wave: str, step: Step) -> int:
-    progress = read_head(context.store, wave, step.part).progress
-    return sum(progress.attempts.values()) if progress else 0
+        taken = {step for step, _ in active}
+        room = MOST_QUEUED - sum(record.dagster_run.status == dg.DagsterRunStatus.QUEUED for _, record in active)
+        free = (step for step in plan.due if step not in taken and not history.is_left_to_backfill(step))
+        for step in islice(free, max(room, 0)):
+            tags = {STUDY_TAG: context.study.name, WAVE_TAG: wave, ATTEMPTS_TAG: str(plan.due[step])}
+            partition = names.partition(wave, step)
+            self._requests.append(dg.RunRequest(job_name=names.job(step.job), partition_key=partition, tags=tags))
+
+        notes = []
+        if failed := [f"{step} ({count} times)" for step, count in plan.given_up.items() if step not in taken]:
+            notes.append(
+                f"has failed in {', '.join(failed)}; mend the cause, then backfill it or launch {names.start_job}"
+            )
+        for times, what in ((plan.backing_off, "tries a failed step again"), (plan.waiting, "has its next pass")):
+            if times:
+                notes.append(f"{what} at {datetime.fromtimestamp(min(times.values()), UTC):%Y-%m-%d %H:%M:%S} UTC")
+        return [*notes, "is under way"] if taken or plan.owned or plan.due else notes
+
+    def _reported(self, names: Names) -> set[str]:
+        return self._instance.get_materialized_partitions(names.asset(Stage.WAVE_COMPARISON))
+
+    def _announce(self, context: Context, wave: str, steps: Iterable[Step]) -> None:
+        def say(text: str) -> None:
+            self._log.warning(f"{context.study.name}, wave {wave}: {text}")
+
+        announced = self._announced.setdefault(f"{context.study.name}/{wave}", Announced())
+        parts = (WavePart(context.store, context.machine, wave, step.shard) for step in steps)
+        announcer = Announcer(context.study, wave, say, since=0, grace=_GRACE, memory=announced)
+        announcer.announce(filter(None, map(alert_for, parts)), time.time())
 
 
 def _hold(context: Context, wave: str, history: RunHistory) -> str | None:
-    """Why the wave is not the sensor's to carry just now."""
-    stopped = history.is_terminated()
-    for key, _ in list(context.store.list(layout.runs(wave))):
-        if (command := load(context.store, key, CommandRecord)) and not command.gap:
-            owner = command.owner
-            if not command.cause and context.machine.is_alive(owner, command.heartbeat, wave, str(owner.run)):
-                return f"is being run on the command line, by {owner.name}"
-            stopped |= command.cause == describe_stop(Interrupted()) and command.heartbeat > history.launched_at()
-    if stopped:
+    """Says why the wave is not the sensor's to carry just now."""
+    commands = open_commands(context.store, wave)
+    for command in commands:
+        if command.is_alive(context.machine, wave):
+            return f"is being run on the command line, by {command.owner.name}"
+    if history.is_terminated() or any(each.requested and each.heartbeat > history.launched_at() for each in commands):
         return "was stopped on request; launch it again to resume it"
     if history.is_being_closed():
         return "was being closed; give `close` again, or launch it to go on fetching"

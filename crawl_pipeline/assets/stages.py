@@ -1,83 +1,33 @@
-"""One asset per stage. Each calls one plain function, and returns its summary as metadata."""
+"""One asset for each row of the table of stages, and the job that starts a wave with one launch."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from datetime import UTC, datetime
 
 import dagster as dg
+from pydantic import Field
 
-from crawl_pipeline.assets.metadata import (
-    Metadata,
-    attrition_metadata,
-    data_version,
-    summary_metadata,
-    table_schema,
-    tables_metadata,
-)
-from crawl_pipeline.assets.names import Names
+from crawl_pipeline.assets.metadata import data_version, declared_metadata, stage_metadata
+from crawl_pipeline.assets.names import BACKFILL_TAG, SENSOR, STUDY_TAG, WAVE_TAG, Names
 from crawl_pipeline.assets.running import stage_context
-from crawl_pipeline.stages.attrition_report import attrition_report
+from crawl_pipeline.errors import Busy, Interrupted, NotDue
+from crawl_pipeline.resources.presence import add_tags
+from crawl_pipeline.resources.study import StoreResource, StudyResource, practice_network, with_studies
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.pages import pages
-from crawl_pipeline.stages.passes import first_pass, retry_passes
-from crawl_pipeline.stages.planner import SHARD_STAGES
-from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.stages.tables import tables
-from crawl_pipeline.stages.warc_files import warc_files
-from crawl_pipeline.stages.wave_comparison import wave_comparison
-from crawl_pipeline.storage.wave.heads import Summary
-from crawl_pipeline.study import check_wave_name
-from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.stages.frame import run_stage
+from crawl_pipeline.stages.planner import Step, read_step
+from crawl_pipeline.stages.table import STAGES, Job
+from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.storage.wave.heads import Stage, Summary
+from crawl_pipeline.storage.wave.machine import file_lock
+from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
+from crawl_pipeline.study import StudySettings, check_wave_name
 
-
-class Stage(NamedTuple):
-    run: Callable[..., Summary]
-    kinds: set[str]
-    description: str
-    table: str | None = None  #: the table whose columns describe the asset
-    more: Callable[[Context, str], Metadata] | None = None  #: metadata that the summary does not hold
-
-
-STAGES = (
-    Stage(
-        seed_list,
-        {"python", "parquet"},
-        "The pinned seed list, shuffled and dealt to the shards. A row is one entry of the list. "
-        "Materialising it begins or resumes the wave.",
-    ),
-    Stage(first_pass, {"python", "sqlite"}, "The first attempt at every URL of a shard."),
-    Stage(
-        retry_passes,
-        {"python", "sqlite"},
-        "Further attempts at the URLs whose failure may pass, until each has its outcome. "
-        "It stays missing while a distant pass waits for its time.",
-    ),
-    Stage(
-        warc_files,
-        {"python", "warc"},
-        "A shard's exchanges in WARC files, and the index that points into them. A row is one response record.",
-        table="index",
-    ),
-    Stage(
-        pages,
-        {"python", "parquet"},
-        "Text, links and feed items, read from a shard's WARC files if the study sets `extract`. A row is one page.",
-        table="pages",
-    ),
-    Stage(
-        tables,
-        {"polars", "parquet"},
-        "The wave's Parquet tables and its CDXJ index. A row of `outcomes` is one URL, fetched or not.",
-        table="outcomes",
-        more=tables_metadata,
-    ),
-    Stage(
-        attrition_report,
-        {"polars", "json"},
-        "What became of every seed. Materialising it publishes the wave.",
-        more=attrition_metadata,
-    ),
-    Stage(wave_comparison, {"polars"}, "What is unchanged, changed, lost and gained since the study's previous wave."),
-)
+START_OP = "start_wave"
+#: A run of a backfill that only waits looks about this often, and gives way to a run that has been queued this long.
+_LOOK_SECONDS, _GIVE_WAY_SECONDS = 5.0, 60.0
 
 
 def stage_assets(names: Names) -> list[dg.AssetsDefinition]:
@@ -88,28 +38,98 @@ def stage_assets(names: Names) -> list[dg.AssetsDefinition]:
 
 
 def _asset(names: Names, stage: Stage, after: list[dg.AssetsDefinition]) -> dg.AssetsDefinition:
-    name = stage.run.__name__
+    row = STAGES[stage]
 
     @dg.asset(
-        key=names.asset(name),
+        key=names.asset(stage),
         group_name=names.group,
-        description=stage.description,
-        kinds=stage.kinds,
-        metadata={"dagster/column_schema": table_schema(TABLES[stage.table])} if stage.table else None,
-        partitions_def=names.shards if name in SHARD_STAGES else names.waves,
+        description=row.description,
+        kinds=set(row.kinds),
+        metadata=declared_metadata(row.table),
+        partitions_def=names.shards if row.job == Job.SHARD else names.waves,
         deps=after,
-        required_resource_keys={names.resource},
         output_required=False,
     )
-    def asset(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+    @with_studies(names.resource)
+    def asset(
+        context: dg.AssetExecutionContext, study: StudyResource, crawl_store: StoreResource
+    ) -> Iterator[dg.MaterializeResult[None]]:
         result: dg.MaterializeResult[None] | None = None
-        with stage_context(context.op_execution_context, names) as given:
+        with stage_context(context.op_execution_context, study, crawl_store) as given:
             key = str(context.partition_key)
-            shard, _, wave = key.partition("|") if name in SHARD_STAGES else ("", "", key)
-            summary = stage.run(given, check_wave_name(wave), *([int(shard)] if shard else []))
-            metadata = (stage.more(given, wave) if stage.more else {}) | summary_metadata(summary)
+            shard, _, wave = key.partition("|") if row.job == Job.SHARD else ("", "", key)
+            summary = _run(context, given, stage, check_wave_name(wave), Step(row.job, int(shard) if shard else None))
+            metadata = stage_metadata(stage, given, wave, summary)
             result = dg.MaterializeResult(metadata=metadata, data_version=data_version(key, summary))
         if result:
             yield result
 
     return asset
+
+
+def _run(context: dg.AssetExecutionContext, given: Context, stage: Stage, wave: str, step: Step) -> Summary:
+    while True:
+        try:
+            with practice_network(given.study) if step.job == Job.SHARD else nullcontext() as network:
+                return run_stage(stage, replace(given, practice_network=network), wave, step.shard)
+        except (NotDue, Busy) as later:
+            # Dagster calls a backfill failed if one of its runs ends without materialising, so such a run waits.
+            if BACKFILL_TAG not in context.run.tags:
+                raise
+            context.log.info(f"{later} This run waits, so that its backfill can complete.")
+            if not _wait_until_due(context.instance, given, wave, step):
+                context.log.warning(
+                    "Other runs need this one's place. Dagster will list its backfill as failed, "
+                    f"but nothing has: the sensor {SENSOR} carries the wave on."
+                )
+                raise
+
+
+def _wait_until_due(instance: dg.DagsterInstance, given: Context, wave: str, step: Step) -> bool:
+    """Waits without holding the shard. Returns False as soon as that keeps another run from starting."""
+    queued = dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED])
+    while not given.stop.wait(_LOOK_SECONDS):
+        state = read_step(given, wave, step)
+        if not state or not (state.worker or state.not_before):
+            return True
+        oldest = instance.get_run_records(queued, limit=1, ascending=True)
+        if oldest and oldest[0].create_timestamp.timestamp() < time.time() - _GIVE_WAY_SECONDS:
+            return False
+    raise Interrupted
+
+
+class WaveChoice(dg.Config):
+    wave: str = Field(default="", description="Leave it empty for the unfinished wave, or a new one named by the time.")
+
+
+def start_job(settings: StudySettings, names: Names) -> dg.JobDefinition:
+    @dg.op(name=f"{names.group}__{START_OP}")
+    @with_studies(names.resource)
+    def start_wave(
+        context: dg.OpExecutionContext, study: StudyResource, config: WaveChoice, crawl_store: StoreResource
+    ) -> None:
+        """Adds the wave's partition and materialises its seed list."""
+        with stage_context(context, study, crawl_store) as given:
+            folder = given.study.state_folder
+            # The second of two launches at once must find the wave of the first, not begin another.
+            with local_faults(folder), file_lock(folder / f"start-{settings.name}.lock"):
+                wave = config.wave or unfinished_wave(given.store, "Set `wave` to one in the launchpad.")
+                wave = check_wave_name(wave or wave_named_by(datetime.now(UTC)))
+                add_tags(context.instance, context.run.run_id, {WAVE_TAG: wave})
+                summary = run_stage(Stage.SEED_LIST, given, wave)
+            names.add_wave(context.instance, wave)
+            version = {"dagster/data_version": data_version(wave, summary).value}
+            seeds, metadata = names.asset(Stage.SEED_LIST), stage_metadata(Stage.SEED_LIST, given, wave, summary)
+            context.log_event(dg.AssetMaterialization(seeds, partition=wave, metadata=metadata, tags=version))
+            context.log.info(f"The sensor {SENSOR} launches whatever remains of wave {wave}.")
+
+    @dg.job(
+        name=names.start_job,
+        description=f"Start a wave of {settings.name}, or resume the unfinished one. It then runs to its report.",
+        run_tags={STUDY_TAG: settings.name},
+        executor_def=dg.in_process_executor,
+    )
+    def job() -> None:
+        start_wave.alias(START_OP)()
+
+    return job

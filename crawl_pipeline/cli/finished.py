@@ -2,25 +2,32 @@
 
 import signal
 from collections import Counter
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from crawl_pipeline.cli.arguments import StudyFile, WaveOption, open_study
 from crawl_pipeline.cli.terminal import columns, say, show
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
-from crawl_pipeline.storage.wave.heads import Stage
 
 
 def extract(study: StudyFile, wave: WaveOption = None) -> None:
     """Add the pages and links tables to a finished wave, from its archive. Nothing is fetched."""
-    from crawl_pipeline.stages.extraction import extract_finished
+    from crawl_pipeline.stages.frame import run_stage
     from crawl_pipeline.storage.wave import layout
+    from crawl_pipeline.storage.wave.heads import Stage
     from crawl_pipeline.storage.wave.records import finished_wave
 
     context = open_study(study)
+    context = replace(context, study=context.study.model_copy(update={"extract": True}))
     manifest = finished_wave(context.store, wave)
+    if manifest.has_pages:
+        say(f"Wave {manifest.wave} already has its pages and links, and stays as it is.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        extract_finished(context, manifest, say)
+        for shard in range(shards := 0 if manifest.has_pages else len(manifest.start().shards)):
+            say(f"Reading shard {shard} ({shard + 1} of {shards}).")
+            run_stage(Stage.PAGES, context, manifest.wave, shard)
+        run_stage(Stage.TABLES, context, manifest.wave)
     except KeyboardInterrupt:
         raise Interrupted("Stopped. Repeat the command to go on from the last shard that was finished.") from None
 

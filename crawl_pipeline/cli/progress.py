@@ -66,12 +66,12 @@ class Screen:
 
 
 class ProgressDisplay:
-    """For `run`. It starts no thread and uses no Polars, so that its process can still fork."""
+    """Shows progress and alerts for `run`. It starts no thread and uses no Polars, so that workers can fork."""
 
     def __init__(self, context: Context, wave: str) -> None:
         self._title = f"Wave {wave} of {context.study.name}"
         self._reader, self._screen = StatusReader(context.study, context.store, wave), Screen(sys.stderr)
-        self._lookout = Announcer(context.study, wave, self.say, since=time.time())
+        self._announcer = Announcer(context.study, wave, self.say, since=time.time())
         self._due, self._failing = 0.0, False
 
     def __enter__(self) -> Self:
@@ -97,7 +97,7 @@ class ProgressDisplay:
         else:
             self._failing = False
             self._screen.show(status)
-            self._lookout.look(status.alerts, time.time())
+            self._announcer.announce(status.alerts, time.time())
         # Many shards on a distant store are slow to read, and the caller has workers to start.
         now = time.monotonic()
         self._due = now + min(max(_LIVE_SECONDS if self._screen.is_live else 2, 4 * (now - began)), 60)

@@ -1,6 +1,7 @@
 """The commands that make a wave."""
 
 import gc
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -28,7 +29,7 @@ def run(
     from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
 
     context = open_study(study)
-    _finish(context, wave or unfinished_wave(context.store) or wave_named_by(datetime.now(UTC)), workers, closing=False)
+    _finish(context, wave or unfinished_wave(context.store) or wave_named_by(datetime.now(UTC)), workers)
 
 
 def close(
@@ -40,23 +41,28 @@ def close(
     context = open_study(study)
     if wave not in unfinished_waves(context.store):
         finished_wave(context.store, wave)  # or it says which waves there are
-    _finish(context, wave, workers, closing=True)
+    _finish(replace(context, closing=True), wave, workers)
 
 
-def _finish(context: "Context", wave: str, workers: int | None, *, closing: bool) -> None:
-    from crawl_pipeline.stages.planner import tidy
+def _finish(context: "Context", wave: str, workers: int | None) -> None:
+    from crawl_pipeline.stages.context import tidy
     from crawl_pipeline.storage.wave.records import read_manifest
 
+    late_error = None
     if read_manifest(context.store, wave):
         say(f"Wave {wave} is already finished, and stays as it is.")
     else:
         gc.disable()  # importing Dagster makes a million objects and no garbage
-        from crawl_pipeline.runner.supervisor import drive
+        from crawl_pipeline.cli.progress import ProgressDisplay
+        from crawl_pipeline.runner.supervisor import supervise
 
         gc.freeze()
         gc.enable()
-
-        drive(context, wave, workers, closing=closing)
+        with ProgressDisplay(context, wave) as display:
+            late_error = supervise(context, wave, workers, display)
     tidy(context, wave)
-    if not show_attrition(context, wave).reached:
+    reached = show_attrition(context, wave).reached
+    if late_error:
+        raise late_error
+    if not reached:
         raise CrawlPipelineError("The wave reached nothing at all. Check the reasons above, the list and the network.")

@@ -60,7 +60,7 @@ def _reading(context: "Context", wave: str | None, *, follow: bool = True) -> Ca
 
     from crawl_pipeline.monitor.status import StatusReader, current_wave
 
-    each = ThreadPoolExecutor(_READS_AT_ONCE).map if context.study.store.startswith("s3://") else map
+    each = ThreadPoolExecutor(_READS_AT_ONCE).map if context.store.is_remote else map
     reader: StatusReader | None = None
 
     def read() -> "Status":
@@ -96,12 +96,12 @@ def _watch(context: "Context", read: Callable[[], "Status"], *, as_json: bool, n
 
     found, failing, told = read(), False, set[tuple[str, int | None]]()
     with while_read(), Screen(sys.stderr if as_json else sys.stdout) as screen:
-        lookout = Announcer(context.study, found.wave, screen.say, since=0) if notify else None
+        announcer = Announcer(context.study, found.wave, screen.say, since=0) if notify else None
         if not (as_json or screen.is_live or found.is_finished):
             show(status_line(found))
         while not found.is_finished:
-            if lookout:
-                lookout.look(found.alerts, time.time())
+            if announcer:
+                announcer.announce(found.alerts, time.time())
             if as_json:
                 print(_json(found), flush=True)
             else:
@@ -110,7 +110,7 @@ def _watch(context: "Context", read: Callable[[], "Status"], *, as_json: bool, n
                     if (alert.kind, alert.shard) not in told:
                         told.add((alert.kind, alert.shard))
                         show(alert.in_words(place=True))
-            time.sleep(5 if context.study.store.startswith("s3://") else 1)
+            time.sleep(5 if context.store.is_remote else 1)
             try:
                 found, failing = read(), False
             except OwnFault as fault:

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from crawl_pipeline.cli.terminal import columns, plain
 from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
-from crawl_pipeline.monitor.status import Figures, ShardStatus, Status
+from crawl_pipeline.monitor.status import Figures, ShardStatus, Status, in_words
 from crawl_pipeline.monitor.timeline import Alert
 from crawl_pipeline.outcomes import Reason, State
+from crawl_pipeline.storage.wave.parts import ShardPhase
 
 _REASONS_SHOWN = 4
 _BAR = 30
@@ -103,18 +104,16 @@ def _alerts(alerts: Iterable[Alert]) -> list[tuple[str, str]]:
 
 def _shard_lines(status: Status, room: int) -> list[str]:
     troubled = {alert.shard for alert in status.alerts}
-    ranked = sorted(status.shards, key=lambda s: (s.shard not in troubled, s.owner is None, s.activity == "finished"))
+    ranked = sorted(
+        status.shards, key=lambda s: (s.shard not in troubled, s.owner is None, s.phase == ShardPhase.FINISHED)
+    )
     shown = ranked if len(ranked) <= room else [s for s in ranked[:room] if s.owner or s.shard in troubled]
     rows: list[tuple[str, ...]] = [("shard", "finished", "of", "rows/h", "success", "failing now (before)", "left", "")]
     rows += [_shard_row(shard) for shard in sorted(shown, key=lambda shard: shard.shard)]
     lines = columns(rows, ">>>>><><").split("\n") if shown else []
-    if rest := Counter(_in_short(shard.activity) for shard in ranked[len(shown) :]):
+    if rest := Counter(in_words(shard.phase) for shard in ranked[len(shown) :]):
         lines.append("Other shards: " + ", ".join(f"{count:,} {activity}" for activity, count in rest.most_common()))
     return lines
-
-
-def _in_short(activity: str) -> str:
-    return "waiting for a pass" if activity.startswith("next pass") else activity.partition(":")[0]
 
 
 def _shard_row(shard: ShardStatus) -> tuple[str, ...]:

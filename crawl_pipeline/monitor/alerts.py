@@ -1,4 +1,4 @@
-"""Announcing, from outside, the alerts that a silent or dead worker cannot raise itself."""
+"""Announcing alerts, in words and through the study's webhook, including those that a lost worker cannot raise."""
 
 import ssl
 from collections.abc import Callable, Iterable
@@ -6,13 +6,31 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from crawl_pipeline.monitor.amounts import about_time
 from crawl_pipeline.monitor.timeline import Alert, AlertKind
 from crawl_pipeline.storage.formats import FORMAT_VERSION
+from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
 from crawl_pipeline.study import StudySettings
 
 #: For connecting, for sending and for the answer, each.
 WEBHOOK_SECONDS = 4.0
 _WINDOWS_BETWEEN_REPEATS = 12
+
+
+def alert_for(part: WavePart) -> Alert | None:
+    """Returns the alert that a part's worker cannot raise itself, because it is silent or gone."""
+    since = part.head.heartbeat
+    if part.worker and part.phase == ShardPhase.SILENT:
+        message = (
+            f"Worker {part.worker.name} is there, but has written nothing for {about_time(part.now - since)}. "
+            "It is suspended, stuck or cut off from the store. Continue it, or end it and resume."
+        )
+        return Alert(AlertKind.SILENT, part.shard, since, message)
+    if part.stop and part.phase == ShardPhase.STOPPED:
+        cause = part.stop.cause.rstrip(".")
+        message = f"Work has stopped: {cause}. Unless another worker takes it up, `run` resumes it."
+        return Alert(AlertKind.STOPPED, part.shard, since, message)
+    return None
 
 
 def is_due(study: StudySettings, last_told: float | None, now: float) -> bool:
@@ -63,14 +81,17 @@ def post_alert(study: StudySettings, wave: str, alert: Alert) -> str | None:
 
 
 class Announced(msgspec.Struct, omit_defaults=True):
-    """Times, by an alert's kind and shard."""
+    """When an announcer first saw each alert and last told of it, by the alert's kind and shard."""
 
     first_seen: dict[str, float] = {}
     told: dict[str, float] = {}
 
 
 class Announcer:
-    """What went wrong before `since` is not news, nor is a worker that is replaced or wakes within `grace` seconds."""
+    """Tells of a wave's silent and stopped workers, from outside them.
+
+    What went wrong before `since` is not news, nor is a worker that is replaced or wakes within `grace` seconds.
+    """
 
     def __init__(
         self,
@@ -84,7 +105,7 @@ class Announcer:
         self._study, self._wave, self._say, self._since = study, wave, say, since
         self._grace, self._memory = min(grace, study.monitoring.window), memory or Announced()
 
-    def look(self, alerts: Iterable[Alert], now: float) -> None:
+    def announce(self, alerts: Iterable[Alert], now: float) -> None:
         outside, memory = (AlertKind.SILENT, AlertKind.STOPPED), self._memory
         seen = {f"{a.kind} {a.shard}": a for a in alerts if a.kind in outside and a.since >= self._since}
         memory.first_seen = {key: memory.first_seen.get(key, now) for key in seen}
@@ -94,4 +115,4 @@ class Announcer:
                 self._say(alert.in_words(place=True))
                 if problem := post_alert(self._study, self._wave, alert):
                     self._say(problem)
-                    return  # the caller has more to do than wait for a webhook; the rest come with the next look
+                    return  # the caller has more to do than wait for a webhook; the rest come with the next call

@@ -4,25 +4,22 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any
 
 import msgspec
 
-from crawl_pipeline.errors import Interrupted, OwnFault
-from crawl_pipeline.monitor.amounts import about_time
+from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.monitor.alerts import alert_for
 from crawl_pipeline.monitor.baseline import Baseline, baseline_for, first_attempts, last_wave, success_of, tried_only
 from crawl_pipeline.monitor.disks import Disk, attempts_left, progress_of, store_disk
-from crawl_pipeline.monitor.timeline import Alert, AlertKind, Sample, Span, Timeline, latest, timeline_key
+from crawl_pipeline.monitor.timeline import Alert, Sample, Span, Timeline, latest, timeline_key
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.storage.formats import FORMAT_VERSION, load
 from crawl_pipeline.storage.store.base import Store
-from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Head, Progress, Stage, read_head
-from crawl_pipeline.storage.wave.lease import describe_stop
+from crawl_pipeline.storage.wave.heads import Head, Progress, Stage
 from crawl_pipeline.storage.wave.machine import Machine
+from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
 from crawl_pipeline.storage.wave.records import (
     Manifest,
     ShardSeeds,
@@ -35,12 +32,12 @@ from crawl_pipeline.storage.wave.records import (
 )
 from crawl_pipeline.study import StudySettings
 
-_ON_REQUEST = describe_stop(Interrupted())
-
 _ADDED_UP = (*State, "tried", "challenges", "archived_bytes")
 
 
 class Figures(msgspec.Struct, kw_only=True):
+    """What `status` says of a wave and of each shard alike. `status --json` is these, field for field."""
+
     pending: int = 0
     running: int = 0
     done: int = 0
@@ -72,7 +69,8 @@ class Figures(msgspec.Struct, kw_only=True):
 
 class ShardStatus(Figures, kw_only=True):
     shard: int
-    activity: str  #: in words
+    phase: ShardPhase
+    activity: str  #: the phase in words
     owner: str | None  #: its live worker
     vantage: str | None
     heartbeat: float | None
@@ -90,76 +88,23 @@ class Status(Figures, kw_only=True):
     shards: list[ShardStatus] = []
 
 
-@dataclass
-class HeadView:
-    """A head as it was just read: a shard's, or with `shard` None that of the stages after the shards."""
-
-    machine: Machine
-    wave: str
-    shard: int | None
-    head: Head
-    now: float
-
-    @property
-    def name(self) -> str:
-        return layout.WHOLE_WAVE if self.shard is None else layout.shard_part(self.shard)
-
-    @cached_property
-    def is_alive(self) -> bool:
-        owner = self.head.owner
-        return owner is not None and self.machine.is_alive(owner, self.head.heartbeat, self.wave, self.name)
-
-    @property
-    def is_silent(self) -> bool:
-        """Its process exists, but has stopped writing."""
-        return self.is_alive and self.head.owner is not None and self.now > self.head.heartbeat + self.head.owner.lease
-
-    @property
-    def is_waiting(self) -> bool:
-        return (self.head.not_before or 0) > self.now and Stage.RETRY_PASSES not in self.head.stages
-
-    @property
-    def is_fetching(self) -> bool:
-        return self.is_alive and not (self.is_silent or self.is_waiting or Stage.RETRY_PASSES in self.head.stages)
-
-    @property
-    def stop_cause(self) -> str | None:
-        if self.head.owner:
-            return None if self.is_alive else self.machine.cause_of_death(self.head.owner)
-        return self.head.stopped.cause if self.head.stopped else None
-
-    def alert(self) -> Alert | None:
-        """What its worker cannot say itself."""
-        head = self.head
-        if head.owner and self.is_silent:
-            silence = about_time(self.now - head.heartbeat)
-            message = (
-                f"Worker {head.owner.name} is there, but has written nothing for {silence}. "
-                "It is suspended, stuck or cut off from the store. Continue it, or end it and resume."
-            )
-            return Alert(AlertKind.SILENT, self.shard, head.heartbeat, message)
-        if (cause := self.stop_cause) and cause != _ON_REQUEST:
-            message = f"Work has stopped: {cause.rstrip('.')}. Unless another worker takes it up, `run` resumes it."
-            return Alert(AlertKind.STOPPED, self.shard, head.heartbeat, message)
-        return None
-
-
-def shard_status(study: StudySettings, part: HeadView, seeds: ShardSeeds, timeline: Timeline | None) -> ShardStatus:
+def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeline: Timeline | None) -> ShardStatus:
     """`timeline` is given only while the shard fetches."""
     assert part.shard is not None
     head, progress = part.head, progress_of(part.head, seeds)
     counts = {state.value: progress.counts[state] for state in State}
-    if not part.is_alive:
+    if not part.worker:
         counts[State.PENDING], counts[State.RUNNING] = progress.unfinished, 0
     first = head.stages.get(Stage.FIRST_PASS)
     tried = tried_only(first.summary["by_reason"]) if first else Counter(progress.attempts)
     status = ShardStatus(
         shard=part.shard,
+        phase=part.phase,
         activity=_activity(part, progress),
-        owner=head.owner.name if head.owner and part.is_alive else None,
+        owner=part.worker.name if part.worker else None,
         vantage=head.setups[-1].operating.get("vantage") if head.setups else study.vantage,
         heartbeat=head.heartbeat or None,
-        paused=progress.paused if part.is_fetching else None,
+        paused=progress.paused if part.phase == ShardPhase.PAUSED else None,
         tried=tried.total(),
         success=min(counts[State.DONE] / tried.total(), 1) if tried.total() else None,
         attempts=progress.attempts,
@@ -193,21 +138,19 @@ def _window(study: StudySettings, head: Head, progress: Progress, timeline: Time
     return span if span and span.seconds > 0 else None
 
 
-def _activity(part: HeadView, progress: Progress) -> str:
-    head = part.head
-    if Stage.PAGES in head.stages:
-        return "finished"
-    if cause := part.stop_cause:
-        return cause if cause == _ON_REQUEST else f"stopped: {cause}"
-    if part.is_silent:
-        return "silent"
-    if part.is_waiting:
-        return f"next pass at {time.strftime('%H:%M:%S', time.gmtime(head.not_before))} UTC"
-    if part.is_fetching:
-        return f"paused: {progress.paused}" if progress.paused else f"pass {progress.pass_number}"
-    if part.is_alive:
-        return "extracting" if Stage.WARC_FILES in head.stages else "packing"
-    return "waiting for a worker" if head.epoch else "not started"
+def _activity(part: WavePart, progress: Progress) -> str:
+    due = time.strftime("%H:%M:%S", time.gmtime(part.head.not_before))
+    detailed = {
+        ShardPhase.FETCHING: f"pass {progress.pass_number}",
+        ShardPhase.PAUSED: f"paused: {progress.paused}",
+        ShardPhase.WAITING_FOR_PASS: f"next pass at {due} UTC",
+        ShardPhase.STOPPED: f"stopped: {part.stop and part.stop.cause}",
+    }
+    return detailed.get(part.phase, in_words(part.phase))
+
+
+def in_words(phase: ShardPhase) -> str:
+    return phase.replace("_for_", " for a ").replace("_", " ")
 
 
 def current_wave(store: Store) -> str:
@@ -216,14 +159,14 @@ def current_wave(store: Store) -> str:
 
 
 class StatusReader:
-    """It remembers what cannot change, so that reading again is cheap. `each` may be a thread pool's `map`."""
+    """Reads one wave's status again and again, keeping what cannot change. `each` may be a thread pool's `map`."""
 
     def __init__(self, study: StudySettings, store: Store, wave: str, each: Callable[..., Iterable[Any]] = map) -> None:
         self._study, self._store, self.wave, self._each = study, store, wave, each
         self._machine = Machine(study)
         self._start: WaveStart | None = None
         self._baselines: dict[datetime, Baseline | None] = {}
-        self._finished: dict[int | None, HeadView] = {}
+        self._finished: dict[int | None, WavePart] = {}
 
     def read(self) -> Status:
         start = self._start = self._start or read_start(self._store, self.wave)
@@ -253,7 +196,7 @@ class StatusReader:
             **sums,
         )
         status.success = min(status.done / status.tried, 1) if status.tried else None
-        status.alerts = [alert for part, _ in [*read, (whole, None)] if (alert := part.alert())]
+        status.alerts = [alert for part, _ in [*read, (whole, None)] if (alert := alert_for(part))]
         status.alerts += [alert for _, timeline in read if timeline for alert in timeline.alerts]
         disks = [disk for disk in (store_disk(study, self._store, start, heads), *(s.disk for s in shards)) if disk]
         status.disk = min(disks, key=lambda disk: disk.free - (disk.needed or 0), default=None)
@@ -263,24 +206,17 @@ class StatusReader:
         _add_rates(status, sum(attempts_left(study, seeds, progress_of(head, seeds)) for head, seeds in pairs))
         return status
 
-    def _read_part(self, shard: int | None) -> tuple[HeadView, Timeline | None]:
+    def _read_part(self, shard: int | None) -> tuple[WavePart, Timeline | None]:
         if shard in self._finished:
             return self._finished[shard], None
-        name = layout.WHOLE_WAVE if shard is None else layout.shard_part(shard)
-        part = self._part(shard, name)
-        if part.head.owner and not part.is_alive:  # it may only have let go since its head was read
-            part = self._part(shard, name)
-        if Stage.PAGES in part.head.stages and not part.head.owner:
+        part = WavePart(self._store, self._machine, self.wave, shard)
+        if part.phase == ShardPhase.FINISHED and not part.head.owner:
             self._finished[shard] = part
-        if shard is not None and part.is_fetching:
+        if shard is not None and part.phase in (ShardPhase.FETCHING, ShardPhase.PAUSED):
             with suppress(OwnFault):  # the counts are worth having without it
-                timeline = load(self._store, timeline_key(self.wave, name), Timeline)
+                timeline = load(self._store, timeline_key(self.wave, part.name), Timeline)
                 return part, timeline if timeline and timeline.epoch == part.head.epoch else None
         return part, None
-
-    def _part(self, shard: int | None, name: str) -> HeadView:
-        now = time.time()  # before the read, so that a slow one does not make a worker look silent
-        return HeadView(self._machine, self.wave, shard, read_head(self._store, self.wave, name), now)
 
     def _published(self, manifest: Manifest) -> Status:
         tried = first_attempts(manifest)
@@ -324,8 +260,8 @@ def _added(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
     return dict(total.most_common())
 
 
-def _wave_activity(shards: list[ShardStatus], whole: HeadView) -> str:
-    if whole.is_alive:
+def _wave_activity(shards: list[ShardStatus], whole: WavePart) -> str:
+    if whole.worker:
         return "writing the report" if Stage.TABLES in whole.head.stages else "joining the tables"
-    finished = f"{sum(shard.activity == 'finished' for shard in shards):,} of {len(shards):,} shards finished"
+    finished = f"{sum(shard.phase == ShardPhase.FINISHED for shard in shards):,} of {len(shards):,} shards finished"
     return f"{finished}, {sum(shard.owner is not None for shard in shards) or 'none'} at work"

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 class Watcher:
-    """For one pass. Call `tick` often and `finish` once, from one thread."""
+    """Samples one pass of one shard, and raises its alerts. Call `tick` often and `finish` once, on one thread."""
 
     def __init__(
         self, study: StudySettings, start: WaveStart, shard: int, lease: Lease, ledger: Path, now: float
@@ -89,7 +89,7 @@ class Watcher:
         with suppress(CrawlPipelineError, OSError):
             self._timeline.disk = working_disk(self._study, self._ledger.parent, progress)
             if self._store.free_bytes() is not None:
-                parts = map(layout.shard_part, range(len(self._start.shards)))
+                parts = map(layout.part_name, range(len(self._start.shards)))
                 heads = [read_head(self._store, self._start.wave, part) for part in parts]
                 self._store_disk = store_disk(self._study, self._store, self._start, heads)
 

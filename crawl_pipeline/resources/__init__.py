@@ -1,1 +1,1 @@
-"""What the assets are given: the study, its store and the host gate."""
+"""What Dagster gives to the assets, the sensor and the schedules: the study and its store."""

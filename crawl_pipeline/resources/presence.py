@@ -1,89 +1,86 @@
-"""Telling whether the process of a Dagster run is alive. Dagster itself shows a killed one as started for ever."""
+"""Says which process is working for a Dagster run. Dagster itself shows a killed run as started for ever.
 
-import fcntl
+That process is an `Owner` like a shard's, so `Machine.is_alive` judges both. It names itself in a tag of the run.
+"""
+
 import logging
 import os
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import dagster as dg
+import msgspec
 
-from crawl_pipeline.storage.wave.machine import Machine, beating
-from crawl_pipeline.study import StudySettings
+from crawl_pipeline.storage.formats import fingerprint
+from crawl_pipeline.storage.wave.heads import Owner
+from crawl_pipeline.storage.wave.machine import RUNS, Machine, beating, is_held
+
+WORKER_TAG = "crawl-pipeline/worker"
 
 _log = logging.getLogger(__name__)
+_tagging = threading.Lock()
 
 
-class Sign(NamedTuple):
-    """A run's last sign of life."""
+class Presence(msgspec.Struct):
+    """The process that is working for a run, and its last sign of life."""
 
-    home: str
-    at: float
+    owner: Owner
+    heartbeat: float
+    run_id: str  #: a run that is launched again inherits the tags of the first
+
+    @classmethod
+    def of(cls, run: dg.DagsterRun) -> "Presence | None":
+        """Returns None before a process has begun, between two, and after the last has left of its own accord."""
+        with suppress(msgspec.DecodeError):
+            presence = msgspec.json.decode(run.tags.get(WORKER_TAG, ""), type=cls)
+            return presence if presence.run_id == run.run_id else None
+        return None
+
+    def lock(self, machine: Machine) -> Path:
+        return machine.folder_of_runs / f"{fingerprint(self.owner)[:32]}.lock"
+
+    def tags(self) -> dict[str, str]:
+        return {WORKER_TAG: msgspec.json.encode(self).decode()}
 
 
 @contextmanager
-def present(instance: dg.DagsterInstance, study: StudySettings, run_id: str) -> Iterator[None]:
-    """Hold a file lock for this machine to see, and keep up a heartbeat for the others."""
-    if holds_lock(study.state_folder, run_id):  # the command line announces a run before Dagster creates it
-        yield
-        return
-    path, home = _lock(study.state_folder, run_id), Machine(study).id
+def present(
+    instance: dg.DagsterInstance, machine: Machine, run_id: str, command: str | None = None
+) -> Iterator[Presence]:
+    """Holds a lock for this machine to see, and keeps up a heartbeat for the others."""
+    owner = machine.owner(command)
+    owner.lease *= 2  # so a shard's lease runs out first, and its successor can begin at once
+    lock = (presence := Presence(owner, time.time(), run_id)).lock(machine)
 
-    def beat() -> None:
-        instance.daemon_cursor_storage.set_cursor_values({_key(run_id): f"{home} {time.time()}"})
-
-    def try_to_beat() -> None:
+    def tell(tags: dict[str, str]) -> None:
         try:
-            beat()
-        except Exception as error:  # an outage of Dagster's database must not end the crawl
-            _log.info("A heartbeat was not recorded: %s", error)
+            add_tags(instance, run_id, tags)
+        except Exception as error:  # the run may not exist yet, and an outage of Dagster's must not end the crawl
+            _log.info("A sign of life was not recorded: %s", error)
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        print(os.getpgrp(), file=file, flush=True)
-        beat()
+    with machine.hold(lock):
+        lock.write_text(str(os.getpgrp()))
         try:
-            with beating(try_to_beat, study.operations.lease / 4):
-                yield
+            tell(presence.tags())
+            with beating(lambda: tell(Presence(owner, time.time(), run_id).tags()), owner.lease / 8):
+                yield presence
         finally:
-            forget_lock(study.state_folder, run_id)
+            # Dagster ends the run only after this. The tag goes before the lock, so leaving never looks like dying.
+            tell({WORKER_TAG: owner.name})
+            lock.unlink(missing_ok=True)
 
 
-def last_sign(instance: dg.DagsterInstance, run_id: str) -> Sign | None:
-    value = instance.daemon_cursor_storage.get_cursor_values({_key(run_id)}).get(_key(run_id))
-    return Sign(value.split()[0], float(value.split()[1])) if value else None
-
-
-def holds_lock(state_folder: Path, run_id: str) -> bool:
-    try:
-        with _lock(state_folder, run_id).open() as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    except FileNotFoundError:
-        pass
-    return False
+def add_tags(instance: dg.DagsterInstance, run_id: str, tags: dict[str, str]) -> None:
+    with _tagging:  # Dagster rewrites all of a run's tags, so a heartbeat could undo another thread's
+        instance.add_run_tags(run_id, tags)
 
 
 def has_runs(state_folder: Path, process_group: int) -> bool:
-    for path in (state_folder / "runs").glob("*.lock"):
+    for lock in (state_folder / RUNS).glob("*.lock"):
         with suppress(FileNotFoundError):
-            if path.read_text() == f"{process_group}\n" and holds_lock(state_folder, path.stem):
+            if lock.read_text() == str(process_group) and is_held(lock):
                 return True
     return False
-
-
-def forget_lock(state_folder: Path, run_id: str) -> None:
-    _lock(state_folder, run_id).unlink(missing_ok=True)
-
-
-def _lock(state_folder: Path, run_id: str) -> Path:
-    return state_folder / "runs" / f"{run_id}.lock"
-
-
-def _key(run_id: str) -> str:
-    return f"crawl-pipeline/presence/1/{run_id}"

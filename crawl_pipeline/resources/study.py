@@ -1,51 +1,114 @@
-"""The Dagster resource that gives a stage its study and store."""
+"""The Dagster resources: one for each study, and one that opens their stores."""
 
-import signal
-import threading
-from collections.abc import Iterator
+import inspect
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Self
+from functools import cache, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import dagster as dg
-from pydantic import Field
+from pydantic import ConfigDict, Field, TypeAdapter
 
-from crawl_pipeline.errors import CrawlPipelineError
-from crawl_pipeline.resources.presence import present
-from crawl_pipeline.stages.context import Context
+from crawl_pipeline.errors import BadInput, CrawlPipelineError
+from crawl_pipeline.resources.presence import Presence, present
+from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.store.schemes import open_store
-from crawl_pipeline.study import load_study
+from crawl_pipeline.storage.wave.machine import Machine
+from crawl_pipeline.study import StudySettings, load_study
+from crawl_pipeline.study.network import Network
+
+if TYPE_CHECKING:
+    from crawl_pipeline.demo.web import Web
+
+T = TypeVar("T")
+
+#: These were fields in 1.0, so run config that was saved from its Launchpad has them.
+_RETIRED_FIELDS: dict[str, Any] = {"closing": bool, "longest_sleep": float, "run": str | None}
 
 
 class StudyResource(dg.ConfigurableResource["StudyResource"]):
-    """A study file, and the store that it names."""
+    """A study file. While a run uses it, it also gives that run's signs of life."""
+
+    model_config = ConfigDict(extra="allow")
 
     file: str = Field(description="The study file. It is read afresh for each stage.")
-    closing: bool = Field(default=False, description="End the wave as it stands instead of fetching.")
-    longest_sleep: float = Field(default=60, description="Seconds that a run may sleep until its next retry pass.")
-    run: str | None = Field(default=None, description="Set by `crawl-pipeline run`.")
+
+    def load(self) -> StudySettings:
+        return load_study(self.file)
+
+    def saved_options(self) -> dict[str, Any]:
+        """Returns the options of a `Context` that run config from 1.0 asks for."""
+        given = self.model_extra or {}
+        if unknown := given.keys() - _RETIRED_FIELDS.keys():
+            raise BadInput(f"The study resource has only the setting `file`, and not {', '.join(sorted(unknown))}.")
+        options = {name: TypeAdapter(_RETIRED_FIELDS[name]).validate_python(given[name]) for name in given}
+        return {name: value for name, value in options.items() if name != "run"}
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
         with ExitStack() as stack:
-            if context.instance and context.run:
+            if context.instance and context.run and not command_of(context.run):  # a command's worker gives its own
                 with suppress(CrawlPipelineError):  # the first stage meets the same error, and shows it better
-                    study = load_study(self.file)
+                    study = self.load()
                     with local_faults(study.state_folder):
-                        stack.enter_context(present(context.instance, study, context.run.run_id))
+                        stack.enter_context(present(context.instance, Machine(study), context.run.run_id))
             yield self
 
-    def open(self, stop: threading.Event | None = None) -> Context:
-        study = load_study(self.file)
-        return Context(study, open_store(study), stop or threading.Event(), self.run, self.closing, self.longest_sleep)
+
+class StoreResource(dg.ConfigurableResource["StoreResource"]):
+    """The folder or bucket that a study names as its `store`."""
+
+    def open(self, study: StudySettings) -> Store:
+        return open_store(study)
+
+
+#: Under this key, every study shares one object, so that their definitions can be merged.
+STORE = {"crawl_store": StoreResource()}
+
+
+def with_studies(*keys: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Gives a function `(context, *studies: StudyResource, crawl_store: StoreResource)` the studies with these keys.
+
+    Dagster finds a typed resource by its parameter's name, and a study's key is known only once its file is read.
+    """
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        @wraps(function)
+        def wrapper(context: object, **arguments: Any) -> T:
+            return function(context, *[arguments.pop(key) for key in keys], **arguments)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        context, *others = inspect.signature(function).parameters.values()
+        named = [other.replace(kind=keyword) for other in others if other.annotation is not StudyResource]
+        named += [inspect.Parameter(key, keyword, annotation=StudyResource) for key in keys]
+        wrapper.__signature__ = inspect.Signature([context, *named])  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (context, *named)}
+        return wrapper
+
+    return decorate
+
+
+def command_of(run: dg.DagsterRun) -> str | None:
+    """Returns the id of the `crawl-pipeline run` or `close` whose worker is executing this very run, if one is."""
+    return presence.owner.run if (presence := Presence.of(run)) else None
 
 
 @contextmanager
-def stop_on_signals() -> Iterator[threading.Event]:
-    """While it lasts, SIGINT and SIGTERM ask the stage to finish what is in flight and commit."""
-    stop = threading.Event()
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
-        yield stop
+def practice_network(study: StudySettings) -> Iterator[Network | None]:
+    """Starts the practice web if the study asks for it, and gives the settings that lead there."""
+    if not study.network.practice_web:
+        yield None
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        yield Network.model_validate(_practice_web().network(Path(folder)))
+
+
+@cache
+def _practice_web() -> "Web":
+    """A process has one for all its passes, since the flaky sites count their requests."""
+    from crawl_pipeline.demo.sites import practice_web  # real studies need not pay for its imports
+
+    return practice_web()

@@ -3,13 +3,15 @@
 import fcntl
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
+from sqlalchemy.exc import DBAPIError
 
-from crawl_pipeline.errors import BadInput
+from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.wave.machine import file_lock
 
@@ -40,7 +42,7 @@ retention:
 
 
 def instance_folder(state_folder: Path) -> Path:
-    """`DAGSTER_HOME`, or else our own instance, which is made if need be."""
+    """Returns `DAGSTER_HOME`, or else our own instance, which is made if need be. Either is known to open."""
     given = os.environ.get("DAGSTER_HOME")
     folder = Path(given).expanduser().absolute() if given else state_folder / "dagster"
     # Processes that race to create Dagster's SQLite files corrupt them, and so does a kill halfway through.
@@ -52,13 +54,27 @@ def instance_folder(state_folder: Path) -> Path:
             draft.rename(folder)
         elif not (folder / "history").exists() and not (folder / "dagster.yaml").exists():
             _create(folder)
-        elif given:
-            open_instance(folder).dispose()
+        else:
+            _touch_databases(folder)
     return folder
 
 
-def open_instance(folder: Path) -> dg.DagsterInstance:
-    return dg.DagsterInstance.from_config(str(folder))
+@contextmanager
+def open_instance(folder: Path) -> Iterator[dg.DagsterInstance]:
+    """Gives the instance, and turns a full disk or a damaged database under it into an error with the remedy."""
+    with local_faults(folder):
+        try:
+            with dg.DagsterInstance.from_config(str(folder)) as instance:
+                yield instance
+        except DBAPIError as error:
+            cause = error.orig
+            if getattr(cause, "sqlite_errorcode", 0) & 0xFF not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise OSError(str(cause)) from error
+            raise OwnFault(
+                f"Dagster's database in {folder} is damaged ({cause}). No wave is harmed: it holds only the history "
+                f"that the UI shows. Stop `ui` if it is running, move {folder / 'history'} and {folder / 'schedules'} "
+                "away, and run the same command again."
+            ) from None
 
 
 @contextmanager
@@ -75,7 +91,12 @@ def only_daemon(folder: Path) -> Iterator[None]:
 def _create(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "dagster.yaml").write_text(_CONFIG.format(runs=max(os.cpu_count() or 1, 4)))
+    _touch_databases(folder)
+
+
+def _touch_databases(folder: Path) -> None:
+    """Reads from the runs, the events and the schedules, which creates each database or shows its damage."""
     with open_instance(folder) as instance:
-        instance.get_runs(limit=1)
-        instance.all_asset_keys()
+        instance.get_run_records(limit=1)
+        instance.get_asset_keys(limit=1)
         instance.all_instigator_state()

@@ -1,4 +1,4 @@
-"""Reporting on a wave, and publishing it."""
+"""The stage `attrition_report`: reporting on a wave, and publishing it."""
 
 from datetime import UTC, datetime
 
@@ -9,10 +9,8 @@ from crawl_pipeline.report.attrition import REPORT, count_attrition
 from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.interruptions import interruptions_of
 from crawl_pipeline.report.writeup.documents import Documents
-from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.planner import tidy
-from crawl_pipeline.stages.stage import Work, run_stage
-from crawl_pipeline.stages.tables import readable
+from crawl_pipeline.stages.context import Context, tidy
+from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.formats import encode
 from crawl_pipeline.storage.store.base import MANIFEST
 from crawl_pipeline.storage.wave import layout
@@ -21,23 +19,21 @@ from crawl_pipeline.storage.wave.heads import Head, Setup, Stage, Summary
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest, WaveStart, read_manifest
 
 
-def attrition_report(context: Context, wave: str) -> Summary:
-    """The manifest is this stage's commit. Until it exists, a rerun reports afresh, with the latest interruption."""
-    summary = run_stage(context, wave, None, "attrition_report", _report_and_publish)
+def remove_work(context: Context, wave: str, _: int | None) -> None:
     tidy(context, wave)
-    return summary
 
 
-def _report_and_publish(work: Work) -> Summary:
+def report_and_publish(work: Work) -> Summary:
+    """The manifest is this stage's commit. Until it exists, a rerun reports afresh, with the latest interruption."""
     store, start, head, shards = work.context.store, work.start, work.lease.head, work.shard_heads()
     # An owner that was replaced may yet wake up and go on publishing. Without its sources it cannot.
     for epoch in range(1, head.epoch):
-        store.delete_prefix(layout.stage_files(start.wave, layout.WHOLE_WAVE, "attrition_report", epoch))
+        store.delete_prefix(layout.stage_files(start.wave, layout.WHOLE_WAVE, Stage.ATTRITION_REPORT, epoch))
     work.files |= head.stages[Stage.TABLES].files
     manifest = _manifest(work.context.study.name, start, shards, head)
     gaps = {shard: head.gaps for shard, head in enumerate(shards)} | {None: head.gaps}
     interruptions = interruptions_of(gaps_between_commands(store, start.wave), gaps)
-    files = readable(work.context, start.wave, work.files)
+    files = work.readable(work.files)
     attrition = count_attrition(files, manifest, interruptions, work.scratch)
     if attrition.seeds != start.seeds.rows:
         raise OwnFault(f"The list has {start.seeds.rows} rows, but {attrition.seeds} have an outcome. Report this bug.")
@@ -68,8 +64,8 @@ def _listed(work: Work) -> list[ListedFile]:
 
 
 def _manifest(study: str, start: WaveStart, shards: list[Head], whole: Head) -> Manifest:
-    stages: dict[str, dict[str, Summary]] = {"seed_list": {layout.WHOLE_WAVE: start.summary}}
-    parts = {layout.shard_part(shard): head for shard, head in enumerate(shards)} | {layout.WHOLE_WAVE: whole}
+    stages: dict[str, dict[str, Summary]] = {Stage.SEED_LIST: {layout.WHOLE_WAVE: start.summary}}
+    parts = {layout.part_name(shard): head for shard, head in enumerate(shards)} | {layout.WHOLE_WAVE: whole}
     for part, head in parts.items():
         for name, commit in head.stages.items():
             stages.setdefault(name, {})[part] = commit.summary

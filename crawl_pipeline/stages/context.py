@@ -6,22 +6,29 @@ from functools import cached_property
 
 from crawl_pipeline.errors import Interrupted
 from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.machine import Machine
+from crawl_pipeline.storage.wave.records import read_manifest, unfinished_waves
 from crawl_pipeline.study import StudySettings
+from crawl_pipeline.study.network import Network
 
 
 @dataclass(frozen=True)
 class Context:
+    """A study and its store, and how this process is to work on them."""
+
     study: StudySettings
     store: Store
     #: Set to ask the work to finish what is in flight, commit and end.
     stop: threading.Event = field(default_factory=threading.Event)
-    #: The `crawl-pipeline run` on whose behalf the work is done, if any.
-    run: str | None = None
+    #: The id of the `crawl-pipeline run` or `close` on whose behalf the work is done, if any.
+    command: str | None = None
     #: End the wave as it stands instead of fetching.
     closing: bool = False
-    #: A retry pass that is further away than this is left for a later process.
-    longest_sleep: float = 300
+    #: A retry pass that is further away than this many seconds is left for a later process.
+    longest_sleep: float = 60
+    #: The way to the practice web that the caller has started, for a study that asks for one.
+    practice_network: Network | None = None
 
     @cached_property
     def machine(self) -> Machine:
@@ -30,3 +37,15 @@ class Context:
     def check_stop(self) -> None:
         if self.stop.is_set():
             raise Interrupted("Stopped on request.")
+
+
+def tidy(context: Context, wave: str) -> None:
+    """Removes what published waves no longer need: this one, and any whose tidying was cut short or done elsewhere."""
+    store = context.store
+    for known in sorted({wave, *context.machine.waves(), *store.folders(layout.WORK)}):
+        if manifest := read_manifest(store, known):
+            if not unfinished_waves(store):  # so nobody is pinning a list
+                store.drop_unfinished("")
+                store.drop_unfinished(layout.pinned_list(manifest.seeds.fingerprint))
+            store.delete_prefix(layout.work(known))
+            context.machine.forget(known)

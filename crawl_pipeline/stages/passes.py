@@ -1,4 +1,4 @@
-"""The stages that fetch."""
+"""The stages `first_pass` and `retry_passes`, which fetch."""
 
 import logging
 import os
@@ -7,9 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from functools import cache
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import uvloop
 
@@ -19,13 +16,12 @@ from crawl_pipeline.errors import NotDue
 from crawl_pipeline.monitor.watcher import Watcher
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.stage import Work, run_stage
+from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.gate.base import open_gate
 from crawl_pipeline.storage.ledger.changes import Settled, note
 from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.wave.heads import Progress, Stage, Summary
 from crawl_pipeline.study import StudySettings
-from crawl_pipeline.study.network import Network
 
 #: How long the end of a pass waits for the last sample, should the store or the webhook hang.
 _PATIENCE = 10.0
@@ -33,82 +29,48 @@ _PATIENCE = 10.0
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def watching(work: Work) -> Iterator[None]:
-    """Nothing that goes wrong in the watch can stop the crawl."""
-    ended = threading.Event()
-    arguments = work, work.lease.progress, time.time(), ended
-    thread = threading.Thread(target=_watch, args=arguments, name="watch", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        thread.join(_PATIENCE)
+def first_pass(work: Work) -> Summary:
+    return _fetch(work, last_pass=1)
 
 
-def _watch(work: Work, before: Progress, began: float, ended: threading.Event) -> None:
-    assert work.shard is not None
-    study, lease = work.context.study, work.lease
-    ledger = work.scratch.parent / "journal" / f"{lease.head.ledger}.sqlite"
-    try:
-        watcher = Watcher(study, work.start, work.shard, lease, ledger, began)
-        watcher.tick(before, began)
-        while not ended.wait(min(study.monitoring.window / 20, 1)):
-            watcher.tick(lease.progress or before, time.time())
-        watcher.finish(lease.progress or before, time.time())
-    except Exception:
-        log.exception("Alerts and rates have stopped for this pass, through a bug. Please report it.")
+def retry_passes(work: Work) -> Summary:
+    """Runs passes until every URL has its outcome. Raises `NotDue` rather than wait long for one."""
+    return _fetch(work, last_pass=None)
 
 
-if TYPE_CHECKING:
-    from crawl_pipeline.demo.web import Web
-
-
-def first_pass(context: Context, wave: str, shard: int) -> Summary:
-    """The first attempt at every URL of the shard."""
-    return run_stage(context, wave, shard, "first_pass", lambda work: _fetch(work, last_round=1))
-
-
-def retry_passes(context: Context, wave: str, shard: int) -> Summary:
-    """Further attempts, until every URL has its outcome. Raises `NotDue` rather than wait long for a pass."""
-    return run_stage(context, wave, shard, "retry_passes", lambda work: _fetch(work, last_round=None))
-
-
-def _fetch(work: Work, last_round: int | None) -> Summary:
+def _fetch(work: Work, last_pass: int | None) -> Summary:
     with work.journal() as journal:
         if work.context.closing:
             _settle_the_rest(journal)
-        while (round := journal.ledger.next_round()) and round <= (last_round or round):
-            if round > 1:
-                _wait_for_pass(work, journal, round)
-            journal.pass_number = round
-            _crawl(work, journal, round)
-        return _summary(work, journal, first=last_round == 1)
+        while (number := journal.ledger.next_round()) and number <= (last_pass or number):
+            if number > 1:
+                _wait_for_pass(work, journal, number)
+            journal.pass_number = number
+            _crawl(work, journal, number)
+        return _summary(work, journal, first=last_pass == 1)
 
 
-def _crawl(work: Work, journal: Journal, round: int) -> None:
-    assert work.shard is not None
-    study = _as_crawled(work.context.study, work.scratch)
+def _crawl(work: Work, journal: Journal, number: int) -> None:
+    study = _as_crawled(work.context)
     url = study.operations.gate.get_secret_value() if study.operations.gate else os.environ.get("CRAWL_PIPELINE_GATE")
     holder = f"{study.store}/{study.name}/{work.start.wave}/{work.shard}"
     caps = study.politeness.per_site, study.politeness.per_address
     with (
         open_history(study, work.context.store, work.start, work.shard, journal.folder) as history,
         closing(open_gate(url, work.context.machine.gate, holder, *caps)) as gate,
-        watching(work),
+        _watching(work),
     ):
-        uvloop.run(crawl_pass(study, journal, gate, history, round, work.context.stop))
+        uvloop.run(crawl_pass(study, journal, gate, history, number, work.context.stop))
 
 
-def _wait_for_pass(work: Work, journal: Journal, round: int) -> None:
-    if (ended := journal.ledger.note("round ended", str(round - 1), float)) is None:  # a crash came just before
-        journal.commit_alone([note("round ended", str(round - 1), ended := time.time())])
+def _wait_for_pass(work: Work, journal: Journal, number: int) -> None:
+    if (ended := journal.ledger.note("round ended", str(number - 1), float)) is None:  # a crash came just before
+        journal.commit_alone([note("round ended", str(number - 1), ended := time.time())])
     due = ended + work.context.study.retry.wait
     if due > time.time():
         work.lease.update(lambda head: setattr(head, "not_before", due))
     if due - time.time() > work.context.longest_sleep:
-        raise NotDue(f"Pass {round} is due at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M:%S} UTC.", due)
+        raise NotDue(f"Pass {number} is due at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M:%S} UTC.", due)
     work.context.stop.wait(due - time.time())
     work.context.check_stop()
 
@@ -124,19 +86,12 @@ def _settle_the_rest(journal: Journal) -> None:
         journal.commit_alone([*settled, note("wave", "closed", True)])
 
 
-def _as_crawled(study: StudySettings, scratch: Path) -> StudySettings:
-    """The study, pointed at a practice web of this process's own if it asks for one."""
-    if not study.network.practice_web:
-        return study
-    return study.model_copy(update={"network": Network.model_validate(_practice_web().network(scratch))})
-
-
-@cache
-def _practice_web() -> "Web":
-    """One for all passes, since its flaky sites count their requests."""
-    from crawl_pipeline.demo.sites import practice_web  # real studies need not pay for its imports
-
-    return practice_web()
+def _as_crawled(context: Context) -> StudySettings:
+    """Returns the study, pointed at the practice web if it asks for that."""
+    if not context.study.network.practice_web:
+        return context.study
+    assert context.practice_network, "the caller starts the practice web"
+    return context.study.model_copy(update={"network": context.practice_network})
 
 
 def _summary(work: Work, journal: Journal, *, first: bool) -> Summary:
@@ -158,3 +113,30 @@ def _summary(work: Work, journal: Journal, *, first: bool) -> Summary:
         "pages_per_second": round(attempts / max(seconds, 0.001), 1),
         "closed": bool(journal.ledger.note("wave", "closed", bool)),
     }
+
+
+@contextmanager
+def _watching(work: Work) -> Iterator[None]:
+    """Samples the pass for rates and alerts, on a thread. Nothing that goes wrong there can stop the crawl."""
+    ended = threading.Event()
+    arguments = work, work.lease.progress, time.time(), ended
+    thread = threading.Thread(target=_watch, args=arguments, name="watch", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join(_PATIENCE)
+
+
+def _watch(work: Work, before: Progress, began: float, ended: threading.Event) -> None:
+    study, lease = work.context.study, work.lease
+    ledger = work.scratch.parent / "journal" / f"{lease.head.ledger}.sqlite"
+    try:
+        watcher = Watcher(study, work.start, work.shard, lease, ledger, began)
+        watcher.tick(before, began)
+        while not ended.wait(min(study.monitoring.window / 20, 1)):
+            watcher.tick(lease.progress or before, time.time())
+        watcher.finish(lease.progress or before, time.time())
+    except Exception:
+        log.exception("Alerts and rates have stopped for this pass, through a bug. Please report it.")

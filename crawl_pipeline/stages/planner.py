@@ -1,76 +1,137 @@
-"""Which steps of a wave are due. The command line and the Dagster sensor both ask here."""
+"""Which steps of a wave are due, and what follows a failure. `crawl-pipeline run` and the sensor both ask here.
+
+`plan_wave` reads the heads, and `decide` is the policy, without I/O.
+"""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from crawl_pipeline.crawl.frontier import CRASHES_BEFORE_ALONE
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.table import Job
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import read_head
-from crawl_pipeline.storage.wave.records import read_manifest, read_start, unfinished_waves
-
-SHARD_STAGES = ("first_pass", "retry_passes", "warc_files", "pages")
-WAVE_STAGES = ("tables", "attrition_report")
-
-
-class Job(StrEnum):
-    SEEDS = "seeds"
-    SHARD = "shard"
-    REPORT = "report"
+from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
+from crawl_pipeline.storage.wave.records import read_start
+from crawl_pipeline.study.settings import Operations
 
 
 class Step(NamedTuple):
-    """What one process does at a stretch."""
+    """What one process does at a stretch: a job's stages, for one shard or for the whole wave."""
 
     job: Job
     shard: int | None = None
-
-    @property
-    def part(self) -> str:
-        return layout.WHOLE_WAVE if self.shard is None else layout.shard_part(self.shard)
 
     def __str__(self) -> str:
         return f"shard {self.shard}" if self.job == Job.SHARD else f"the {self.job}"
 
 
+SEEDS, REPORT = Step(Job.SEEDS), Step(Job.REPORT)
+
+
+class StepState(NamedTuple):
+    """What the store says of a step that is not finished."""
+
+    worker: str | None = None  #: the live one that has it
+    not_before: float = 0  #: when its next pass is due, if that is too distant for a worker to sleep until
+    attempts: int = 0  #: finished so far, which is how far it has got
+
+
+class FailureKind(StrEnum):
+    ERROR = "error"  #: it named its cause, such as a full disk or a store that is out
+    BUG = "bug"  #: an exception that nothing expected
+    CRASH = "crash"  #: its process died without a word
+
+
+class Failure(NamedTuple):
+    """One failed try at a step."""
+
+    kind: FailureKind
+    at: float
+    attempts: int | None  #: those that the step had finished when this try began, if that is known
+
+
+class RetryRule(NamedTuple):
+    extra_retries: int  #: beyond `operations.shard_retries`
+    backs_off: bool  #: by one `operations.lease` more after each failure
+
+
+#: By the kind of a step's last failure.
+RETRY_RULES = {
+    # Trying again at once would not mend it, and one short outage should not use up every retry.
+    FailureKind.ERROR: RetryRule(extra_retries=0, backs_off=True),
+    FailureKind.BUG: RetryRule(extra_retries=0, backs_off=False),
+    # A page that kills its worker takes several crashes to single out.
+    FailureKind.CRASH: RetryRule(extra_retries=CRASHES_BEFORE_ALONE + 1, backs_off=False),
+}
+
+
 @dataclass
 class Plan:
-    finished: bool = False
-    due: list[Step] = field(default_factory=list)
-    waiting: dict[Step, float] = field(default_factory=dict)  #: until when
+    """Every step that the wave needs next, each in one of five places. A finished wave has none."""
+
+    due: dict[Step, int] = field(default_factory=dict)  #: with its attempts so far, for a `Failure` to name
     owned: dict[Step, str] = field(default_factory=dict)  #: by which live worker
+    waiting: dict[Step, float] = field(default_factory=dict)  #: for a pass, until when
+    backing_off: dict[Step, float] = field(default_factory=dict)  #: after a failure, until when
+    given_up: dict[Step, int] = field(default_factory=dict)  #: after how many failures
+
+    @property
+    def is_finished(self) -> bool:
+        return self == Plan()
 
 
-def plan_wave(context: Context, wave: str) -> Plan:
-    store, plan = context.store, Plan()
-    start = read_start(store, wave)
+def plan_wave(context: Context, wave: str, failures: Mapping[Step, Sequence[Failure]], *, reported: bool) -> Plan:
+    """`failures` are those since a person last asked for the step, oldest first.
+
+    A wave is published before it is checked and compared, so its report stays due until the caller has `reported`.
+    """
+    start = read_start(context.store, wave)
     shards = [Step(Job.SHARD, shard) for shard in range(len(start.shards) if start else 0)]
-    heads = {step: read_head(store, wave, step.part) for step in shards}
-    heads = {step: head for step, head in heads.items() if SHARD_STAGES[-1] not in head.stages}
-    heads = heads or {Step(Job.REPORT): read_head(store, wave, layout.WHOLE_WAVE)}
+    steps = {step: state for step in shards if (state := read_step(context, wave, step))}
+    steps = steps or {REPORT: read_step(context, wave, REPORT) or StepState()}
     # Asked last: publishing removes the heads, so what was read above may be a wave that is being tidied away.
-    if store.get(layout.manifest(wave)) is not None:
-        return Plan(finished=True)
-    if start is None:
-        return Plan(due=[Step(Job.SEEDS)])
-    for step, head in heads.items():
-        if head.owner and context.machine.is_alive(head.owner, head.heartbeat, wave, step.part):
-            plan.owned[step] = head.owner.name
-        elif head.not_before and head.not_before > time.time() + context.longest_sleep and not context.closing:
-            plan.waiting[step] = head.not_before
+    if context.store.get(layout.manifest(wave)) is not None:
+        steps = {} if reported else {REPORT: StepState()}
+    elif start is None:
+        steps = {SEEDS: StepState()}
+    return decide(steps, failures, context.study.operations, time.time())
+
+
+def read_step(context: Context, wave: str, step: Step) -> StepState | None:
+    """Returns None for a shard that is finished."""
+    part = WavePart(context.store, context.machine, wave, step.shard)
+    if part.phase == ShardPhase.FINISHED:
+        return None
+    next_pass, progress = part.head.not_before or 0, part.head.progress
+    is_distant = next_pass > part.now + context.longest_sleep and not context.closing
+    attempts = sum(progress.attempts.values()) if progress else 0
+    return StepState(part.worker.name if part.worker else None, next_pass if is_distant else 0, attempts)
+
+
+def decide(
+    steps: Mapping[Step, StepState], failures: Mapping[Step, Sequence[Failure]], operations: Operations, now: float
+) -> Plan:
+    plan = Plan()
+    for step, state in steps.items():
+        failed = _at_this_point(failures.get(step, ()), state.attempts)
+        rule = RETRY_RULES[failed[-1].kind] if failed else RetryRule(0, backs_off=False)
+        if state.worker:
+            plan.owned[step] = state.worker
+        elif len(failed) > operations.shard_retries + rule.extra_retries:
+            plan.given_up[step] = len(failed)
+        elif rule.backs_off and (until := failed[-1].at + len(failed) * operations.lease) > now:
+            plan.backing_off[step] = until
+        elif state.not_before > now:
+            plan.waiting[step] = state.not_before
         else:
-            plan.due.append(step)
+            plan.due[step] = state.attempts
     return plan
 
 
-def tidy(context: Context, wave: str) -> None:
-    """Remove what published waves no longer need: this one, and any whose tidying was cut short or done elsewhere."""
-    store = context.store
-    for known in sorted({wave, *context.machine.waves(), *store.folders(layout.WORK)}):
-        if manifest := read_manifest(store, known):
-            if not unfinished_waves(store):  # so nobody is pinning a list
-                store.drop_unfinished("")
-                store.drop_unfinished(layout.pinned_list(manifest.seeds.fingerprint))
-            store.delete_prefix(layout.work(known))
-            context.machine.forget(known)
+def _at_this_point(failures: Sequence[Failure], attempts: int) -> Sequence[Failure]:
+    """Drops the failures before the last try that got further. A month's crawl may meet many, and still end."""
+    further = [n for n, failure in enumerate(failures) if failure.attempts is not None and failure.attempts < attempts]
+    return failures[max(further, default=0) :]

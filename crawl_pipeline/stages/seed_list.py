@@ -1,4 +1,4 @@
-"""Pinning the seed list, and beginning a wave with it."""
+"""The stage `seed_list`: pinning the seed list, and beginning a wave with it."""
 
 import hashlib
 import secrets
@@ -24,8 +24,8 @@ from crawl_pipeline.outcomes import State
 from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.policy.urls import without_credentials
 from crawl_pipeline.seeds import download, read_list, split_into_shards
-from crawl_pipeline.stages.checks import check_same_settings
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.work import check_same_settings
 from crawl_pipeline.storage.formats import encode, fingerprint, load
 from crawl_pipeline.storage.store.base import Conflict
 from crawl_pipeline.storage.store.disk import local_faults
@@ -42,8 +42,8 @@ from crawl_pipeline.storage.wave.records import (
 from crawl_pipeline.study import StudySettings, check_wave_name
 
 
-def seed_list(context: Context, wave: str) -> Summary:
-    """Begin the wave. For one that has begun, check that the study still describes it."""
+def begin_wave(context: Context, wave: str) -> Summary:
+    """Begins the wave. For one that has begun, checks that the study still describes it."""
     study, store = context.study, context.store
     if manifest := read_manifest(store, check_wave_name(wave)):
         return manifest.stages[Stage.SEED_LIST][layout.WHOLE_WAVE]
@@ -170,19 +170,19 @@ def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> Wa
             not_due = scratch / "not-due.parquet"
             write_not_due(waves, entries, budget=study.freshness.budget, shards=study.shards, target=not_due)
             store.put_file(not_due_key(f"{prefix}/"), not_due)
-        hands = split_into_shards(entries, shards=study.shards, shuffle_seed=shuffle_seed, folder=scratch)
+        files = split_into_shards(entries, shards=study.shards, shuffle_seed=shuffle_seed, folder=scratch)
     shards = []
-    for number, hand in enumerate(hands):
+    for number, file in enumerate(files):
         context.check_stop()
-        counts = {"pending": hand.rows - hand.failed - hand.skipped, "failed": hand.failed, "skipped": hand.skipped}
-        store.put_file(key := f"{prefix}/{number}.parquet", hand.path)
+        counts = {"pending": file.rows - file.failed - file.skipped, "failed": file.failed, "skipped": file.skipped}
+        store.put_file(key := f"{prefix}/{number}.parquet", file.path)
         shards.append(ShardSeeds(key, {state.value: counts.get(state, 0) for state in State}))
     settings = study.measurement_settings()
     summary = {
         "seeds": pinned.rows,
-        "duplicates": sum(hand.skipped for hand in hands),
-        "invalid": sum(hand.failed for hand in hands),
-        "largest_shard": max(hand.rows for hand in hands),
+        "duplicates": sum(file.skipped for file in files),
+        "invalid": sum(file.failed for file in files),
+        "largest_shard": max(file.rows for file in files),
         "fingerprint": pinned.fingerprint,
         "settings_fingerprint": fingerprint(settings),
         "shuffle_seed": shuffle_seed,

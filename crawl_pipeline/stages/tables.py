@@ -1,48 +1,68 @@
-"""Joining the shards' rows into the wave's tables, and building its CDXJ index."""
+"""The stage `tables`: joining the shards' rows into the wave's tables, and building its CDXJ index."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
 from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines
-from crawl_pipeline.stages.amending import amend_wave, lacks_pages, tidy_amendment
+from crawl_pipeline.errors import Busy
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.stage import Work, run_stage
-from crawl_pipeline.storage.store.base import StoredFile
-from crawl_pipeline.storage.wave.heads import Commit, Head, Stage, Summary
-from crawl_pipeline.storage.wave.records import Manifest, read_manifest
-from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.stages.work import Work
+from crawl_pipeline.storage.formats import decode, encode
+from crawl_pipeline.storage.store.base import Conflict, Missing
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Commit, Stage, Summary
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest, read_manifest
+from crawl_pipeline.tables.schemas import LINKS, PAGES, TABLES
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 
-def tables(context: Context, wave: str) -> Summary:
-    if context.study.extract and (manifest := read_manifest(context.store, wave)):
-        if lacks_pages(manifest):
-            return tables_of_finished(context, manifest)
-        tidy_amendment(context, wave)
-    return run_stage(context, wave, None, "tables", _build)
-
-
-def tables_of_finished(context: Context, manifest: Manifest) -> Summary:
-    """Add `pages` and `links` to a wave that was published without them, once every shard has been extracted."""
-    return amend_wave(context, manifest, lambda work, shards: _join_content(work, shards) | _sizes(work))
-
-
-def committed_files(heads: Iterable[Head]) -> dict[str, StoredFile]:
-    """The shards' files that are the wave's as they stand, so that none is written twice. `pages` makes drafts."""
-    commits = (commit for head in heads for stage, commit in head.stages.items() if stage != "pages")
-    return {path: file for commit in commits for path, file in commit.files.items()}
-
-
-def readable(context: Context, wave: str, files: dict[str, StoredFile]) -> WaveFiles:
-    return WaveFiles(context.store, wave, {path: file.key for path, file in files.items()})
-
-
-def _build(work: Work) -> Summary:
+def join(work: Work) -> Summary:
     heads = work.shard_heads()
-    work.files |= committed_files(heads)
-    _write_cdxj(work, readable(work.context, work.start.wave, work.files))
+    for head in heads:  # these files are the wave's as they stand, so none is written twice
+        work.files |= head.stages[Stage.WARC_FILES].files
+    _write_cdxj(work, work.readable(work.files))
     return _join_content(work, [head.stages[Stage.PAGES] for head in heads]) | _sizes(work)
+
+
+def add_to_published(work: Work, published: Manifest) -> Summary:
+    """Adds `pages` and `links` to the wave's folder, and then swaps in a manifest that lists them."""
+    store, folder, key = work.context.store, layout.published(published.wave), layout.manifest(published.wave)
+    shards = [head.stages[Stage.PAGES] for head in work.shard_heads()]
+    added = _join_content(work, shards) | _sizes(work)
+
+    if (before := store.get(key)) is None:
+        raise Missing.at(store.location(key))
+    if (manifest := decode(before, Manifest, store.location(key))) != published:
+        raise _changed(published)
+    summary = manifest.stages[Stage.TABLES][layout.WHOLE_WAVE]
+    summary |= added | {"rows": summary["rows"] | added["rows"], "bytes": summary["bytes"] + added["bytes"]}
+    for shard, commit in enumerate(shards):  # the count of feeds stands from when the items were read
+        about_pages = {name: value for name, value in commit.summary.items() if name != "feeds"}
+        manifest.stages[Stage.PAGES][layout.part_name(shard)] |= about_pages
+    manifest.files += [ListedFile(path, file.size, file.sha256) for path, file in work.files.items()]
+    manifest.files.sort(key=lambda file: file.path)
+
+    work.lease.update()  # a worker that has been replaced stops here
+    # An earlier try may have been cut off between its files and its manifest.
+    left = [key for table in (PAGES, LINKS) for key, _ in store.list(f"{folder}/{table.name}")]
+    store.delete(key for key in left if key.removeprefix(f"{folder}/") not in work.files)
+    try:
+        store.amend(folder, {path: file.key for path, file in work.files.items()}, encode(manifest), before)
+    except Conflict:
+        raise _changed(published) from None
+    return summary
+
+
+def remove_amendment(context: Context, wave: str, _: int | None) -> None:
+    """Removes an amendment's temporary files, once the wave has its pages."""
+    if (manifest := read_manifest(context.store, wave)) and manifest.has_pages:
+        context.store.delete_prefix(layout.work(layout.amendment(wave)))
+        context.machine.forget(layout.amendment(wave))
+
+
+def _changed(manifest: Manifest) -> Busy:
+    return Busy(f"Another process changed the manifest of wave {manifest.wave} meanwhile. Try again.")
 
 
 def _join_content(work: Work, shards: Sequence[Commit]) -> Summary:
@@ -54,13 +74,13 @@ def _join_content(work: Work, shards: Sequence[Commit]) -> Summary:
     from crawl_pipeline.pages.joining import join_drafts
 
     space = Workspace(work.scratch, work.keep, work.context.check_stop, work.check_room)
-    joined = join_drafts([readable(work.context, work.start.wave, commit.files) for commit in shards], space)
+    joined = join_drafts([work.readable(commit.files) for commit in shards], space)
     work.files |= {path: drafts[draft] for path, draft in joined.unchanged.items()}
     return joined.summary
 
 
 def _sizes(work: Work) -> Summary:
-    files = readable(work.context, work.start.wave, work.files)
+    files = work.readable(work.files)
     rows = {name: files.scan(name).select(pl.len()).collect().item() for name in TABLES if files.has(name)}
     return {"rows": rows, "bytes": sum(file.size for path, file in work.files.items() if not path.startswith("warc/"))}
 

@@ -1,9 +1,9 @@
-"""Packing a shard's segments into WARC files, and writing the rows that point into them."""
+"""The stage `warc_files`: packing a shard's segments into WARC files, and writing the rows that point into them."""
 
 from crawl_pipeline.archive.writer import Packer
 from crawl_pipeline.crawl.explore.scopes import assign_scopes
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.stage import Work, run_stage
+from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.ledger.changes import RENDERINGS, Attempted, Captured
 from crawl_pipeline.storage.ledger.journal import Journal, sealed_changes
 from crawl_pipeline.storage.wave import layout
@@ -13,14 +13,13 @@ from crawl_pipeline.tables.rows import Rows, index_row, site_rows
 from crawl_pipeline.tables.writing import Parts
 
 
-def warc_files(context: Context, wave: str, shard: int) -> Summary:
-    summary = run_stage(context, wave, shard, "warc_files", lambda work: _pack(work, shard))
-    # From here on the shard's files stand for its segments, so that the store does not hold the crawl twice.
-    context.store.delete_prefix(layout.segments(wave, layout.shard_part(shard)))
-    return summary
+def remove_segments(context: Context, wave: str, shard: int | None) -> None:
+    """The shard's WARC files now stand for its segments, and the store should not hold the crawl twice."""
+    context.store.delete_prefix(layout.segments(wave, layout.part_name(shard)))
 
 
-def _pack(work: Work, shard: int) -> Summary:
+def pack(work: Work) -> Summary:
+    shard = work.shard
     with work.journal() as journal:
         store, wave = work.context.store, work.start.wave
         work.check_room(sum(size for _, size in store.list(layout.segments(wave, work.lease.part))))

@@ -1,13 +1,13 @@
-"""Comparing a finished wave with the one before it."""
+"""The stage `wave_comparison`: comparing a finished wave with the one before it."""
 
 from crawl_pipeline.dataset.compare.comparing import Finished, compare_waves
+from crawl_pipeline.errors import NotReady
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.stage import NotReady
 from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.storage.wave.records import finished_waves, read_manifest
 
 
-def wave_comparison(context: Context, wave: str) -> Summary:
+def compare_with_previous(context: Context, wave: str) -> Summary:
     """The wave is published by now and must not change, so the result is kept beside the waves, not among them."""
     store = context.store
     if (manifest := read_manifest(store, wave)) is None:

@@ -1,8 +1,11 @@
 import time
 
+import dagster as dg
 import pytest
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
+from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 
+from crawl_pipeline.assets import stages
 from crawl_pipeline.assets.names import BACKFILL_TAG
 from crawl_pipeline.demo.answers import reply
 
@@ -39,16 +42,41 @@ def test_the_sensor_leaves_a_backfill_its_steps_and_carries_on_unless_it_was_can
     assert deployment.due() == due
 
 
-@pytest.mark.parametrize("status", [BulkActionStatus.REQUESTED, BulkActionStatus.COMPLETED_FAILED])
-def test_a_backfill_that_meets_a_distant_pass_completes(web, study, deploy, status):
+@pytest.fixture
+def waiting(web, study, deploy, monkeypatch):
+    """A backfill of a wave whose second pass is three hours away."""
+    monkeypatch.setattr(stages, "_LOOK_SECONDS", 0.05)
     web.site("down.test", {"/": reply(status=503)})
-    deployment = deploy(study(["https://down.test/"], retry={"attempts": 2, "wait": "3h"}))
-    backfill = backfill_wave(deployment)
-    assert deployment.execute("trial_shard", "0|w1", {BACKFILL_TAG: "b1"}).success
-    deployment.instance.update_backfill(backfill.with_status(status))
+    backfill_wave(deployment := deploy(study(["https://down.test/"], retry={"attempts": 2, "wait": "3h"})))
+    return deployment
 
-    assert "has its next pass at" in deployment.tick().skip_message
-    backfill = deployment.instance.get_backfill("b1")
-    assert backfill.status == BulkActionStatus.COMPLETED_SUCCESS
-    done = backfill.get_asset_backfill_data(deployment.repository.asset_graph).materialized_subset
-    assert {key.path[-1] for key in done.asset_keys} == {"seed_list", "first_pass"}
+
+def materialised(result):
+    return [event.asset_key.path[-1] for event in result.get_asset_materialization_events()]
+
+
+def test_a_backfills_run_waits_for_a_distant_pass_without_holding_the_shard(waiting, monkeypatch):
+    read, now, workers = stages.read_step, time.time, []
+
+    def three_hours_pass(*given):
+        workers.append((state := read(*given)).worker)
+        monkeypatch.setattr(time, "time", lambda: now() + 3 * 3600)
+        return state
+
+    monkeypatch.setattr(stages, "read_step", three_hours_pass)
+    result = waiting.execute("trial_shard", "0|w1", {BACKFILL_TAG: "b1"})
+
+    assert materialised(result) == ["first_pass", "retry_passes", "warc_files", "pages"]
+    assert workers == [None, None]
+    assert waiting.due() == []  # the report is the backfill's to launch
+
+
+def test_a_backfills_run_that_only_waits_gives_way_to_a_queued_one(waiting, monkeypatch):
+    monkeypatch.setattr(stages, "_GIVE_WAY_SECONDS", -5)
+    origin = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("elsewhere"), "theirs"), "another")
+    waiting.instance.add_run(dg.DagsterRun("another", status=dg.DagsterRunStatus.QUEUED, remote_job_origin=origin))
+
+    result = waiting.execute("trial_shard", "0|w1", {BACKFILL_TAG: "b1"})
+
+    assert result.success and materialised(result) == ["first_pass"]
+    assert "has its next pass at" in waiting.tick().skip_message

@@ -5,6 +5,7 @@ import yaml
 from dagster._core.workspace.load import location_origins_from_yaml_paths
 
 from crawl_pipeline.assets.location import location_definitions
+from crawl_pipeline.stages.planner import SEEDS
 from crawl_pipeline.study.discovery import STUDIES_VARIABLE, study_files, study_places
 from tests.trial import CHECKOUT, CONTACT
 
@@ -50,3 +51,35 @@ def test_broken_and_colliding_files_show_their_errors_and_hide_no_other_study(tm
     errors = [node.description for node in nodes if node.group_name == "broken_study_files"]
     for cause in ("cannot tell from top-sites", "name: use 1 to 64 letters", "Cannot read the study file"):
         assert sum(cause in error for error in errors) == 1
+
+
+def test_our_jobs_bring_their_executor_and_leave_a_users_alone(tmp_path):
+    theirs = dg.Definitions(jobs=[dg.GraphDefinition("theirs").to_job()], executor=dg.multiprocess_executor)
+    merged = dg.Definitions.merge(theirs, location_definitions([write_study(tmp_path / "a.yaml", "a")]))
+
+    executors = {job.name: job.executor_def.name for job in merged.resolve_all_job_defs() if job.name[0] != "_"}
+    ours = dict.fromkeys(["a_start_wave", "a_seeds", "a_shard", "a_report"], "in_process")
+    assert executors == {"theirs": "multiprocess", **ours}
+
+
+def test_run_config_from_the_first_release_is_still_obeyed(web, study, deploy):
+    deployment = deploy(study(["a.test"]))
+    deployment.start()
+
+    def launch(**config):
+        resource = {"config": {"file": str(deployment.trial.file), **config}}
+        return deployment.execute("trial_shard", "0|w1", resources={"study_trial": resource})
+
+    assert "and not closng" in launch(closng=True).get_step_failure_events()[0].step_failure_data.error.message
+    assert launch(closing=True, longest_sleep=60, run=None).success
+    deployment.settle()
+    assert deployment.trial.wave().reasons() == {"not_attempted": 1}
+
+
+def test_a_run_with_the_tags_of_a_close_fetches_like_any_other(web, study, deploy):
+    deployment = deploy(study(["gone.test"]))
+    deployment.command_runs(SEEDS, closing=True)
+    (closing,) = deployment.instance.get_runs()
+
+    assert deployment.execute("trial_shard", "0|w1", {**closing.tags, "dagster/partition": "0|w1"}).success
+    assert deployment.materialisation("first_pass").metadata["by_reason/nxdomain"].value == 1

@@ -7,11 +7,10 @@ import pytest
 
 from crawl_pipeline.assets.checks import archive_and_index_agree, reach_is_as_before, wave_is_not_empty
 from crawl_pipeline.assets.metadata import escape, summary_metadata
-from crawl_pipeline.assets.stages import STAGES
 from crawl_pipeline.demo.answers import page, reply
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.runner.workers import execute_step
-from crawl_pipeline.stages.planner import Job, Step
+from crawl_pipeline.stages.planner import SEEDS
+from crawl_pipeline.stages.table import STAGES
 from tests.trial import CHECKOUT
 
 
@@ -41,11 +40,11 @@ def test_metadata_checks_warnings_and_data_versions_of_a_wave(web, study, deploy
     assert [(check.passed, check.partition) for check in checks] == [(True, "w1")] * 4
 
     def versions():
-        return [deployment.materialisation(stage.run.__name__).tags["dagster/data_version"] for stage in STAGES]
+        return [deployment.materialisation(stage).tags["dagster/data_version"] for stage in STAGES]
 
     before = versions()
     for step in deployment.names.steps:
-        execute_step(deployment.instance, deployment.trial.context(), "w1", step)
+        deployment.command_runs(step)
     assert versions() == before
     assert len(set(before)) == len(STAGES)
 
@@ -59,7 +58,7 @@ def test_a_stages_error_is_the_failure_message_and_reaches_the_command_line(stud
     assert "cannot name a wave" in deployment.start("../w").failure_data_for_node("start_wave").error.message
     assert deployment.instance.get_dynamic_partitions("trial_waves") == ["w1"]
     with pytest.raises(BadInput, match="The seed list has changed"):
-        execute_step(deployment.instance, deployment.trial.context(), "w2", Step(Job.SEEDS))
+        deployment.command_runs(SEEDS, "w2")
 
 
 def test_the_checks_fail_on_a_lost_file_and_on_a_wave_that_reached_nothing(web, study):

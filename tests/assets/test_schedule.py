@@ -10,12 +10,15 @@ from pydantic import ValidationError
 
 from crawl_pipeline.demo.answers import reply
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.study.schedule import Schedule
 
 
 def tick(deployment, day):
     when = datetime(2030, 1, day, 3, tzinfo=ZoneInfo("Europe/Oslo"))
-    with dg.build_schedule_context(deployment.instance, when, repository_def=deployment.repository) as context:
+    with dg.build_schedule_context(
+        deployment.instance, when, deployment.resources, repository_def=deployment.repository
+    ) as context:
         return deployment.repository.get_schedule_def("trial_schedule").evaluate_tick(context)
 
 
@@ -24,7 +27,7 @@ def test_a_tick_starts_one_wave_and_is_skipped_loudly_while_that_is_unfinished(w
     monitoring = {"webhook": f"http://127.0.0.1:{web.ports[80]}/hook"}
     schedule = {"cron": "0 3 * * *", "timezone": "Europe/Oslo"}
     deployment = deploy(study(["a.test"], schedule=schedule, monitoring=monitoring))
-    check = dg.AssetCheckKey(deployment.names.asset("seed_list"), "schedule_is_not_held_up")
+    check = dg.AssetCheckKey(deployment.names.asset(Stage.SEED_LIST), "schedule_is_not_held_up")
     assert deployment.repository.get_schedule_def("trial_schedule").execution_timezone == "Europe/Oslo"
     (request,) = tick(deployment, 1).run_requests
     assert deployment.execute("trial_start_wave", **request.run_config).success

@@ -1,23 +1,24 @@
 import os
 import signal
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import dagster as dg
 import pytest
 
+from crawl_pipeline.assets import runs
 from crawl_pipeline.assets.names import ATTEMPTS_TAG, ENDING_TAG, SENSOR, SENSOR_TAG
 from crawl_pipeline.demo.answers import in_turn, page, reply
 from crawl_pipeline.errors import Interrupted, OwnFault
 from crawl_pipeline.monitor import alerts
-from crawl_pipeline.resources.presence import present
-from crawl_pipeline.runner.workers import execute_step
+from crawl_pipeline.resources.presence import WORKER_TAG, present
 from crawl_pipeline.stages.environment import current_setup
-from crawl_pipeline.stages.planner import Job, Step
-from crawl_pipeline.stages.seed_list import seed_list
+from crawl_pipeline.stages.planner import SEEDS, Step
+from crawl_pipeline.stages.table import Job
 from crawl_pipeline.storage.wave.commands import running_command
-from crawl_pipeline.storage.wave.heads import Progress
+from crawl_pipeline.storage.wave.heads import Progress, Stage
 from crawl_pipeline.storage.wave.lease import Lease, own
+from tests.trial import seed_list
 
 Status = dg.DagsterRunStatus
 SHARD = [("trial_shard", "0|w1")]
@@ -51,38 +52,87 @@ def test_one_launch_is_carried_to_the_comparison_and_a_second_changes_nothing(we
     assert deployment.tick().skip_message == "No wave is unfinished."
 
 
+def leave_as_if_killed(deployment, machine, run_id):
+    with present(deployment.instance, machine, run_id) as presence:
+        assert deployment.due() == []
+    deployment.instance.add_run_tags(run_id, presence.tags())
+
+
+def status_after_tick(deployment, run_id):
+    deployment.tick()
+    return deployment.instance.get_run_by_id(run_id).status
+
+
 def test_a_step_with_a_live_run_is_not_launched_again_but_one_with_a_dead_run_is(begun):
     run_id = add_run(begun, Status.STARTED)
-    with present(begun.instance, begun.trial.context().study, run_id):
-        assert begun.due() == []
-    begun.tick()
-    assert begun.instance.get_run_by_id(run_id).status == Status.FAILURE
+    leave_as_if_killed(begun, begun.trial.context().machine, run_id)
+
+    assert status_after_tick(begun, run_id) == Status.FAILURE
     assert begun.due() == SHARD
 
 
-def test_a_run_on_another_machine_is_failed_once_it_falls_silent(begun, study):
-    elsewhere = study(["a.test"], operations={"lease": "1h"}).context().study
-    run_id = add_run(begun, Status.STARTED)
-    begun.trial.configure(operations={"lease": "1h"})
-    with present(begun.instance, elsewhere, run_id):
-        pass
-    assert begun.due() == []
+def test_a_run_on_another_machine_is_failed_once_it_falls_silent_and_its_shard_is_free(begun, study, monkeypatch):
+    run_id, now, context = add_run(begun, Status.STARTED), time.time, begun.trial.context()
+    leave_as_if_killed(begun, study(["a.test"], operations={"lease": "1h"}).context().machine, run_id)
+    assert status_after_tick(begun, run_id) == Status.STARTED
+
+    monkeypatch.setattr(time, "time", lambda: now() + 2 * 3600)
+    with own(context.store, context.machine, "w1", "shard-0", command=None, setup=current_setup(context.study)):
+        assert status_after_tick(begun, run_id) == Status.STARTED
+    assert status_after_tick(begun, run_id) == Status.FAILURE
+    assert begun.due() == SHARD
+
+
+def test_a_tick_that_lands_while_a_run_is_finishing_leaves_it_alone(begun, monkeypatch):
+    handle, seen = begun.instance.handle_new_event, []
+
+    def tick_first(entry, **options):
+        if entry.dagster_event_type == dg.DagsterEventType.RUN_SUCCESS:  # its resources have been torn down by now
+            seen.append((begun.due(), status_after_tick(begun, entry.run_id)))
+        handle(entry, **options)
+
+    (request,) = begun.tick().run_requests
+    monkeypatch.setattr(begun.instance, "handle_new_event", tick_first)
+    result = begun.launch(request)
+
+    assert seen == [([("trial_report", "w1")], Status.STARTED)]
+    assert not begun.instance.all_logs(result.run_id, of_type=dg.DagsterEventType.RUN_FAILURE)
+
+
+def test_a_process_that_leaves_between_two_readings_of_a_tick_is_not_taken_for_dead(begun, monkeypatch):
+    run_id, read, machine = (
+        add_run(begun, Status.STARTED),
+        begun.instance.get_run_records,
+        begun.trial.context().machine,
+    )
+    with ExitStack() as process:
+        process.enter_context(present(begun.instance, machine, run_id))
+        monkeypatch.setattr(begun.instance, "get_run_records", lambda *given: (read(*given), process.close())[0])
+        runs.fail_abandoned_runs(begun.instance, begun.trial.context())
+
     assert begun.instance.get_run_by_id(run_id).status == Status.STARTED
 
-    begun.trial.configure(operations={"lease": "2s"})
-    time.sleep(4)
-    begun.tick()
-    assert begun.instance.get_run_by_id(run_id).status == Status.FAILURE
-    assert begun.due() == SHARD
+
+def test_a_run_without_a_process_is_failed_after_five_minutes_whatever_tags_it_inherited(begun, monkeypatch):
+    first, now = add_run(begun, Status.STARTED), time.time
+    leave_as_if_killed(begun, begun.trial.context().machine, first)
+    again = add_run(begun, Status.STARTING, **{WORKER_TAG: begun.instance.get_run_by_id(first).tags[WORKER_TAG]})
+    assert status_after_tick(begun, again) == Status.STARTING
+
+    monkeypatch.setattr(time, "time", lambda: now() + 301)
+    assert status_after_tick(begun, again) == Status.FAILURE
 
 
 def test_a_failing_shard_is_retried_then_left_red_until_it_is_launched_again(begun, monkeypatch):
     posted, now = [], time.time
     monkeypatch.setattr(alerts, "post_alert", lambda study, wave, alert: posted.append((alert.kind, alert.shard)))
-    begun.trial.configure(operations={"min_free_disk": "900TB"})
-    assert [result.success for result in begun.settle()] == [False, False]
+    begun.trial.configure(operations={"min_free_disk": "900TB", "lease": "20s"})
+    assert [result.success for result in begun.settle()] == [False]
+    assert "tries a failed step again at" in begun.tick().skip_message
+    monkeypatch.setattr(time, "time", lambda: now() + 21)
+    assert [result.success for result in begun.settle()] == [False]
     assert "has failed in shard 0 (2 times)" in begun.tick().skip_message
-    monkeypatch.setattr(time, "time", lambda: now() + 61)
+    monkeypatch.setattr(time, "time", lambda: now() + 90)
     begun.tick()
     assert posted == [("stopped", 0)]
 
@@ -104,7 +154,7 @@ def test_a_worker_that_stays_silent_is_announced_once_and_keeps_its_shard(begun,
         return posted
 
     # A suspended worker holds its lock, and writes nothing.
-    with context.machine.hold("w1", "shard-0"):
+    with context.machine.hold(context.machine.lock("w1", "shard-0")):
         owner = context.machine.owner(None)
         Lease(context.store, "w1", "shard-0", owner).update(lambda head: setattr(head, "owner", owner))
         assert posted_after(0) == []
@@ -121,7 +171,9 @@ def test_a_killed_worker_gets_four_more_tries_at_each_point_that_it_reaches(begu
     assert begun.due() == []
 
     context = begun.trial.context()
-    with own(context.store, context.machine, "w1", "shard-0", run=None, setup=current_setup(context.study)) as lease:
+    with own(
+        context.store, context.machine, "w1", "shard-0", command=None, setup=current_setup(context.study)
+    ) as lease:
         lease.progress = Progress(counts={}, reasons={}, pass_number=1, attempts={"ok": 7})
     assert [request.tags[ATTEMPTS_TAG] for request in begun.tick().run_requests] == ["7"]
 
@@ -132,7 +184,7 @@ def test_a_distant_pass_holds_no_run(web, study, deploy, monkeypatch):
     deployment.start()
     assert [result.success for result in deployment.settle()] == [True]
     assert "has its next pass at" in deployment.tick().skip_message
-    assert not deployment.instance.get_materialized_partitions(deployment.names.asset("retry_passes"))
+    assert not deployment.instance.get_materialized_partitions(deployment.names.asset(Stage.RETRY_PASSES))
 
     now = time.time
     monkeypatch.setattr(time, "time", lambda: now() + 3 * 3600)
@@ -156,7 +208,7 @@ def test_a_shutdown_cancels_the_run_without_stopping_the_wave(web, study, deploy
     deployment = deploy(study(["a.test"]))
     deployment.start()
     with pytest.raises(Interrupted):
-        execute_step(deployment.instance, deployment.trial.context(), "w1", Step(Job.SHARD, 0))
+        deployment.command_runs(Step(Job.SHARD, 0))
     (run,) = deployment.instance.get_runs(limit=1)
     assert (run.status, run.tags[ENDING_TAG]) == (Status.CANCELED, "signal")
     assert deployment.due() == SHARD
@@ -180,7 +232,7 @@ def test_the_command_line_keeps_its_wave_while_it_lives_or_if_it_was_stopped(stu
 
 
 def test_a_wave_that_was_being_closed_is_not_fetched_on(begun):
-    execute_step(begun.instance, begun.trial.context(closing=True), "w1", Step(Job.SEEDS))
+    begun.command_runs(SEEDS, closing=True)
     assert "was being closed" in begun.tick().skip_message
 
 

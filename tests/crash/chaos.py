@@ -22,7 +22,7 @@ from pathlib import Path
 from crawl_pipeline.crawl.frontier import CRASHES_BEFORE_ALONE
 from crawl_pipeline.demo.answers import redirect, reply, slowly
 from crawl_pipeline.demo.web import Web
-from crawl_pipeline.stages.planner import SHARD_STAGES, WAVE_STAGES
+from crawl_pipeline.stages.table import Job, stages_of
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import read_head
 from crawl_pipeline.storage.wave.records import read_manifest, read_start
@@ -30,6 +30,7 @@ from tests.crash import victim
 from tests.crash.scene import essence, leftovers, mixed_seeds, plain_seeds
 from tests.trial import Trial
 
+SHARD_STAGES, WAVE_STAGES = stages_of(Job.SHARD), stages_of(Job.REPORT)[:-1]  # as far as publishing
 STAGES = ["seed_list", *SHARD_STAGES, *WAVE_STAGES]
 #: By stage: how many of a wave's kills aim at it, and the most seconds that they come after it is seen at work.
 AIMS = dict(zip(STAGES, [(2, 1.0), (4, 1.5), (2, 0.8), (3, 0.1), (3, 0.1), (3, 0.1), (3, 0.5)], strict=True))
@@ -97,7 +98,7 @@ def _disturb(trial, wave, aims, dice, hit):
 
 def _has_reached(store, wave, aim, began, stops):
     if aim == "seed_list":
-        return len(list(store.list(layout.runs(wave)))) > stops
+        return len(list(store.list(layout.commands(wave)))) > stops
     return any(STAGES.index(stage) >= STAGES.index(aim) for stage in _at_work(store, wave, began))
 
 

@@ -10,8 +10,8 @@ import signal
 import pytest
 
 from crawl_pipeline.demo.answers import page, redirect
-from crawl_pipeline.stages.planner import SHARD_STAGES, WAVE_STAGES
 from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import read_manifest
 from tests.crash import victim
 from tests.crash.scene import essence, leftovers, mixed_seeds
@@ -40,7 +40,7 @@ def test_a_kill_at_each_boundary_changes_nothing(web, study, store_url):
             known.add(kills[-1])
             # A run that died before its first write has not begun, and one that had published has not stopped.
             had_begun = not (
-                kills[-1].startswith("seed_list: before") and f"{layout.runs('wN')}/N.json #1" in kills[-1]
+                kills[-1].startswith("seed_list: before") and f"{layout.commands('wN')}/N.json #1" in kills[-1]
             )
             stops += had_begun and not read_manifest(store, "w1")
         wave = trial.wave()
@@ -51,5 +51,5 @@ def test_a_kill_at_each_boundary_changes_nothing(web, study, store_url):
             break
 
     print(f"{len(known)} kills in {number} waves")
-    for stage in ("seed_list", *SHARD_STAGES, *WAVE_STAGES):
+    for stage in set(Stage) - {Stage.WAVE_COMPARISON}:
         assert sum(boundary.startswith(stage) for boundary in known) >= 6, stage

@@ -12,15 +12,13 @@ import pytest
 from crawl_pipeline.crawl import loop, recorder
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.demo.answers import page, slowly
-from crawl_pipeline.stages.passes import first_pass
-from crawl_pipeline.stages.seed_list import seed_list
 from crawl_pipeline.storage.ledger.changes import Attempted
 from crawl_pipeline.storage.ledger.journal import Journal, Segment, sealed_changes
 from crawl_pipeline.storage.wave import machine
 from crawl_pipeline.storage.wave.heads import read_head
 from tests.crash import victim
 from tests.crash.scene import assert_all_fetched_once, essence, leftovers, page_hits, plain_seeds
-from tests.trial import SHARD_STAGES, wait_until
+from tests.trial import SHARD_STAGES, first_pass, seed_list, wait_until
 
 
 def die_after(context, done, seal_every=10**6, unsynced=False):

@@ -9,15 +9,13 @@ import pytest
 
 from crawl_pipeline.errors import Busy
 from crawl_pipeline.stages.environment import current_setup
-from crawl_pipeline.stages.passes import first_pass
 from crawl_pipeline.stages.planner import plan_wave
-from crawl_pipeline.stages.seed_list import seed_list
 from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.wave.heads import read_head
 from crawl_pipeline.storage.wave.lease import own
 from tests.crash import victim
 from tests.crash.scene import assert_all_fetched_once, leftovers, plain_seeds
-from tests.trial import wait_until
+from tests.trial import first_pass, seed_list, wait_until
 
 
 def another_machine(trial):
@@ -32,9 +30,11 @@ def test_a_live_owner_keeps_its_shard(web, study, store_url):
     trial = study(plain_seeds(web, sites=1, pages=1), store=store_url, operations={"lease": "5m"})
     context = trial.context()
     seed_list(context, "w1")
-    with own(context.store, context.machine, "w1", "shard-0", run=None, setup=current_setup(context.study)) as lease:
+    with own(
+        context.store, context.machine, "w1", "shard-0", command=None, setup=current_setup(context.study)
+    ) as lease:
         for rival in (trial.context(), another_machine(trial).context()):
-            assert list(plan_wave(rival, "w1").owned.values()) == [lease.owner.name]
+            assert list(plan_wave(rival, "w1", {}, reported=True).owned.values()) == [lease.owner.name]
             with pytest.raises(Busy, match="is working on shard-0"):
                 first_pass(rival, "w1", 0)
         lease.update()
@@ -65,7 +65,7 @@ def test_a_worker_woken_after_its_lease_changes_nothing(web, study, tmp_path, mo
     sleeper = victim.start(trial, freeze_at, moment)
     try:
         wait_until((trial.folder / "frozen").exists)
-        wait_until(lambda: plan_wave(context, "w1").due)
+        wait_until(lambda: plan_wave(context, "w1", {}, reported=True).due)
         if woken == "mid-wave":
             first_pass(context, "w1", 0)
         else:
@@ -125,7 +125,7 @@ def test_a_publisher_woken_just_before_its_successors_manifest_changes_nothing(w
         victim.around(context.store._client, name, wake)
     try:
         wait_until((trial.folder / "frozen").exists)
-        wait_until(lambda: plan_wave(context, "w1").due)
+        wait_until(lambda: plan_wave(context, "w1", {}, reported=True).due)
         victim.carry(context)
     finally:
         sleeper.kill()

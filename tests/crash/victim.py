@@ -16,12 +16,8 @@ from functools import wraps
 from crawl_pipeline import cli
 from crawl_pipeline.crawl import frontier, lanes, loop, recorder, scheduler
 from crawl_pipeline.errors import CrawlPipelineError
-from crawl_pipeline.stages.attrition_report import attrition_report
-from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.stages.environment import current_setup
-from crawl_pipeline.stages.planner import tidy
-from crawl_pipeline.stages.seed_list import seed_list
-from crawl_pipeline.stages.tables import tables
 from crawl_pipeline.storage.ledger.journal import Journal, Segment
 from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.storage.store import disk
@@ -29,12 +25,10 @@ from crawl_pipeline.storage.store.schemes import open_store
 from crawl_pipeline.storage.wave.commands import running_command
 from crawl_pipeline.storage.wave.records import read_manifest
 from crawl_pipeline.study import load_study
-from tests.trial import SHARD_STAGES
+from tests.trial import SHARD_STAGES, attrition_report, seed_list, tables
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(
-    [__name__, "crawl_pipeline.runner.supervisor", "dagster_aws.s3", "crawl_pipeline.storage.store.s3"]
-)
+PROCESSES.set_forkserver_preload([__name__, "crawl_pipeline.runner.supervisor", "crawl_pipeline.storage.store.s3"])
 STAGE = ["seed_list"]
 
 
@@ -66,10 +60,10 @@ def carry(context, wave="w1"):
     """What `crawl-pipeline run` does, in one process."""
     if not read_manifest(context.store, wave):
         with running_command(context.store, context.machine, wave, current_setup(context.study)) as record:
-            context = replace(context, run=record.id)
+            context = replace(context, command=record.id)
             steps = [(stage, shard) for shard in range(context.study.shards) for stage in SHARD_STAGES]
             for stage, *shard in [(seed_list,), *steps, (tables,), (attrition_report,)]:
-                STAGE[0] = stage.__name__
+                STAGE[0] = stage.args[0]
                 stage(context, wave, *shard)
                 if stage is seed_list:
                     record.accept()

@@ -9,9 +9,7 @@ import pytest
 
 from crawl_pipeline.errors import Interrupted
 from crawl_pipeline.monitor.status import StatusReader
-from crawl_pipeline.stages.passes import first_pass
-from crawl_pipeline.stages.seed_list import seed_list
-from tests.trial import wait_until
+from tests.trial import first_pass, seed_list, wait_until
 
 
 class Fetching:

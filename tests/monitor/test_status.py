@@ -23,13 +23,12 @@ from crawl_pipeline.monitor.timeline import Alert, AlertKind
 from crawl_pipeline.monitor.watcher import Watcher
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.stages.environment import current_setup
-from crawl_pipeline.stages.seed_list import seed_list
 from crawl_pipeline.storage.store.schemes import open_store
 from crawl_pipeline.storage.wave.heads import Progress
 from crawl_pipeline.storage.wave.lease import own
 from crawl_pipeline.storage.wave.records import read_start
 from crawl_pipeline.study import load_study
-from tests.trial import CHECKOUT
+from tests.trial import CHECKOUT, seed_list
 
 SEEDS = [f"http://site{n}.test/" for n in range(1000)]
 
@@ -44,7 +43,7 @@ def begun(trial):
 
 
 def owning(context):
-    return own(context.store, context.machine, "w1", "shard-0", run=None, setup=current_setup(context.study))
+    return own(context.store, context.machine, "w1", "shard-0", command=None, setup=current_setup(context.study))
 
 
 def watcher_of(context, lease, now):

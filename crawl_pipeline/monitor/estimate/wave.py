@@ -17,6 +17,7 @@ from crawl_pipeline.seeds import download, read_list
 from crawl_pipeline.storage.formats import FORMAT_VERSION, fingerprint, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.storage.store.schemes import is_url
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import PinnedList, StudyRecord
 from crawl_pipeline.study import StudySettings
@@ -153,7 +154,7 @@ def _bill(
 ) -> Bill:
     sent = requests * assume.given("sent_per_request", 2000, "bytes, with TLS and TCP", "default")
     to_store = 0.0
-    if study.store.startswith("s3://"):
+    if is_url(study.store):
         pace = at_once * _WRITES_PER_WORKER + machines * study.shards * _READS_PER_SHARD
         to_store = seconds * assume.given("store_requests", pace, "a second", "workers and shards")
         to_store += requests * _WRITES_PER_REQUEST

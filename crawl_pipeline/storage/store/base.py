@@ -71,6 +71,11 @@ class Writer:
 
 
 class Store(ABC):
+    """The files of one study, by key. Every write is atomic, and `swap` is the compare-and-swap that heads rest on."""
+
+    #: Whether each request takes time and costs money, so that callers should ask seldom or many at once.
+    is_remote = False
+
     @abstractmethod
     def location(self, key: str = "") -> str:
         """The absolute path or s3:// URL."""

@@ -26,6 +26,8 @@ from crawl_pipeline.storage.store.disk import disk_fault, disk_faults, unfinishe
 
 
 class LocalStore(Store):
+    """A store in a folder, on a local or shared disk."""
+
     def __init__(self, root: Path) -> None:
         self._root = root.absolute()
 

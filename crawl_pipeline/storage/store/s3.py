@@ -10,14 +10,16 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import boto3
 from boto3.s3.transfer import TransferConfig
+from botocore.config import Config
 from botocore.credentials import Credentials, ReadOnlyCredentials
-from botocore.exceptions import ClientError, NoCredentialsError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.storage.store.base import CHUNK, MANIFEST, Conflict, Missing, Store, Writer, as_folder, checked
 from crawl_pipeline.storage.store.disk import disk_faults, unfinished
-from crawl_pipeline.storage.store.s3_requests import ABSENT, Outage, Refused, S3Object, Upload, persist
+from crawl_pipeline.storage.store.s3_requests import ABSENT, Outage, Refused, S3Object, Upload, explain, persist
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -26,12 +28,20 @@ T = TypeVar("T")
 
 #: Seconds for which a request is repeated through an outage or throttling.
 PATIENCE = 30.0
+#: Seconds of silence after which a request is given up and tried again. boto's minute would hide an outage too long.
+CONNECT_TIMEOUT, READ_TIMEOUT = 8.0, 20.0
+#: The same for requests that have the server move a whole file before it answers.
+COPY_TIMEOUT = 180.0
 _COPIES_AT_ONCE = 8
 # One request copies up to 5 GB; larger files go in parts.
 _COPYING = TransferConfig(multipart_threshold=4 << 30, multipart_chunksize=1 << 30, use_threads=False)
 
 
 class S3Store(Store):
+    """A store under a prefix of a bucket. Its compare-and-swap is S3's conditional write."""
+
+    is_remote = True
+
     def __init__(
         self, client: "S3Client", bucket: str, prefix: str, credentials: Callable[[], Credentials | None]
     ) -> None:
@@ -42,6 +52,24 @@ class S3Store(Store):
         self._credentials = credentials
         self._honours_conditions = False
         self._outage = Outage()
+
+    @classmethod
+    def at(cls, url: str) -> "S3Store":
+        """Opens `s3://bucket/prefix` with the AWS settings of the environment."""
+        bucket, _, prefix = url.removeprefix("s3://").partition("/")
+        # boto can bound its retries only by their number, so the store does its own, bounded by time.
+        config = Config(connect_timeout=CONNECT_TIMEOUT, retries={"max_attempts": 0, "mode": "standard"})
+        try:
+            client = boto3.Session().client("s3", config=config)
+        except BotoCoreError as error:
+            raise OwnFault(f"Cannot open {url}: {explain(error)}") from None
+        except ValueError:
+            raise OwnFault(
+                f"Cannot open {url}: the S3 endpoint is not a URL. "
+                "Set AWS_ENDPOINT_URL to one like https://s3.example.org, or unset it."
+            ) from None
+        client.meta.events.register("before-call.s3", _set_read_timeout)
+        return cls(client, bucket, prefix, credentials=lambda: boto3.Session().get_credentials())
 
     def location(self, key: str = "") -> str:
         return f"s3://{self._bucket}/{self._root}{key}".removesuffix("/")
@@ -228,3 +256,8 @@ class S3Store(Store):
 
         with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
             builtins.list(pool.map(copy, files))
+
+
+def _set_read_timeout(model: Any, context: dict[str, Any], **_: Any) -> None:
+    moves_a_file = model.name in ("CopyObject", "UploadPartCopy", "CompleteMultipartUpload")
+    context["read_timeout"] = COPY_TIMEOUT if moves_a_file else READ_TIMEOUT

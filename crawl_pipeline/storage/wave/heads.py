@@ -13,6 +13,7 @@ from crawl_pipeline.storage.wave import layout
 #: What a stage says of its result, as plain JSON values.
 Summary = dict[str, Any]
 
+ON_REQUEST = "stopped on request"
 STALLED = "the process was suspended or starved"
 
 
@@ -51,8 +52,10 @@ class Progress(msgspec.Struct):
 
 
 class Owner(msgspec.Struct):
+    """A process that holds something. `Machine.is_alive` says whether it still does."""
+
     name: str  #: host and process, for people
-    home: str  #: the state folder whose file lock this owner holds
+    home: str  #: the `Machine.id` of the state folder whose file lock it holds
     boot: str  #: differs after a reboot
     run: str | None  #: the `crawl-pipeline run` that started it, if one did
     lease: float
@@ -75,6 +78,10 @@ class Stop(msgspec.Struct):
     run: str | None
     in_flight: int = 0
     crashed: bool = False  #: nobody asked for it and the work did not see it coming, so a page may be the cause
+    requested: bool = False  #: it was asked to stop, and did so cleanly
+
+    def __post_init__(self) -> None:
+        self.requested |= self.cause == ON_REQUEST  # 1.0 stored only the words
 
 
 class Gap(msgspec.Struct):
@@ -95,6 +102,8 @@ class Gap(msgspec.Struct):
 
 
 class Setup(msgspec.Struct):
+    """The software, machine and operating settings that a worker ran with."""
+
     since: float
     environment: dict[str, str]
     operating: dict[str, Any]
@@ -110,6 +119,8 @@ class SealedSegment(NamedTuple):
 
 
 class Head(Versioned):
+    """The one mutable record of a part of a wave: its owner, its sealed segments and its committed stages."""
+
     epoch: int = 0  #: counts owners
     owner: Owner | None = None
     heartbeat: float = 0
@@ -117,7 +128,7 @@ class Head(Versioned):
     ledger: str | None = None  #: the one local ledger that is up to date
     sealed: dict[int, int] = {}  #: by epoch, the number of segments sealed by its end
     lost_ledgers: int = 0  #: crashes after which the ledger had to be rebuilt
-    in_flight: list[str] = []  #: URLs, kept only while `witness` is looking for a page that kills its worker
+    in_flight: list[str] = []  #: URLs, kept only while a page that kills its worker is being looked for
     crashes: dict[str, int] = {}  #: by URL, the crashes at which it was in `in_flight`
     stages: dict[str, Commit] = {}
     progress: Progress | None = None
@@ -126,6 +137,10 @@ class Head(Versioned):
     stopped: Stop | None = None
     gaps: list[Gap] = []
     setups: list[Setup] = []
+
+    @property
+    def running(self) -> int:
+        return self.progress.counts[State.RUNNING] if self.progress else 0
 
     @property
     def segment_count(self) -> int:

@@ -8,8 +8,8 @@ WAVES = "waves"
 WHOLE_WAVE = "wave"
 
 
-def shard_part(shard: int) -> str:
-    return f"shard-{shard}"
+def part_name(shard: int | None) -> str:
+    return WHOLE_WAVE if shard is None else f"shard-{shard}"
 
 
 def pinned_list(fingerprint: str) -> str:
@@ -29,6 +29,11 @@ def work(wave: str) -> str:
     return f"{WORK}/{wave}"
 
 
+def amendment(wave: str) -> str:
+    """Names the work that adds to a published wave. No wave can have this name, so it is not tidied away with one."""
+    return f"_extract-{wave}"
+
+
 def wave_start(wave: str) -> str:
     return f"{work(wave)}/wave.json"
 
@@ -37,7 +42,7 @@ def head(wave: str, part: str) -> str:
     return f"{work(wave)}/heads/{part}.json"
 
 
-def runs(wave: str) -> str:
+def commands(wave: str) -> str:
     return f"{work(wave)}/runs"
 
 

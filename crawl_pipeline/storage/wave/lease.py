@@ -11,12 +11,12 @@ from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue,
 from crawl_pipeline.storage.formats import decode, encode
 from crawl_pipeline.storage.store.base import Conflict, Store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Gap, Head, Owner, Progress, Setup, Stop
+from crawl_pipeline.storage.wave.heads import ON_REQUEST, Gap, Head, Owner, Progress, Setup, Stop
 from crawl_pipeline.storage.wave.machine import Machine, beating
 
 
 class Lease:
-    """Use `own` to get one."""
+    """One process's right to write a head, kept up by heartbeats. `own` gives one."""
 
     def __init__(self, store: Store, wave: str, part: str, owner: Owner) -> None:
         self.store, self.wave, self.part, self.owner = store, wave, part, owner
@@ -70,24 +70,20 @@ class Lease:
 
 
 @contextmanager
-def own(store: Store, machine: Machine, wave: str, part: str, *, run: str | None, setup: Setup) -> Iterator[Lease]:
+def own(store: Store, machine: Machine, wave: str, part: str, *, command: str | None, setup: Setup) -> Iterator[Lease]:
     """Take a head from nobody or from a dead owner, keep it alive, and release it with the cause of any early end."""
-    with machine.hold(wave, part):
-        lease = Lease(store, wave, part, machine.owner(run))
+    with machine.hold(lock := machine.lock(wave, part)):
+        lease = Lease(store, wave, part, machine.owner(command))
         head = lease.head
-        if head.owner and not machine.is_local(head.owner) and machine.is_alive(head.owner, head.heartbeat, wave, part):
+        if head.owner and not machine.is_local(head.owner) and machine.is_alive(head.owner, head.heartbeat, lock):
             raise Busy(f"{head.owner.name} is working on {part} of wave {wave}.")
-        lease.resumes = head.stopped
-        if head.owner:
-            lease.resumes = machine.last_words(head.owner) or _death(
-                head, machine.cause_of_death(head.owner), crashed=True
-            )
+        lease.resumes = machine.death_of(head.owner, head.heartbeat, head.running) if head.owner else head.stopped
         lease.update(lambda head: _take_over(head, lease.owner, setup, lease.resumes))
         try:
             with _heartbeat(lease):
                 yield lease
         except BaseException as error:
-            stop = Stop(time.time(), describe_stop(error), run)
+            stop = stop_for(error, command)
             try:  # `Busy` goes before the error, which a successor may have caused by tidying our inputs away
                 _release(lease, None if isinstance(error, NotDue) else stop)
             except OwnFault:  # the head then expires
@@ -103,15 +99,17 @@ def record_death(
     """Note why a worker died, for the parent process that saw it."""
     head, version = _read(store, wave, part)
     if head.owner and head.owner.name == process and machine.is_local(head.owner):
-        head.stopped, head.owner, head.write = _death(head, cause, crashed=crashed), None, uuid.uuid4().hex
+        head.stopped = Stop(head.heartbeat, cause, head.owner.run, head.running, crashed)
+        head.owner, head.write = None, uuid.uuid4().hex
         with suppress(Conflict):
             store.swap(layout.head(wave, part), encode(head), version)
 
 
-def describe_stop(error: BaseException) -> str:
+def stop_for(error: BaseException, command: str | None) -> Stop:
     if isinstance(error, Interrupted | KeyboardInterrupt):
-        return "stopped on request"
-    return (str(error) if isinstance(error, CrawlPipelineError) else f"{type(error).__name__}: {error}")[:500]
+        return Stop(time.time(), ON_REQUEST, command, requested=True)
+    cause = str(error) if isinstance(error, CrawlPipelineError) else f"{type(error).__name__}: {error}"
+    return Stop(time.time(), cause[:500], command)
 
 
 def _read(store: Store, wave: str, part: str) -> tuple[Head, str | None]:
@@ -119,12 +117,6 @@ def _read(store: Store, wave: str, part: str) -> tuple[Head, str | None]:
     if found := store.get_versioned(key):
         return decode(found[0], Head, store.location(key)), found[1]
     return Head(), None
-
-
-def _death(head: Head, cause: str, *, crashed: bool) -> Stop:
-    assert head.owner
-    in_flight = head.progress.counts["running"] if head.progress else 0
-    return Stop(head.heartbeat, cause, head.owner.run, in_flight, crashed)
 
 
 def _take_over(head: Head, owner: Owner, setup: Setup, stop: Stop | None) -> None:
@@ -151,4 +143,4 @@ def _heartbeat(lease: Lease) -> AbstractContextManager[None]:
             lease.update()
 
     # A heartbeat also carries progress, so it is frequent where writes are free.
-    return beating(beat, min(lease.owner.lease / 5, 5 if lease.store.free_bytes() is None else 1))
+    return beating(beat, min(lease.owner.lease / 5, 5 if lease.store.is_remote else 1))

@@ -21,7 +21,96 @@ from crawl_pipeline.storage.store import disk
 from crawl_pipeline.storage.wave.heads import Owner, Stop
 from crawl_pipeline.study import StudySettings
 
+#: In a state folder, the locks of the processes that work for Dagster runs.
+RUNS = "runs"
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+class Machine:
+    """This machine as one study sees it: its state folder, with the ledgers and locks of the waves worked on here."""
+
+    def __init__(self, study: StudySettings) -> None:
+        self._study = study
+        # Two studies may share a folder and a name, if their stores differ.
+        store = hashlib.sha256(study.store.encode()).hexdigest()[:8]
+        self._waves = study.state_folder / "waves" / f"{study.name}-{store}"
+        self.gate = study.state_folder / "gate.sqlite"
+        self.folder_of_runs = study.state_folder / RUNS
+
+    @cached_property
+    def id(self) -> str:
+        """Equal only for processes that see the same locks. A copy of the folder, or a new one, has another."""
+        marker = self._study.state_folder / "id"
+        with file_lock(self._study.state_folder / "id.lock"):
+            if not marker.exists() or not marker.read_text():
+                marker.write_text(uuid.uuid4().hex)
+                disk.sync(marker)  # or a restart after a power cut would wait for its own leases
+            place = f"{marker.read_text()} {socket.gethostname()} {marker.resolve()}"
+        return hashlib.sha256(place.encode()).hexdigest()[:16]
+
+    def owner(self, command: str | None) -> Owner:
+        name = f"{socket.gethostname()}:{os.getpid()}"
+        return Owner(name, self.id, _boot(), command, self._study.operations.lease, time.time())
+
+    def folder(self, wave: str, part: str) -> Path:
+        return self._waves / wave / part
+
+    def lock(self, wave: str, part: str) -> Path:
+        """Names the lock of one part of a wave, or of a command that carries it."""
+        return self._waves / wave / f"{part}.lock"
+
+    @contextmanager
+    def hold(self, lock: Path) -> Iterator[None]:
+        """Takes a lock for as long as this process works on what it stands for."""
+        disk.make_folder(lock.parent)
+        with lock.open("a") as file:
+            for _ in range(20):  # `is_held` holds it for an instant
+                if _try_lock(file.fileno(), fcntl.LOCK_EX):
+                    yield
+                    return
+                time.sleep(0.05)
+        raise Busy(f"Another process on this machine is working on {lock.stem} of wave {lock.parent.name}.")
+
+    def is_alive(self, owner: Owner, heartbeat: float, lock: Path) -> bool:
+        """The one test of life: on this machine a process holds its lock, and elsewhere its heartbeat is fresh."""
+        return is_held(lock) if self.is_local(owner) else time.time() < heartbeat + owner.lease
+
+    def is_local(self, owner: Owner) -> bool:
+        return (self._study.state_folder / "id").exists() and owner.home == self.id
+
+    def death_of(self, owner: Owner, heartbeat: float, in_flight: int = 0) -> Stop:
+        """Says how an owner ended that is no longer alive and never let go."""
+        if not self.is_local(owner):
+            cause = f"{owner.name} fell silent"
+        elif stop := self._last_words(owner):
+            return stop
+        else:
+            cause = "the machine restarted" if owner.boot != _boot() else "the process was killed or crashed"
+        return Stop(heartbeat, cause, owner.run, in_flight, crashed=True)
+
+    def leave_last_words(self, wave: str, owner: Owner, stop: Stop) -> None:
+        """Say here why work ended when the store cannot be told, as when it is itself the cause."""
+        with suppress(OSError):
+            (self._waves / wave / f"{fingerprint(owner)}.stop").write_bytes(msgspec.json.encode(stop))
+
+    def _last_words(self, owner: Owner) -> Stop | None:
+        for path in self._waves.glob(f"*/{fingerprint(owner)}.stop"):
+            with suppress(OSError, msgspec.DecodeError):
+                return msgspec.json.decode(path.read_bytes(), type=Stop)
+        return None
+
+    def waves(self) -> list[str]:
+        return sorted(folder.name for folder in self._waves.glob("*"))
+
+    def forget(self, wave: str) -> None:
+        """Remove a wave's ledgers, and those of its locks that nobody holds."""
+        for path in (self._waves / wave).glob("*"):
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            elif not is_held(self.lock(wave, path.stem)):
+                path.unlink(missing_ok=True)
+        with suppress(OSError):
+            (self._waves / wave).rmdir()
 
 
 @contextmanager
@@ -42,95 +131,6 @@ def beating(beat: Callable[[], None], interval: float) -> Iterator[None]:
         thread.join()
 
 
-class Machine:
-    def __init__(self, study: StudySettings) -> None:
-        self._study = study
-        # Two studies may share a folder and a name, if their stores differ.
-        store = hashlib.sha256(study.store.encode()).hexdigest()[:8]
-        self._waves = study.state_folder / "waves" / f"{study.name}-{store}"
-        self.gate = study.state_folder / "gate.sqlite"
-
-    @cached_property
-    def id(self) -> str:
-        """Equal only for processes that see the same locks. A copy of the folder, or a new one, has another."""
-        marker = self._study.state_folder / "id"
-        with file_lock(self._study.state_folder / "id.lock"):
-            if not marker.exists() or not marker.read_text():
-                marker.write_text(uuid.uuid4().hex)
-                disk.sync(marker)  # or a restart after a power cut would wait for its own leases
-            place = f"{marker.read_text()} {socket.gethostname()} {marker.resolve()}"
-        return hashlib.sha256(place.encode()).hexdigest()[:16]
-
-    def owner(self, run: str | None) -> Owner:
-        name = f"{socket.gethostname()}:{os.getpid()}"
-        return Owner(name, self.id, _boot(), run, self._study.operations.lease, time.time())
-
-    def folder(self, wave: str, part: str) -> Path:
-        return self._waves / wave / part
-
-    @contextmanager
-    def hold(self, wave: str, part: str) -> Iterator[None]:
-        """Take the lock of one part of a wave, for as long as this process works on it."""
-        path = self._lock(wave, part)
-        disk.make_folder(path.parent)
-        with path.open("a") as file:
-            for _ in range(20):  # `is_held` holds it for an instant
-                if _try_lock(file.fileno(), fcntl.LOCK_EX):
-                    yield
-                    return
-                time.sleep(0.05)
-        raise Busy(f"Another process on this machine is working on {part} of wave {wave}.")
-
-    def is_alive(self, owner: Owner, heartbeat: float, wave: str, part: str) -> bool:
-        if not self.is_local(owner):
-            return time.time() < heartbeat + owner.lease
-        return self.is_held(wave, part)
-
-    def is_held(self, wave: str, part: str) -> bool:
-        try:
-            with self._lock(wave, part).open() as file:
-                return not _try_lock(file.fileno(), fcntl.LOCK_SH)
-        except FileNotFoundError:
-            return False
-
-    def is_local(self, owner: Owner) -> bool:
-        return (self._study.state_folder / "id").exists() and owner.home == self.id
-
-    def cause_of_death(self, owner: Owner) -> str:
-        if not self.is_local(owner):
-            return f"{owner.name} fell silent"
-        if stop := self.last_words(owner):
-            return stop.cause
-        return "the machine restarted" if owner.boot != _boot() else "the process was killed or crashed"
-
-    def leave_last_words(self, wave: str, owner: Owner, stop: Stop) -> None:
-        """Say here why work ended when the store cannot be told, as when it is itself the cause."""
-        with suppress(OSError):
-            (self._waves / wave / f"{fingerprint(owner)}.stop").write_bytes(msgspec.json.encode(stop))
-
-    def last_words(self, owner: Owner) -> Stop | None:
-        for path in self._waves.glob(f"*/{fingerprint(owner)}.stop"):
-            with suppress(OSError, msgspec.DecodeError):
-                return msgspec.json.decode(path.read_bytes(), type=Stop)
-        return None
-
-    def waves(self) -> list[str]:
-        return sorted(folder.name for folder in self._waves.glob("*"))
-
-    def forget(self, wave: str) -> None:
-        """Remove a wave's ledgers, and those of its locks that nobody holds."""
-        for path in (self._waves / wave).glob("*"):
-            if path.is_dir():
-                shutil.rmtree(path, ignore_errors=True)
-            elif not self.is_held(wave, path.stem):
-                path.unlink(missing_ok=True)
-        with suppress(OSError):
-            (self._waves / wave).rmdir()
-
-    def _lock(self, wave: str, part: str) -> Path:
-        return self._waves / wave / f"{part}.lock"
-
-
 @contextmanager
 def file_lock(path: Path) -> Iterator[None]:
     """Wait for a lock that is only ever held briefly."""
@@ -138,6 +138,14 @@ def file_lock(path: Path) -> Iterator[None]:
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+def is_held(lock: Path) -> bool:
+    try:
+        with lock.open() as file:
+            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+    except FileNotFoundError:
+        return False
 
 
 def _try_lock(descriptor: int, mode: int) -> bool:

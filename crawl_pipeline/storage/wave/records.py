@@ -9,7 +9,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Setup, Summary
+from crawl_pipeline.storage.wave.heads import Setup, Stage, Summary
 
 
 class PinnedList(msgspec.Struct):
@@ -77,6 +77,24 @@ class Manifest(Versioned):
     def paths(self, folder: str) -> list[str]:
         return [file.path for file in self.files if file.path.startswith(f"{folder}/")]
 
+    @property
+    def has_pages(self) -> bool:
+        return bool(self.paths("pages"))
+
+    def start(self) -> WaveStart:
+        """Returns how the wave began, less its shards' seeds, which went when it was published."""
+        shards = [ShardSeeds("", {}) for _ in self.stages[Stage.WARC_FILES]]
+        return WaveStart(
+            self.wave,
+            self.started_at,
+            self.seeds,
+            self.shuffle_seed,
+            shards,
+            self.settings,
+            self.settings_fingerprint,
+            {},
+        )
+
 
 def read_start(store: Store, wave: str) -> WaveStart | None:
     return load(store, layout.wave_start(wave), WaveStart)
@@ -94,7 +112,7 @@ def finished_waves(store: Store) -> list[Manifest]:
 
 def unfinished_waves(store: Store) -> list[str]:
     begun = (wave for wave in store.folders(layout.WORK) if store.get(layout.manifest(wave)) is None)
-    return [wave for wave in begun if store.get(layout.wave_start(wave)) or any(store.list(layout.runs(wave)))]
+    return [wave for wave in begun if store.get(layout.wave_start(wave)) or any(store.list(layout.commands(wave)))]
 
 
 def unfinished_wave(store: Store, how_to_choose: str = "Choose one with --wave.") -> str | None:

@@ -1,11 +1,11 @@
 import asyncio
 import threading
 
-import dagster as dg
 import psutil
 import pytest
 
 from crawl_pipeline.demo.answers import page, reply
+from crawl_pipeline.storage.wave.heads import read_head
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]
 
@@ -54,7 +54,7 @@ def test_a_schedule_starts_a_wave_skips_while_it_is_unfinished_and_survives_a_re
     assert trial.wave(wave).reasons() == {"ok": 1}
 
 
-def test_a_backfill_of_the_group_completes_when_it_meets_a_distant_pass(web, study, serve):
+def test_a_backfill_of_the_group_waits_for_a_distant_pass_and_completes_once_the_wave_is_closed(web, study, serve):
     web.site("down.test", {"/": reply(status=503)})
     trial = study(["https://down.test/"], retry={"attempts": 2, "wait": "3h"})
     ui = serve(trial)
@@ -66,12 +66,13 @@ def test_a_backfill_of_the_group_completes_when_it_meets_a_distant_pass(web, stu
     launched = ui.graphql(launch, backfill={"partitionNames": ["w1"], "assetSelection": assets})
     backfill = launched["launchPartitionBackfill"]["backfillId"]
 
-    ui.wait_until(lambda: ui.instance.get_runs(dg.RunsFilter(tags={"crawl-pipeline/ending": "handed-over"})))
-    assert ui.instance.get_backfill(backfill).status.value == "COMPLETED_SUCCESS"
-    assert ui.runs("__ASSET_JOB") == [("w1", "SUCCESS"), ("0|w1", "SUCCESS")]
-    assert ui.instance.get_runs_count() == 2
+    ui.wait_until(lambda: read_head(trial.context().store, "w1", "shard-0").not_before)
+    assert ui.runs("__ASSET_JOB") == [("w1", "SUCCESS"), ("0|w1", "STARTED")]
 
     # What began in the UI ends on the command line.
     trial.command("close", "study.yaml", "--wave", "w1")
     assert trial.wave().reasons() == {"http_503": 1}
     assert ui.runs("trial_report") == [("w1", "SUCCESS")]
+    ui.wait_until(lambda: ui.instance.get_backfill(backfill).status.value != "REQUESTED")
+    assert ui.instance.get_backfill(backfill).status.value == "COMPLETED_SUCCESS"
+    assert {run.status.value for run in ui.instance.get_runs()} == {"SUCCESS"}

@@ -75,8 +75,8 @@ def test_swap_needs_the_present_version(store):
 RACER = """
 import sys
 from pathlib import Path
-from crawl_pipeline.storage.local import LocalStore
-from crawl_pipeline.storage.store import Conflict
+from crawl_pipeline.storage.store.local import LocalStore
+from crawl_pipeline.storage.store.base import Conflict
 
 location, name, rounds = sys.argv[1:]
 if location.startswith("s3://"):

@@ -35,8 +35,8 @@ def on_disk(folder):
 SIGNALLED = """
 import os, sys
 from pathlib import Path
-from crawl_pipeline.storage.local import LocalStore
-from crawl_pipeline.storage.store import Conflict
+from crawl_pipeline.storage.store.local import LocalStore
+from crawl_pipeline.storage.store.base import Conflict
 
 store, signal, steps = LocalStore(Path(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3])
 
@@ -180,9 +180,9 @@ def test_a_late_swap_does_not_bring_a_deleted_prefix_back(store, root):
 def test_a_study_on_disk_imports_neither_dagster_nor_boto(tmp_path):
     code = """
 import sys
-from crawl_pipeline.resources.store import open_store
-from crawl_pipeline.study import Study
-open_store(Study(name="s", contact="mailto:a@example.org", seeds="seeds.txt"))
-print(sorted({"dagster", "dagster_aws", "boto3", "botocore"} & set(sys.modules)))
+from crawl_pipeline.storage.store.schemes import open_store
+from crawl_pipeline.study import StudySettings
+open_store(StudySettings(name="s", contact="mailto:a@example.org", seeds="seeds.txt"))
+print(sorted({"dagster", "boto3", "botocore"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -12,8 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.storage.store import s3
-from crawl_pipeline.storage.store import schemes as resource
+from crawl_pipeline.storage.store import s3, schemes
 from crawl_pipeline.storage.store.base import Conflict
 from crawl_pipeline.study import StudySettings
 from tests.services import BUCKET, free_ports, s3_client
@@ -74,9 +73,7 @@ def proxy(moto_endpoint):
 
 def new_store():
     url = f"s3://{BUCKET}/{uuid.uuid4().hex}"
-    return resource.open_store(
-        StudySettings(name="study", contact="mailto:a@example.org", seeds="seeds.txt", store=url)
-    )
+    return schemes.open_store(StudySettings(name="study", contact="mailto:a@example.org", seeds="seeds.txt", store=url))
 
 
 @pytest.fixture
@@ -184,7 +181,7 @@ def test_a_download_never_joins_two_versions(store, proxy):
 
 
 def test_a_silent_server_is_asked_again(store, proxy, monkeypatch):
-    monkeypatch.setattr(resource, "READ_TIMEOUT", 0.3)
+    monkeypatch.setattr(s3, "READ_TIMEOUT", 0.3)
     proxy.faults = [("GET", "stall")]
     assert store.get("a") is None
     assert len(proxy.seen) >= 2

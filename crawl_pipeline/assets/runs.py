@@ -1,0 +1,145 @@
+"""What Dagster's runs say of a wave: which are dead, which have failed, and what people have asked for."""
+
+import time
+from collections import defaultdict
+
+import dagster as dg
+
+from crawl_pipeline.assets.names import (
+    ATTEMPTS_TAG,
+    BACKFILL_TAG,
+    COMMAND_TAG,
+    ENDING_TAG,
+    PARTITION_TAG,
+    SENSOR,
+    SENSOR_TAG,
+    WAVE_TAG,
+    Ending,
+    Names,
+    wave_of,
+)
+from crawl_pipeline.resources.presence import Presence
+from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.planner import SEEDS, Failure, FailureKind, Step, read_step
+
+RunStatus = dg.DagsterRunStatus
+_STARTING, _STARTED = [RunStatus.NOT_STARTED, RunStatus.STARTING], [RunStatus.STARTED, RunStatus.CANCELING]
+UNFINISHED = [RunStatus.QUEUED, *_STARTING, *_STARTED]
+#: Seconds that a run may be without a process of ours: while one starts, and while Dagster ends the run.
+_LONGEST_ABSENCE = 300
+_FAILURE_KINDS = {Ending.ERROR.value: FailureKind.ERROR, Ending.BUG.value: FailureKind.BUG}
+
+
+def fail_abandoned_runs(instance: dg.DagsterInstance, context: Context) -> None:
+    """Ends the runs whose process has died, so that their steps can be launched again."""
+    for record in instance.get_run_records(dg.RunsFilter(statuses=[*_STARTING, *_STARTED])):
+        presence = Presence.of(record.dagster_run)
+        if cause := _why_abandoned(instance, context, record, presence):
+            # Read again: since the first reading, its process may have left in good order, or the run have ended.
+            run = instance.get_run_by_id(record.dagster_run.run_id)
+            if run and not run.is_finished and Presence.of(run) == presence:
+                end = instance.report_run_canceled if run.status == RunStatus.CANCELING else instance.report_run_failed
+                end(run, f"{cause} The wave resumes from its last commit.")
+                instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
+                if presence:
+                    presence.lock(context.machine).unlink(missing_ok=True)
+
+
+def _why_abandoned(
+    instance: dg.DagsterInstance, context: Context, record: dg.RunRecord, presence: Presence | None
+) -> str | None:
+    run, machine = record.dagster_run, context.machine
+    if presence and machine.is_alive(presence.owner, presence.heartbeat, presence.lock(machine)):
+        return None
+    if presence and machine.is_local(presence.owner):
+        return "Its process was killed or crashed."
+    if not presence:
+        # Other launchers have queues of their own, in which a run may rightly wait for hours.
+        may_queue = run.status in _STARTING and not isinstance(instance.run_launcher, dg.DefaultRunLauncher)
+        if may_queue or time.time() < record.update_timestamp.timestamp() + _LONGEST_ABSENCE:
+            return None
+    # Silence is no proof, as when Dagster's database was out. So the run must be this study's, and its step unowned.
+    if (step := Names(context.study).step_of(run)) is None:
+        return None
+    if (wave := wave_of(run)) and (state := read_step(context, wave, step)) and state.worker:
+        return None
+    return "Its worker fell silent, and its lease has run out." if presence else "No process is working on it."
+
+
+class RunHistory:
+    """One wave's Dagster runs and their backfills, read once."""
+
+    def __init__(self, instance: dg.DagsterInstance, names: Names, wave: str) -> None:
+        self._names, keys = names, sorted({str(names.partition(wave, step)) for step in names.steps})
+        records = [
+            *instance.get_run_records(dg.RunsFilter(tags={PARTITION_TAG: keys})),
+            *instance.get_run_records(dg.RunsFilter(job_name=names.start_job, tags={WAVE_TAG: wave})),
+        ]
+        self._runs: dict[Step, list[dg.RunRecord]] = defaultdict(list)
+        for record in sorted(records, key=lambda record: record.storage_id):
+            if step := names.step_of(record.dagster_run):
+                self._runs[step].append(record)
+        ids = {record.dagster_run.tags.get(BACKFILL_TAG) for _, record in self._all()}
+        self._backfills = {key: backfill for key in ids if key and (backfill := instance.get_backfill(key))}
+
+    def unfinished(self) -> list[tuple[Step, dg.RunRecord]]:
+        return [(step, record) for step, record in self._all() if not record.dagster_run.is_finished]
+
+    def is_left_to_backfill(self, step: Step) -> bool:
+        """A backfill goes through the jobs in order. Those that a live one has selected and not begun are its own."""
+        begun = {run.dagster_run.tags.get(BACKFILL_TAG) for other, run in self._all() if other.job == step.job}
+        assets = set(self._names.assets(step.job))
+        return any(
+            backfill.status.value == "REQUESTED" and key not in begun and assets & set(backfill.asset_selection or ())
+            for key, backfill in self._backfills.items()
+        )
+
+    def failures(self) -> dict[Step, list[Failure]]:
+        """Returns each step's failures since someone last asked for it, or for the whole wave."""
+        failures, started = defaultdict(list), self._asked_at(SEEDS)
+        for step, records in self._runs.items():
+            since = max(self._asked_at(step), started)
+            for record in records:
+                tags = record.dagster_run.tags
+                if record.dagster_run.status == RunStatus.FAILURE and record.create_timestamp.timestamp() >= since:
+                    kind = _FAILURE_KINDS.get(tags.get(ENDING_TAG, ""), FailureKind.CRASH)
+                    attempts = int(tags[ATTEMPTS_TAG]) if ATTEMPTS_TAG in tags else None
+                    failures[step].append(Failure(kind, record.end_time or 0, attempts))
+        return failures
+
+    def launched_at(self) -> float:
+        """Returns when a person, or the schedule, last asked for any of the wave."""
+        return max(map(self._asked_at, self._runs), default=0)
+
+    def is_terminated(self) -> bool:
+        canceled = [each for each in self._backfills.values() if each.status.value in ("CANCELING", "CANCELED")]
+        stops = [backfill.backfill_end_timestamp or time.time() for backfill in canceled]
+        for _, record in self._all():
+            run = record.dagster_run
+            if run.status in (RunStatus.CANCELING, RunStatus.CANCELED) and run.tags.get(ENDING_TAG) != Ending.SIGNAL:
+                stops.append(record.end_time or time.time())
+        return max(stops, default=0) > self.launched_at()
+
+    def is_being_closed(self) -> bool:
+        closing = [record for _, record in self._all() if record.dagster_run.tags.get(COMMAND_TAG) == "close"]
+        return any(record.create_timestamp.timestamp() >= self.launched_at() for record in closing)
+
+    def _all(self) -> list[tuple[Step, dg.RunRecord]]:
+        return [(step, record) for step, records in self._runs.items() for record in records]
+
+    def _asked_at(self, step: Step) -> float:
+        times = []
+        for record in self._runs.get(step, ()):
+            if _is_launch(step, record.dagster_run):
+                # The person who launched a backfill asked for all its runs at that moment.
+                backfill = self._backfills.get(record.dagster_run.tags.get(BACKFILL_TAG, ""))
+                times.append(backfill.backfill_timestamp if backfill else record.create_timestamp.timestamp())
+        return max(times, default=0)
+
+
+def _is_launch(step: Step, run: dg.DagsterRun) -> bool:
+    if run.tags.get(SENSOR_TAG) == SENSOR and not run.parent_run_id:  # a person's re-execution inherits the tag
+        return False
+    if step == SEEDS:  # unless it was refused
+        return run.status == RunStatus.SUCCESS
+    return COMMAND_TAG not in run.tags or run.parent_run_id is not None  # the command line begins with the seeds

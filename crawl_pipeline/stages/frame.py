@@ -1,0 +1,144 @@
+"""The one frame around the stages: do nothing twice, own the head, commit the result whole.
+
+Adding `pages` to a published wave is an amendment. It has heads and commits like a wave, under a name of its own.
+"""
+
+import gc
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted, NotReady
+from crawl_pipeline.stages.context import Context, tidy
+from crawl_pipeline.stages.environment import current_setup
+from crawl_pipeline.stages.table import STAGES, Job, PlainStage, stages_of
+from crawl_pipeline.stages.work import Work, check_same_settings
+from crawl_pipeline.storage.formats import fingerprint
+from crawl_pipeline.storage.store.disk import local_faults, make_folder
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.commands import note_resumption
+from crawl_pipeline.storage.wave.heads import Commit, Stage, Summary, read_head
+from crawl_pipeline.storage.wave.lease import own
+from crawl_pipeline.storage.wave.records import Manifest, WaveStart, read_manifest, read_start
+
+_SHARD_STAGES = stages_of(Job.SHARD)
+
+
+def run_stage(stage: Stage, context: Context, wave: str, shard: int | None = None) -> Summary:
+    """Runs a stage unless it has a result for the same inputs, and returns that result's summary."""
+    row = STAGES[stage]
+    if isinstance(row, PlainStage):
+        return row.run(context, wave)
+    manifest = read_manifest(context.store, wave)
+    try:
+        with local_faults(context.study.state_folder), _collecting_seldom():
+            if manifest is None:
+                summary = _Frame(context, stage, _start_of(context, wave), shard).commit(row.run)
+            elif (amend := row.amend) and context.study.extract and not manifest.has_pages:
+                summary = _Frame(context, stage, manifest.start(), shard, manifest).commit(
+                    lambda work: amend(work, manifest)
+                )
+            else:
+                summary = _published_summary(manifest, stage, shard)
+    except CrawlPipelineError as error:
+        # Others may have published or amended the wave meanwhile, and removed what this stage was reading.
+        now = manifest
+        with suppress(CrawlPipelineError):
+            now = read_manifest(context.store, wave)
+        if now is None or now == manifest or isinstance(error, Interrupted):
+            raise
+        tidy(context, wave)  # of whatever this stage has written since
+        summary = _published_summary(now, stage, shard)
+    if row.clean_up:
+        row.clean_up(context, wave, shard)
+    return summary
+
+
+class _Frame:
+    """One stage of one part of a wave or, given the `amended` manifest, of an amendment to it."""
+
+    def __init__(
+        self, context: Context, stage: Stage, start: WaveStart, shard: int | None, amended: Manifest | None = None
+    ) -> None:
+        if shard is not None and shard >= len(start.shards):
+            raise BadInput(f"Wave {start.wave} has {len(start.shards)} shards, so there is no shard {shard}.")
+        self._context, self._stage, self._start, self._shard, self._amended = context, stage, start, shard, amended
+        self._name, self._part = layout.amendment(start.wave) if amended else start.wave, layout.part_name(shard)
+
+    def commit(self, do: Callable[[Work], Summary]) -> Summary:
+        context, stage, wave, inputs = self._context, self._stage, self._start.wave, self._inputs()
+        store, machine, setup = context.store, context.machine, current_setup(context.study)
+        if (done := read_head(store, self._name, self._part).stages.get(stage)) and done.inputs == inputs:
+            return done.summary
+        if context.command is None:
+            note_resumption(store, machine, self._name, setup, by=None)
+        if set(machine.waves()) - {wave}:  # a machine that published none of them still has their ledgers
+            tidy(context, wave)
+        with own(store, machine, self._name, self._part, command=context.command, setup=setup) as lease:
+            if (done := lease.head.stages.get(stage)) and done.inputs == inputs:
+                return done.summary
+            if read_manifest(store, wave) != self._amended:
+                raise Busy(f"Wave {wave} has just been published.")
+            files_of = partial(layout.stage_files, self._name, self._part, stage)
+            if lease.resumes and not done:  # its half-made files may be what filled the disk
+                store.delete_prefix(files_of(lease.head.epoch - 1))
+            with _scratch(folder := machine.folder(self._name, self._part)) as scratch:
+                work = Work(context, self._start, lease, self._shard, files_of(lease.head.epoch), scratch)
+                work.check_room()
+                summary = do(work)
+            if read_manifest(store, wave) == self._amended:  # or else the manifest that it wrote is its commit
+                lease.update(lambda head: head.stages.update({stage: Commit(inputs, work.files, summary)}))
+            if stage == _SHARD_STAGES[-1]:  # so local disk follows the shards at work, not the wave
+                shutil.rmtree(folder, ignore_errors=True)
+        return summary
+
+    def _inputs(self) -> str:
+        """Returns a digest of the seeds, the settings and the results of the stages before this one."""
+        siblings, start = stages_of(STAGES[self._stage].job), self._start
+        shards = range(len(start.shards) if self._shard is None else 0)
+        needed = [(layout.part_name(shard), _SHARD_STAGES[-1]) for shard in shards]
+        needed += [] if self._amended else [(self._part, stage) for stage in siblings[: siblings.index(self._stage)]]
+        # An amendment's input is the wave itself, which may have been deleted and crawled again under the same name.
+        published, earlier = self._amended and self._amended.finished_at.isoformat(), []
+        for part, stage in needed:
+            commit = read_head(self._context.store, self._name, part).stages.get(stage)
+            if commit is None or (published and commit.inputs != published):
+                raise NotReady(f"{self._stage} needs {stage} of {part}, which is not finished in wave {start.wave}.")
+            earlier.append((commit.inputs, commit.files))
+        return published or fingerprint([start.seeds.fingerprint, start.settings_fingerprint, earlier])
+
+
+def _start_of(context: Context, wave: str) -> WaveStart:
+    if (start := read_start(context.store, wave)) is None:
+        raise NotReady(f"Wave {wave} has not begun: materialise {Stage.SEED_LIST} first.")
+    if not context.closing:
+        check_same_settings(context.study, start)
+    return start
+
+
+def _published_summary(manifest: Manifest, stage: Stage, shard: int | None) -> Summary:
+    return manifest.stages.get(stage, {}).get(layout.part_name(shard), {})
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """Stages make millions of small objects and few cycles. By default the collector would keep walking them all."""
+    usual = gc.get_threshold()
+    gc.set_threshold(20_000, 20, 20)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+@contextmanager
+def _scratch(folder: Path) -> Iterator[Path]:
+    scratch = folder / "scratch"
+    shutil.rmtree(scratch, ignore_errors=True)
+    make_folder(scratch)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

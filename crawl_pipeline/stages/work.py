@@ -1,0 +1,83 @@
+"""What a stage works with while it owns a part of a wave."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.stages.context import Context
+from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.ledger.ledger import SEED_COLUMNS
+from crawl_pipeline.storage.store.base import StoredFile
+from crawl_pipeline.storage.store.disk import check_room
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Head, differences, read_head
+from crawl_pipeline.storage.wave.lease import Lease
+from crawl_pipeline.storage.wave.records import WaveStart
+from crawl_pipeline.study import StudySettings
+from crawl_pipeline.tables.wave_files import WaveFiles
+
+
+@dataclass
+class Work:
+    """One stage's time as the owner of one part of a wave. The frame commits the `files` that it ends with."""
+
+    context: Context
+    start: WaveStart
+    lease: Lease
+    owned_shard: int | None  #: None for the stages after the shards
+    prefix: str  #: where its files go
+    scratch: Path  #: empty at the start, and removed at the end
+    files: dict[str, StoredFile] = field(default_factory=dict)
+
+    @property
+    def shard(self) -> int:
+        assert self.owned_shard is not None
+        return self.owned_shard
+
+    def keep(self, name: str, path: Path) -> None:
+        """Makes a scratch file part of the result."""
+        self.context.check_stop()
+        self.check_room()
+        self.files[name] = self.context.store.put_listed(f"{self.prefix}/{name}", path)
+        path.unlink()
+
+    def check_room(self, to_store: int = 0) -> None:
+        reserve = self.context.study.operations.min_free_disk
+        check_room(self.context.store, self.scratch, reserve=reserve, to_store=to_store)
+
+    def shard_heads(self) -> list[Head]:
+        parts = map(layout.part_name, range(len(self.start.shards)))
+        return [read_head(self.context.store, self.lease.wave, part) for part in parts]
+
+    def readable(self, files: dict[str, StoredFile]) -> WaveFiles:
+        return WaveFiles(self.context.store, self.start.wave, {path: file.key for path, file in files.items()})
+
+    @contextmanager
+    def journal(self) -> Iterator[Journal]:
+        with closing(Journal(self.lease, self.scratch.parent, self._seeds)) as journal:
+            yield journal
+
+    def _seeds(self) -> Iterator[Sequence[Any]]:
+        with self.context.store.local_copy(self.start.shards[self.shard].key, self.scratch) as path:
+            seeds = pl.scan_parquet(path, glob=False).rename({"problem": "reason"}).select(SEED_COLUMNS)
+            for batch in seeds.collect_batches():
+                yield from batch.iter_rows()
+
+
+def check_same_settings(study: StudySettings, start: WaveStart) -> None:
+    now = study.measurement_settings()
+    # A setting that came with a later release is not in an older wave, and cannot have changed.
+    changed = differences(start.settings, {key: now.get(key) for key in start.settings})
+    if changed:
+        lines = "".join(f"\n  {key}: {json.dumps(was)} -> {json.dumps(now)}" for key, (was, now) in changed.items())
+        raise BadInput(
+            f"Wave {start.wave} began with other settings, and one wave must be one measurement:{lines}\n"
+            f"Change them back to resume it. Or end it as it stands with `close --wave {start.wave}`, "
+            "and start a new wave with the new settings."
+        )

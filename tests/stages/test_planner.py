@@ -1,0 +1,71 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crawl_pipeline.stages.planner import REPORT, SEEDS, Failure, FailureKind, Plan, Step, StepState, decide, plan_wave
+from crawl_pipeline.stages.table import STAGES, Job
+from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.study.settings import Operations
+from tests.trial import SHARD_STAGES, seed_list
+
+OPERATIONS = Operations(lease="60s", shard_retries=2)
+SHARD = Step(Job.SHARD, 0)
+ERROR, BUG, CRASH = (Failure(kind, at=1000, attempts=7) for kind in FailureKind)
+HERE = StepState(attempts=7)
+
+
+@pytest.mark.parametrize(
+    ("state", "failures", "now", "plan"),
+    [
+        (HERE, [], 1000, Plan(due={SHARD: 7})),
+        (StepState(worker="other:1"), [ERROR] * 9, 1000, Plan(owned={SHARD: "other:1"})),
+        (StepState(not_before=5000), [], 1000, Plan(waiting={SHARD: 5000})),
+        (HERE, [ERROR], 1059, Plan(backing_off={SHARD: 1060})),
+        (HERE, [ERROR], 1060, Plan(due={SHARD: 7})),
+        (HERE, [ERROR] * 2, 1060, Plan(backing_off={SHARD: 1120})),
+        (HERE, [ERROR] * 3, 9000, Plan(given_up={SHARD: 3})),
+        (HERE, [BUG] * 2, 1000, Plan(due={SHARD: 7})),
+        (HERE, [BUG] * 3, 1000, Plan(given_up={SHARD: 3})),
+        (HERE, [CRASH] * 6, 1000, Plan(due={SHARD: 7})),
+        (HERE, [CRASH] * 7, 1000, Plan(given_up={SHARD: 7})),
+        (StepState(attempts=8), [CRASH] * 7, 1000, Plan(due={SHARD: 8})),
+        (StepState(attempts=8), [BUG._replace(attempts=None)] * 3, 1000, Plan(given_up={SHARD: 3})),
+    ],
+)
+def test_what_follows_a_failure(state, failures, now, plan):
+    assert decide({SHARD: state}, {SHARD: failures}, OPERATIONS, now) == plan
+
+
+@given(st.lists(st.tuples(st.sampled_from(FailureKind), st.booleans()), max_size=40))
+def test_a_step_is_given_up_only_and_always_when_it_keeps_failing_at_one_point(tries):
+    failures, attempts, stuck = [], 0, 0
+    for kind, gets_further in tries:
+        failures.append(Failure(kind, 0, attempts))
+        attempts, stuck = attempts + gets_further, 1 if gets_further else stuck + 1
+        plan = decide({SHARD: StepState(attempts=attempts)}, {SHARD: failures}, OPERATIONS, now=1e6)
+        if stuck > (6 if kind == FailureKind.CRASH else 2):
+            assert plan == Plan(given_up={SHARD: stuck})
+            return
+        assert plan == Plan(due={SHARD: attempts})
+
+
+def test_a_wave_goes_through_its_steps_and_its_report_stays_due_until_it_has_run_to_its_end(study):
+    trial = study(["gone.test"])
+    context = trial.context()
+
+    def due(reported=False):
+        return list(plan_wave(context, "w1", {}, reported=reported).due)
+
+    assert due() == [SEEDS]
+    seed_list(context, "w1")
+    for stage in SHARD_STAGES:
+        assert due() == [SHARD]
+        stage(context, "w1", 0)
+    assert due() == due(reported=True) == [REPORT]
+    trial.crawl()
+    assert due() == [REPORT]
+    assert plan_wave(context, "w1", {}, reported=True).is_finished
+
+
+def test_the_table_has_every_stage_in_order():
+    assert list(STAGES) == list(Stage)
