@@ -1,4 +1,5 @@
 load_from:
   - python_module:
       module_name: crawl_pipeline.definitions
+      attribute: code_location
       location_name: crawl-pipeline

@@ -1,4 +1,4 @@
-"""The code location that `workspace.yaml` loads."""
+"""The Dagster definitions of the studies around us: `defs` to merge into a project, `code_location` to stand alone."""
 
 import os
 from pathlib import Path
@@ -12,3 +12,8 @@ from crawl_pipeline.study.discovery import study_files, study_places
 @dg.definitions
 def defs() -> dg.Definitions:
     return location_definitions(study_files(study_places(os.environ, Path.cwd())))
+
+
+def code_location() -> dg.Definitions:
+    """Adds the executor that backfills use. Dagster's default starts a process for each stage, which Celery forbids."""
+    return dg.Definitions.merge(defs(), dg.Definitions(executor=dg.in_process_executor))

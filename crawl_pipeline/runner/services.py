@@ -16,7 +16,10 @@ from crawl_pipeline.resources.presence import has_runs
 #: Seconds that runs get to finish their requests and commit, and that Dagster's own services get to end.
 _RUN_GRACE, _SERVICE_GRACE = 120, 3
 #: As workspace.yaml, which a wheel does not hold. Dagster keeps a sensor's state under the location's name.
-_WORKSPACE = "load_from: [{python_module: {module_name: crawl_pipeline.definitions, location_name: crawl-pipeline}}]\n"
+_WORKSPACE = """
+load_from:
+  - python_module: {module_name: crawl_pipeline.definitions, attribute: code_location, location_name: crawl-pipeline}
+"""
 #: Its input closes if we are killed. It then stops the process group $0 in our place, within $1 seconds.
 _DEPUTY = """
 read line; kill -s TERM -- -$0; waited=0

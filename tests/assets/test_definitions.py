@@ -21,10 +21,11 @@ def test_the_workspace_loads_the_demo_where_there_is_no_study(tmp_path, monkeypa
     monkeypatch.delenv(STUDIES_VARIABLE, raising=False)
     (origin,) = location_origins_from_yaml_paths([str(CHECKOUT / "workspace.yaml")])
     module = __import__(origin.loadable_target_origin.module_name, fromlist=["defs"])
-    repository = module.defs().get_repository_def()
+    repository = getattr(module, origin.loadable_target_origin.attribute)().get_repository_def()
     repository.load_all_definitions()
 
     assert repository.has_job("demo_start_wave")
+    assert repository.get_job("__ASSET_JOB").executor_def.name == "in_process"
     assert repository.get_sensor_def("carry_waves").default_status == dg.DefaultSensorStatus.RUNNING
     assets = [node for node in repository.asset_graph.asset_nodes if node.group_name == "demo"]
     assert len(assets) == 8
