@@ -51,7 +51,7 @@ def declared_metadata(table: Table | None) -> Metadata:
 
 
 def data_version(partition: str, summary: Summary) -> dg.DataVersion:
-    """A stage that is run again returns the summary that it committed, so this stays the same."""
+    """Digests a stage's summary. A stage that runs again returns the same one, so its version stays."""
     return dg.DataVersion(fingerprint([partition, _plain(summary)]))
 
 
@@ -75,7 +75,7 @@ def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -
 
 
 def escape(text: str) -> str:
-    """One line of Markdown that shows exactly this text."""
+    """Returns one line of Markdown that shows exactly this text."""
     line = " ".join(text.split())
     # Dagster's Markdown makes a link of whatever looks like an address, escaped or not, unless it is code.
     if re.search(r"://|www\.|@", line, re.IGNORECASE):

@@ -103,7 +103,7 @@ def _totals(counts: "Counts") -> list[tuple[str, int]]:
 
 
 def _matrix(transitions: list["Transition"]) -> str:
-    """The rarer reasons share one column, so that it fits a terminal."""
+    """Lays out the matrix of reasons. The rarer ones share a column, so that it fits a terminal."""
     totals, cells = Counter[str](), Counter[tuple[str, str]]()
     for each in transitions:
         totals[each.after or "(none)"] += each.urls

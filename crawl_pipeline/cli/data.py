@@ -1,4 +1,4 @@
-"""The commands that get data out: `export` and `query`."""
+"""The commands that get data out, `export` and `query`, and how rows are written or shown."""
 
 import sys
 from collections.abc import Iterator

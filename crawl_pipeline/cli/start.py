@@ -1,4 +1,4 @@
-"""The first commands that a new user meets."""
+"""The first commands that a new user meets: `demo`, `init` and `seeds`."""
 
 import json
 import os

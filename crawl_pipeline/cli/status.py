@@ -47,15 +47,15 @@ def status(
     elif metrics:
         from crawl_pipeline.monitor.metrics import metrics_text
 
-        show(metrics_text(context.study, _reading(context, wave)()).rstrip())
+        show(metrics_text(context.study, _status_reader(context, wave)()).rstrip())
     else:
-        read = _reading(context, wave, follow=False)
+        read = _status_reader(context, wave, follow=False)
         found = _watch(context, read, as_json=as_json, notify=notify) if watch else read()
         show(_json(found) if as_json else _text(found, every_shard))
 
 
-def _reading(context: "Context", wave: str | None, *, follow: bool = True) -> Callable[[], "Status"]:
-    """With `follow` and no wave named, it moves on to a new wave when one begins."""
+def _status_reader(context: "Context", wave: str | None, *, follow: bool = True) -> Callable[[], "Status"]:
+    """Returns a function that reads the status. With `follow` and no wave named, it moves on to each new wave."""
     from concurrent.futures import ThreadPoolExecutor
 
     from crawl_pipeline.monitor.status import StatusReader, current_wave
@@ -123,7 +123,7 @@ def _watch(context: "Context", read: Callable[[], "Status"], *, as_json: bool, n
 def _serve(context: "Context", wave: str | None, address: str, port: int) -> None:
     from crawl_pipeline.monitor.metrics import StatusCollector, serving_metrics
 
-    with serving_metrics(StatusCollector(context.study, _reading(context, wave)), address, port) as port:
+    with serving_metrics(StatusCollector(context.study, _status_reader(context, wave)), address, port) as port:
         say(f"Serving metrics at http://{f'[{address}]' if ':' in address else address}:{port}/metrics")
         while True:
             time.sleep(3600)

@@ -29,7 +29,7 @@ def status_line(status: Status) -> str:
 
 
 def status_text(status: Status, *, width: int = 120, height: int | None = None) -> str:
-    """With `height`, only as many shards get a row as fit: those in trouble first, then those at work."""
+    """Lays out a screenful. With `height`, only the shards that fit get a row: those in trouble, then at work."""
     if not status.total:
         return status_line(status)
     filled = _BAR * status.finished // status.total
@@ -91,7 +91,7 @@ def _mix(mix: dict[str, int]) -> str:
 
 
 def _alerts(alerts: Iterable[Alert]) -> list[tuple[str, str]]:
-    """One for each kind, in the words of the first shard that has it."""
+    """Returns one alert of each kind, in the words of the first shard that has it."""
     by_kind = defaultdict(list)
     for alert in alerts:
         by_kind[alert.kind].append(alert)

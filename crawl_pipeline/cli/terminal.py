@@ -25,13 +25,13 @@ def while_read() -> Iterator[None]:
 
 
 def show(text: str) -> None:
-    """A result."""
+    """Prints a result, on standard output."""
     with while_read():
         print(plain(text), flush=True)
 
 
 def say(text: str) -> None:
-    """Progress or an error."""
+    """Prints progress or an error, on standard error."""
     print(plain(text), file=sys.stderr, flush=True)
 
 

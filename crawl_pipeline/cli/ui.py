@@ -55,7 +55,7 @@ def _check_port(port: int) -> None:
 
 
 def _folders_of(places: list[Path]) -> list[Path]:
-    """Where the studies are. One that cannot be used is only named, since the UI shows its error."""
+    """Returns the studies' folders. A study that cannot be used is only named, since the UI shows its error."""
     from crawl_pipeline.study import load_study
     from crawl_pipeline.study.discovery import study_files
 

@@ -34,7 +34,7 @@ def alert_for(part: WavePart) -> Alert | None:
 
 
 def is_due(study: StudySettings, last_told: float | None, now: float) -> bool:
-    """An alert that holds on, or comes and goes, is repeated seldom: hourly with the default window."""
+    """Says whether to tell of an alert again. One that lasts is repeated hourly, with the default window."""
     return last_told is None or now - last_told >= max(_WINDOWS_BETWEEN_REPEATS * study.monitoring.window, 600)
 
 

@@ -25,7 +25,7 @@ _PUBLISHED = Baseline(0.88, 0.94, "published top-million crawls")
 
 
 def last_wave(store: Store, before: datetime | None = None) -> Manifest | None:
-    """The latest finished wave that reached anything."""
+    """Returns the latest finished wave that reached anything."""
     earlier = (wave for wave in reversed(finished_waves(store)) if before is None or wave.started_at < before)
     return next((wave for wave in earlier if wave.counts[State.DONE]), None)
 
@@ -42,7 +42,7 @@ def success_of(wave: Manifest) -> float | None:
 
 
 def first_attempts(wave: Manifest) -> Counter[str]:
-    """How the attempts of a wave's first pass ended."""
+    """Counts how the attempts of a wave's first pass ended."""
     return sum((tried_only(shard["by_reason"]) for shard in wave.stages[Stage.FIRST_PASS].values()), Counter[str]())
 
 

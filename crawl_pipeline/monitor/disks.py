@@ -34,7 +34,7 @@ def progress_of(head: Head, seeds: ShardSeeds) -> Progress:
 
 
 def attempts_left(study: StudySettings, seeds: ShardSeeds, progress: Progress) -> int:
-    """One for each known URL without an outcome, less those that a site crawl's budget will not reach."""
+    """Counts the known URLs without an outcome, less those that a site crawl's budget will not reach."""
     if study.mode == "list" or not study.limits.pages_per_site or study.requisites or progress.pass_number > 1:
         return progress.unfinished
     budget = seeds.counts[State.PENDING] * study.limits.pages_per_site - sum(progress.attempts.values())
@@ -42,7 +42,7 @@ def attempts_left(study: StudySettings, seeds: ShardSeeds, progress: Progress) -
 
 
 def store_disk(study: StudySettings, store: Store, start: WaveStart, heads: Sequence[Head]) -> Disk | None:
-    """None for a store without a limit."""
+    """Projects what the wave still needs of the store's disk. Returns None for a store without a limit."""
     if (free := store.free_bytes()) is None:
         return None
     shards = [(head, seeds, progress_of(head, seeds)) for head, seeds in zip(heads, start.shards, strict=True)]
@@ -62,6 +62,6 @@ def store_disk(study: StudySettings, store: Store, start: WaveStart, heads: Sequ
 
 
 def working_disk(study: StudySettings, folder: Path, progress: Progress) -> Disk:
-    """The disk of a worker's ledger and unsealed segments."""
+    """Measures the disk of a worker's ledger and unsealed segments."""
     needed = study.operations.min_free_disk + SEGMENT_BYTES + ROW_BYTES * progress.unfinished
     return Disk(str(study.state_folder), shutil.disk_usage(folder).free, needed)

@@ -55,6 +55,8 @@ _Value = tuple[str, dict[str, str], float | None]
 
 
 class StatusCollector(Collector):
+    """Answers Prometheus's scrapes from a wave's status."""
+
     def __init__(self, study: StudySettings, read: Callable[[], Status]) -> None:
         self._study, self._read = study, read
         self._reading = threading.Lock()

@@ -28,13 +28,18 @@ _FALL = 1 / 3
 
 @dataclass(frozen=True)
 class AlertRules:
+    """Decides from one pass's samples which alerts hold, and words them."""
+
     study: StudySettings
     last_wave: Counter[str]  #: its first attempts by reason; empty if there is none
 
     def check(
         self, samples: Sequence[Sample], disks: Iterable[Disk], since: Mapping[AlertKind, float]
     ) -> dict[AlertKind, str]:
-        """The message of each alert that holds after the last of one pass's samples. `since` has those that held."""
+        """Returns the message of each alert that holds after the last of one pass's samples.
+
+        `since` has those that held.
+        """
         found = {AlertKind.PAUSED: self._paused(samples, since.get(AlertKind.PAUSED)), AlertKind.DISK: _disk(disks)}
         if not samples[-1].paused:
             found[AlertKind.STALLED] = self._stalled(samples)
@@ -95,7 +100,7 @@ class AlertRules:
         margin: float,
         since: float | None,
     ) -> str | None:
-        """A rise in failures that is not just one dead host with many URLs."""
+        """Describes a rise in failures that is not just one dead host with many URLs."""
         now = latest(samples, seconds, _FEWEST_ATTEMPTS)
         earlier = _earlier(samples, since, seconds, _FEWEST_ATTEMPTS)
         if sites(now.last.census) < _FEWEST_SITES:
@@ -110,7 +115,7 @@ class AlertRules:
     def _excess(
         self, samples: Sequence[Sample], count: Callable[[Span], int], reasons: Collection[str], seconds: float
     ) -> str | None:
-        """Trouble that was there from the start, so that nothing earlier differs from it."""
+        """Describes trouble that was there from the start, so that nothing earlier differs from it."""
         whole, tried = Span(samples[0], samples[-1]), self.last_wave.total()
         usual = sum(self.last_wave[reason] for reason in reasons) / tried if tried else _USUAL
         if whole.seconds < seconds or whole.attempted < _FEWEST_ATTEMPTS:
@@ -169,7 +174,7 @@ class AlertRules:
 
 
 def _earlier(samples: Sequence[Sample], since: float | None, seconds: float, attempts: int = 0) -> Span:
-    """All before now. While an alert holds, all before it was raised, so that lasting trouble never becomes usual."""
+    """Returns the time before now or, while an alert holds, before it was raised, so trouble never becomes usual."""
     then = [sample for sample in samples if since is None or sample.at <= since] or samples
     return Span(samples[0], latest(then, seconds, attempts).first)
 

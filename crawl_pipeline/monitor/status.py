@@ -89,7 +89,7 @@ class Status(Figures, kw_only=True):
 
 
 def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeline: Timeline | None) -> ShardStatus:
-    """`timeline` is given only while the shard fetches."""
+    """Works out one shard's figures. `timeline` is given only while it fetches."""
     assert part.shard is not None
     head, progress = part.head, progress_of(part.head, seeds)
     counts = {state.value: progress.counts[state] for state in State}
@@ -129,7 +129,7 @@ def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeli
 
 
 def _window(study: StudySettings, head: Head, progress: Progress, timeline: Timeline) -> Span | None:
-    """The timeline is written seldom, so the head supplies its last sample."""
+    """Returns the latest span of samples. The timeline is written seldom, so the head supplies the last."""
     samples = [sample for sample in timeline.samples if sample.pass_number == progress.pass_number]
     if samples and head.heartbeat > (last := samples[-1]).at:
         clock = last.clock + head.heartbeat - last.at
@@ -154,7 +154,7 @@ def in_words(phase: ShardPhase) -> str:
 
 
 def current_wave(store: Store) -> str:
-    """The unfinished wave, or else the latest."""
+    """Returns the unfinished wave, or else the latest."""
     return unfinished_wave(store) or finished_wave(store, None).wave
 
 

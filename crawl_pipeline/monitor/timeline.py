@@ -28,6 +28,8 @@ class Census(msgspec.Struct):
 
 
 class Sample(msgspec.Struct, kw_only=True):
+    """A shard's counters at one moment."""
+
     at: float
     #: Seconds of fetching so far. It stands still between passes, in a pause and while no worker runs.
     clock: float
@@ -121,7 +123,7 @@ def timeline_key(wave: str, part: str) -> str:
 
 
 def with_sample(samples: Sequence[Sample], new: Sample) -> list[Sample]:
-    """The samples of the new one's pass and itself, at most `MAX_SAMPLES`. Older ones lie further apart."""
+    """Returns the samples of the new one's pass and itself, at most `MAX_SAMPLES`. Older ones lie further apart."""
     # A takeover loses what was not sealed, so counters can go back.
     kept = [old for old in samples if old.pass_number == new.pass_number and old.attempted <= new.attempted] + [new]
     while len(kept) > MAX_SAMPLES:
@@ -134,12 +136,12 @@ def with_sample(samples: Sequence[Sample], new: Sample) -> list[Sample]:
 
 
 def sample_at(samples: Sequence[Sample], clock: float) -> Sample:
-    """The last one taken by then, or else the first."""
+    """Returns the last sample taken by then, or else the first."""
     return samples[max(bisect_right(samples, clock, key=lambda sample: sample.clock) - 1, 0)]
 
 
 def latest(samples: Sequence[Sample], seconds: float, attempts: int = 0) -> Span:
-    """The shortest span up to now that has so many seconds and attempts, or else all that there is."""
+    """Returns the shortest span up to now that has so many seconds and attempts, or else all that there is."""
     spans = (Span(first, samples[-1]) for first in reversed(samples))
     enough = (span for span in spans if span.seconds >= seconds and span.attempted >= attempts)
     return next(enough, Span(samples[0], samples[-1]))

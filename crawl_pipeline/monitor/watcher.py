@@ -94,7 +94,7 @@ class Watcher:
                 self._store_disk = store_disk(self._study, self._store, self._start, heads)
 
     def _raise_alerts(self, now: float) -> bool:
-        """Whether anything has changed that readers of the timeline should know at once."""
+        """Applies the rules, and says whether anything has changed that readers of the timeline should know at once."""
         timeline = self._timeline
         since = {alert.kind: alert.since for alert in timeline.alerts}
         settled = self._clock >= self._study.monitoring.window / _WRITES_PER_WINDOW
@@ -109,7 +109,7 @@ class Watcher:
         return found.keys() != since.keys()
 
     def _post(self) -> None:
-        """What does not get through is tried again with later writes: the outage that it tells of may be the cause."""
+        """Posts new alerts. One that does not get through is tried again, since its own outage may be the cause."""
         for kind, (alert, tries) in list(self._unposted.items()):
             problem = post_alert(self._study, self._start.wave, alert)
             if problem and not tries:

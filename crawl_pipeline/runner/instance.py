@@ -79,7 +79,7 @@ def open_instance(folder: Path) -> Iterator[dg.DagsterInstance]:
 
 @contextmanager
 def only_daemon(folder: Path) -> Iterator[None]:
-    """Two daemons on one instance would launch everything twice."""
+    """Refuses a second `ui` on one instance, since two daemons would launch everything twice."""
     with (folder / "ui.lock").open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

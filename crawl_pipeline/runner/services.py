@@ -36,7 +36,7 @@ def serve(
     on_ready: Callable[[], None],
     on_stop: Callable[[], None],
 ) -> None:
-    """Until SIGINT, SIGTERM or SIGHUP. A second signal ends the wait for runs."""
+    """Runs the webserver and the daemon until SIGINT, SIGTERM or SIGHUP. A second signal ends the wait for runs."""
     signals: list[float] = []
 
     def on_signal(*_: object) -> None:
@@ -95,7 +95,7 @@ def _is_listening(address: tuple[str, int]) -> bool:
 
 
 def _stop(dagster: subprocess.Popen[bytes], state_folders: list[Path], hurry: Callable[[], bool]) -> None:
-    """Only runs are waited for. Dagster's code server can hang on its way out, and holds nothing of worth."""
+    """Ends Dagster's processes, and waits only for runs. Its code server can hang on its way out."""
     asked = time.monotonic()
     with suppress(ProcessLookupError):  # none of the group is left
         os.killpg(dagster.pid, signal.SIGTERM)

@@ -24,7 +24,7 @@ def remove_work(context: Context, wave: str, _: int | None) -> None:
 
 
 def report_and_publish(work: Work) -> Summary:
-    """The manifest is this stage's commit. Until it exists, a rerun reports afresh, with the latest interruption."""
+    """Writes the report and publishes the wave. Until the manifest exists, a rerun reports afresh."""
     store, start, head, shards = work.context.store, work.start, work.lease.head, work.shard_heads()
     # An owner that was replaced may yet wake up and go on publishing. Without its sources it cannot.
     for epoch in range(1, head.epoch):

@@ -76,7 +76,7 @@ def _wait_for_pass(work: Work, journal: Journal, number: int) -> None:
 
 
 def _settle_the_rest(journal: Journal) -> None:
-    """A URL that has been tried keeps the reason of its last attempt."""
+    """Gives each pending URL its outcome: the reason of its last attempt, or else `not_attempted`."""
     query = "SELECT id, reason, detail FROM urls WHERE state = 'pending' LIMIT 50000"
     while rows := journal.ledger.db.execute(query).fetchall():
         settled = [

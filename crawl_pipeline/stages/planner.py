@@ -84,7 +84,7 @@ class Plan:
 
 
 def plan_wave(context: Context, wave: str, failures: Mapping[Step, Sequence[Failure]], *, reported: bool) -> Plan:
-    """`failures` are those since a person last asked for the step, oldest first.
+    """Plans a wave from its heads, and from each step's `failures` since a person last asked for it, oldest first.
 
     A wave is published before it is checked and compared, so its report stays due until the caller has `reported`.
     """

@@ -91,7 +91,7 @@ def _pin(context: Context, scratch: Path) -> PinnedList:
 
 
 def _read(context: Context, pinned: PinnedList | None, scratch: Path) -> PinnedList:
-    """The study's list, which must equal the pinned one if there is one, and otherwise is stored."""
+    """Reads the study's list, which must equal the pinned one if there is one, and otherwise is stored."""
     study, store, seeds = context.study, context.store, context.study.seeds
     source = without_credentials(seeds.source).partition("?")[0] if seeds.is_url else Path(seeds.source).name
     selection = _selection(study)

@@ -14,7 +14,7 @@ from crawl_pipeline.tables.writing import Parts
 
 
 def remove_segments(context: Context, wave: str, shard: int | None) -> None:
-    """The shard's WARC files now stand for its segments, and the store should not hold the crawl twice."""
+    """Removes a packed shard's segments, so that the store does not hold the crawl twice."""
     context.store.delete_prefix(layout.segments(wave, layout.part_name(shard)))
 
 

@@ -8,7 +8,7 @@ from crawl_pipeline.storage.wave.records import finished_waves, read_manifest
 
 
 def compare_with_previous(context: Context, wave: str) -> Summary:
-    """The wave is published by now and must not change, so the result is kept beside the waves, not among them."""
+    """Keeps its result beside the waves, since the wave is published by now and must not change."""
     store = context.store
     if (manifest := read_manifest(store, wave)) is None:
         raise NotReady(f"wave_comparison needs attrition_report, which is not finished in wave {wave}.")

@@ -44,5 +44,5 @@ def load(store: Store, key: str, kind: type[V]) -> V | None:
 
 
 def fingerprint(value: object) -> str:
-    """SHA-256 of a value's JSON, whatever the order of its keys."""
+    """Returns the SHA-256 of a value's JSON, whatever the order of its keys."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()

@@ -55,7 +55,7 @@ def lose_the_machine(trial):
     shutil.rmtree(trial.folder / ".crawl-pipeline")
     context = trial.context()
     head = read_head(context.store, "w1", "shard-0")
-    wait_until(lambda: not context.machine.is_alive(head.owner, head.heartbeat, "w1", "shard-0"))
+    wait_until(lambda: not context.machine.is_alive(head.owner, head.heartbeat, context.machine.lock("w1", "shard-0")))
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Estimating a wave. It asks no site for anything, and writes nothing to the store."""
+"""Estimating a wave's time, disk and cost. It asks no site for anything, and writes nothing to the store."""
 
 import math
 import tempfile
@@ -42,6 +42,8 @@ class Fleet:
 
 
 class Estimate(msgspec.Struct, kw_only=True):
+    """What `plan` says of a wave. `plan --json` is this, field for field."""
+
     format_version: int = FORMAT_VERSION
     study: str
     seeds: int

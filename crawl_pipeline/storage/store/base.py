@@ -78,7 +78,7 @@ class Store(ABC):
 
     @abstractmethod
     def location(self, key: str = "") -> str:
-        """The absolute path or s3:// URL."""
+        """Returns the absolute path or s3:// URL."""
 
     def get(self, key: str) -> bytes | None:
         found = self.get_versioned(key)
@@ -90,7 +90,7 @@ class Store(ABC):
 
     @abstractmethod
     def get_versioned(self, key: str) -> tuple[bytes, str] | None:
-        """The bytes, and the version to give to `swap`."""
+        """Returns the bytes, and the version to give to `swap`."""
 
     @abstractmethod
     def swap(self, key: str, data: bytes, expected: str | None) -> str:
@@ -104,7 +104,7 @@ class Store(ABC):
         """Stores a local file. It stays, and may be deleted but not changed: the store may hold a hard link to it."""
 
     def put_listed(self, key: str, path: Path) -> StoredFile:
-        """As `put_file`, for one that a manifest will list with its checksum."""
+        """Stores a local file that a manifest will list, and returns its size and checksum."""
         self.put_file(key, path)
         with path.open("rb") as file:
             return StoredFile(key, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
@@ -115,25 +115,25 @@ class Store(ABC):
 
     @abstractmethod
     def read(self, key: str, offset: int = 0, length: int | None = None) -> Generator[bytes, None, None]:
-        """Chunks of at most `CHUNK` bytes, ending early where the file does. The first step raises `Missing`."""
+        """Yields chunks of at most `CHUNK` bytes, ending early where the file does. The first step raises `Missing`."""
 
     @contextmanager
     def open(self, key: str) -> Iterator[BinaryIO]:
-        """The file, for reading from start to end."""
+        """Opens a file for reading from start to end."""
         with closing(self.read(key)) as chunks, io.BufferedReader(_ChunkReader(chunks), 1 << 16) as file:
             yield file
 
     @abstractmethod
     def local_copy(self, key: str, scratch: Path) -> AbstractContextManager[Path]:
-        """A path at which the file can be read while the block lasts. A download goes into `scratch`."""
+        """Gives a path at which the file can be read while the block lasts. A download goes into `scratch`."""
 
     @abstractmethod
     def list(self, prefix: str) -> Iterator[tuple[str, int]]:
-        """The key and size of every finished file under a folder, sorted by key."""
+        """Yields the key and size of every finished file under a folder, sorted by key."""
 
     @abstractmethod
     def folders(self, prefix: str) -> builtins.list[str]:
-        """The sorted names of the folders, one level down, that hold a file at any depth."""
+        """Returns the sorted names of the folders, one level down, that hold a file at any depth."""
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
@@ -164,22 +164,22 @@ class Store(ABC):
 
     @abstractmethod
     def free_bytes(self) -> int | None:
-        """The room that is left, if the medium has a limit."""
+        """Returns the room that is left, if the medium has a limit."""
 
     @abstractmethod
     def scan_options(self) -> dict[str, str] | None:
-        """The `storage_options` with which Polars can scan a `location`. They hold secrets, and may expire."""
+        """Returns the `storage_options` with which Polars can scan a `location`. They hold secrets, and may expire."""
 
 
 def checked(key: str) -> str:
-    """The key, if it names something inside the study's root."""
+    """Returns the key, if it names something inside the study's root."""
     if any(part in ("", ".", "..") or part.startswith(UNFINISHED) for part in key.split("/")):
         raise ValueError(f"{key!r} is not a key of the store")
     return key
 
 
 def as_folder(prefix: str) -> str:
-    """What the keys in a folder start with: nothing for the root, else its key and a slash."""
+    """Returns what the keys in a folder start with: nothing for the root, else its key and a slash."""
     return checked(prefix.removesuffix("/")) + "/" if prefix else ""
 
 

@@ -1,4 +1,4 @@
-"""Stopping before a disk is full, and naming the cause when a write fails anyway."""
+"""Local disks: writes that survive a power cut, stopping before one is full, and naming the cause of a failure."""
 
 import errno
 import os
@@ -62,7 +62,7 @@ def make_folder(folder: Path) -> None:
 
 @contextmanager
 def unfinished(folder: Path, label: str = "") -> Iterator[Path]:
-    """A fresh name that listings skip. A file that still has it at the end is removed."""
+    """Gives a fresh name that listings skip. A file that still has it at the end is removed."""
     path = folder / f"{UNFINISHED}{label}{uuid.uuid4().hex}"
     try:
         yield path
@@ -112,7 +112,7 @@ def remove_tree(path: Path | str, inside: int | None = None) -> None:
 
 
 def check_room(store: Store, folder: Path, *, reserve: int, to_store: int = 0) -> None:
-    """Raise unless `reserve` bytes stay free, locally and in the store, after `to_store` more are stored."""
+    """Raises unless `reserve` bytes stay free, locally and in the store, after `to_store` more are stored."""
     places = ((store.location(), store.free_bytes(), to_store), (str(folder), shutil.disk_usage(folder).free, 0))
     for place, free, needed in places:
         if free is not None and free < reserve + needed:

@@ -176,7 +176,7 @@ class LocalStore(Store):
         return self._root / checked(key)
 
     def _names(self, folder: str) -> builtins.list[str]:
-        """A folder's entries. Those of folders end in a slash, which makes them sort as S3's keys do."""
+        """Lists a folder's entries. Those of folders end in a slash, which makes them sort as S3's keys do."""
         path = self._root / folder
         with disk_faults("list", path):
             if not path.is_dir():
@@ -192,7 +192,7 @@ class LocalStore(Store):
             raise Conflict(key)
 
     def _bid(self, key: str, data: bytes, expected: str | None, folder: Path) -> bool:
-        """One try at a compare-and-swap. False if a rival got in the way, and nothing was written.
+        """Makes one try at a compare-and-swap. False if a rival got in the way, and nothing was written.
 
         A lock would let a frozen process block the rest, and one that is broken after a time would let it write on
         waking. Instead each process lays down its bytes as a bid, deletes all other bids, compares, and renames its
@@ -216,7 +216,7 @@ class LocalStore(Store):
 
     @contextmanager
     def _staging(self, target: Path) -> Iterator[Path]:
-        """A folder among the wave's unfinished work, so that what a crash leaves is removed with the rest."""
+        """Gives a folder among the wave's unfinished work, so that what a crash leaves is removed with the rest."""
         with unfinished(self._root / "work" / target.name) as staging:
             try:
                 staging.mkdir(parents=True)

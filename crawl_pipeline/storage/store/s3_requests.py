@@ -1,4 +1,4 @@
-"""Streaming one S3 object up or down, in bounded memory and across broken connections."""
+"""Requests to S3: which failures are worth another try, and streaming one object across broken connections."""
 
 import math
 import random
@@ -82,7 +82,7 @@ def persist(request: Callable[[], T], what: str, patience: float, outage: Outage
 
 
 def explain(error: Exception) -> str:
-    """The cause and the fix. The error's own text is left out, since it can quote keys and signed requests."""
+    """Says the cause and the fix. The error's own text is left out, since it can quote keys and signed requests."""
     code = _code(error)
     known = [text for codes, text in _BY_CODE.items() if code in codes]
     known += [text for types, text in _BY_TYPE.items() if isinstance(error, types)]
@@ -118,6 +118,8 @@ PART = 8 << 20
 
 
 class S3Object:
+    """One key of a bucket. Its requests are repeated through an outage."""
+
     def __init__(self, client: "S3Client", bucket: str, key: str, patience: float, outage: Outage) -> None:
         self.client = client
         self.address: Any = {"Bucket": bucket, "Key": key}
@@ -141,7 +143,7 @@ class S3Object:
         self.ask("write", lambda: self.client.put_object(**self.address, Body=data))
 
     def put_if(self, data: bytes, version: str | None) -> str | None:
-        """The new version, or None if the condition did not hold."""
+        """Writes if the key has this version. Returns the new version, or None if it has not."""
         condition: Any = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         # If-Match on a missing key is answered with 412 by some servers and with 404 by others.
         failed = ("PreconditionFailed", "412", *ABSENT)
@@ -241,7 +243,7 @@ class Upload:
         self._parts.append({"PartNumber": number, "ETag": sent["ETag"]})
 
     def _has_landed(self) -> bool:
-        """Whether the upload is gone because an earlier try, whose reply was lost, completed it."""
+        """Says whether the upload is gone because an earlier try, whose reply was lost, completed it."""
         try:
             head = self._target.ask("read", lambda: self._client.head_object(**self._target.address), ABSENT)
         except Refused:

@@ -43,12 +43,12 @@ class Command:
         self._write()
 
     def accept(self) -> None:
-        """The study has passed its checks, so this command ends the gap after those before it."""
+        """Ends the gap after the commands before this one, once the study has passed its checks."""
         self._accepted = True
         self._has_company = note_resumption(self._store, self._machine, self._wave, self._record.setup, by=self.id)
 
     def beat(self) -> None:
-        """Call this often."""
+        """Renews the heartbeat if that is due. Call it often."""
         if time.time() - self._record.heartbeat > min(self._record.owner.lease / 5, 2):
             self._write()
             if self._has_company:  # a command on another machine is known to be dead only when its lease has run out
@@ -63,7 +63,7 @@ class Command:
         try:
             self._write()
         except OwnFault:
-            self._machine.leave_last_words(self._wave, self._record.owner, stop)
+            self._machine.record_stop(self._wave, self._record.owner, stop)
 
     def _write(self) -> None:
         self._record.heartbeat = time.time()
@@ -85,7 +85,7 @@ def running_command(store: Store, machine: Machine, wave: str, setup: Setup) -> 
 
 
 def note_resumption(store: Store, machine: Machine, wave: str, setup: Setup, *, by: str | None) -> bool:
-    """Close the gap after every command that has ended or died. True if another seems to be alive."""
+    """Closes the gap after every command that has ended or died. Returns whether another seems to be alive."""
     alive = False
     for key, record, version in _records(store, wave):
         owner = record.owner

@@ -25,7 +25,7 @@ def manifest(wave: str) -> str:
 
 
 def work(wave: str) -> str:
-    """Everything unfinished. It is removed once the wave is published."""
+    """Names the folder of everything unfinished. It is removed once the wave is published."""
     return f"{WORK}/{wave}"
 
 
@@ -55,5 +55,5 @@ def segments(wave: str, part: str) -> str:
 
 
 def stage_files(wave: str, part: str, stage: str, epoch: int) -> str:
-    """The epoch keeps an owner that was replaced from overwriting its successor's files."""
+    """Names the folder of a stage's files. The epoch keeps a replaced owner from overwriting its successor's."""
     return f"{work(wave)}/{part}/{stage}/{epoch}"

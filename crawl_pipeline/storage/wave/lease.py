@@ -31,7 +31,7 @@ class Lease:
         self._successor: str | None = None
 
     def update(self, change: Callable[[Head], object] = lambda head: None) -> None:
-        """Replace the head with a changed copy. Any thread may call this."""
+        """Replaces the head with a changed copy. Any thread may call this."""
         with self._writing:
             while not self._successor:
                 head, now = copy.deepcopy(self.head), time.time()
@@ -53,11 +53,11 @@ class Lease:
 
     @property
     def is_fresh(self) -> bool:
-        """False once another worker would be entitled to take over: no request may start then."""
+        """Turns false once another worker would be entitled to take over: no request may start then."""
         return not self._successor and time.time() < self._renewed + self.owner.lease
 
     def check(self) -> None:
-        """Raise unless the head is still ours, asking the store if in doubt."""
+        """Raises unless the head is still ours, and asks the store if in doubt."""
         if not self.is_fresh:
             self.update()
 
@@ -71,7 +71,7 @@ class Lease:
 
 @contextmanager
 def own(store: Store, machine: Machine, wave: str, part: str, *, command: str | None, setup: Setup) -> Iterator[Lease]:
-    """Take a head from nobody or from a dead owner, keep it alive, and release it with the cause of any early end."""
+    """Takes a head from nobody or a dead owner, keeps it alive, and releases it with the cause of any early end."""
     with machine.hold(lock := machine.lock(wave, part)):
         lease = Lease(store, wave, part, machine.owner(command))
         head = lease.head
@@ -87,7 +87,7 @@ def own(store: Store, machine: Machine, wave: str, part: str, *, command: str | 
             try:  # `Busy` goes before the error, which a successor may have caused by tidying our inputs away
                 _release(lease, None if isinstance(error, NotDue) else stop)
             except OwnFault:  # the head then expires
-                machine.leave_last_words(wave, lease.owner, stop)
+                machine.record_stop(wave, lease.owner, stop)
             raise
         with suppress(Busy):  # the work was committed, so it does not matter who has the head now, or if it is gone
             _release(lease, None)
@@ -96,7 +96,7 @@ def own(store: Store, machine: Machine, wave: str, part: str, *, command: str | 
 def record_death(
     store: Store, machine: Machine, wave: str, part: str, *, process: str, cause: str, crashed: bool = True
 ) -> None:
-    """Note why a worker died, for the parent process that saw it."""
+    """Notes why a worker died, for the parent process that saw it."""
     head, version = _read(store, wave, part)
     if head.owner and head.owner.name == process and machine.is_local(head.owner):
         head.stopped = Stop(head.heartbeat, cause, head.owner.run, head.running, crashed)

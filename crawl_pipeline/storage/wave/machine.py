@@ -39,7 +39,7 @@ class Machine:
 
     @cached_property
     def id(self) -> str:
-        """Equal only for processes that see the same locks. A copy of the folder, or a new one, has another."""
+        """Identifies the processes that see the same locks. A copy of the folder, or a new one, has another id."""
         marker = self._study.state_folder / "id"
         with file_lock(self._study.state_folder / "id.lock"):
             if not marker.exists() or not marker.read_text():
@@ -82,18 +82,18 @@ class Machine:
         """Says how an owner ended that is no longer alive and never let go."""
         if not self.is_local(owner):
             cause = f"{owner.name} fell silent"
-        elif stop := self._last_words(owner):
+        elif stop := self._recorded_stop(owner):
             return stop
         else:
             cause = "the machine restarted" if owner.boot != _boot() else "the process was killed or crashed"
         return Stop(heartbeat, cause, owner.run, in_flight, crashed=True)
 
-    def leave_last_words(self, wave: str, owner: Owner, stop: Stop) -> None:
-        """Say here why work ended when the store cannot be told, as when it is itself the cause."""
+    def record_stop(self, wave: str, owner: Owner, stop: Stop) -> None:
+        """Notes on this disk why work ended, when the store cannot be told."""
         with suppress(OSError):
             (self._waves / wave / f"{fingerprint(owner)}.stop").write_bytes(msgspec.json.encode(stop))
 
-    def _last_words(self, owner: Owner) -> Stop | None:
+    def _recorded_stop(self, owner: Owner) -> Stop | None:
         for path in self._waves.glob(f"*/{fingerprint(owner)}.stop"):
             with suppress(OSError, msgspec.DecodeError):
                 return msgspec.json.decode(path.read_bytes(), type=Stop)
@@ -103,7 +103,7 @@ class Machine:
         return sorted(folder.name for folder in self._waves.glob("*"))
 
     def forget(self, wave: str) -> None:
-        """Remove a wave's ledgers, and those of its locks that nobody holds."""
+        """Removes a wave's ledgers, and those of its locks that nobody holds."""
         for path in (self._waves / wave).glob("*"):
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
@@ -133,7 +133,7 @@ def beating(beat: Callable[[], None], interval: float) -> Iterator[None]:
 
 @contextmanager
 def file_lock(path: Path) -> Iterator[None]:
-    """Wait for a lock that is only ever held briefly."""
+    """Waits for a lock that is only ever held briefly."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

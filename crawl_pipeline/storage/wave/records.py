@@ -105,7 +105,7 @@ def read_manifest(store: Store, wave: str) -> Manifest | None:
 
 
 def finished_waves(store: Store) -> list[Manifest]:
-    """Oldest first."""
+    """Returns the manifests of the finished waves, oldest first."""
     manifests = (read_manifest(store, wave) for wave in store.folders(layout.WAVES))
     return sorted((manifest for manifest in manifests if manifest), key=lambda manifest: manifest.started_at)
 
@@ -116,7 +116,7 @@ def unfinished_waves(store: Store) -> list[str]:
 
 
 def unfinished_wave(store: Store, how_to_choose: str = "Choose one with --wave.") -> str | None:
-    """The one that is meant when none is named."""
+    """Returns the wave that is meant when none is named, if one is unfinished."""
     unfinished = unfinished_waves(store)
     if len(unfinished) > 1:
         raise BadInput(f"Several waves are unfinished: {', '.join(unfinished)}. {how_to_choose}")
@@ -128,7 +128,7 @@ def wave_named_by(moment: datetime) -> str:
 
 
 def finished_wave(store: Store, wave: str | None) -> Manifest:
-    """The named wave, or else the latest. The error says which waves there are."""
+    """Returns the named wave, or else the latest. The error says which waves there are."""
     if wave is not None and (manifest := read_manifest(store, wave)):
         return manifest
     finished, unfinished = finished_waves(store), unfinished_waves(store)
