@@ -1,6 +1,6 @@
-"""Writing WARC 1.1 records, each as one gzip member.
+"""Writing WARC 1.1 records, each as one gzip member, and packing a shard's segments of them into WARC files.
 
-They are serialised here because warcio's writer rewrites odd headers, and the archive must hold the wire's bytes.
+Records are serialised here because warcio's writer rewrites odd headers, and the archive must hold the wire's bytes.
 """
 
 import hashlib
@@ -40,79 +40,12 @@ _PROFILES = "http://netpreserve.org/warc/1.1/revisit"
 
 # Record IDs must be unique, not secret, so they need no system call each.
 _RANDOM = random.Random()
-
-
-class Packer:
-    """Writes `warc/<stem>-00000.warc.gz` and so on under `prefix`, and says where each capture went."""
-
-    def __init__(
-        self, store: Store, prefix: str, stem: str, about: Mapping[str, str], limit: int = MAX_WARC_BYTES
-    ) -> None:
-        self._store, self._prefix, self._stem, self._about, self._limit = store, prefix, stem, about, limit
-        self._writers: dict[str, Writer] = {}
-        self._open = ExitStack()
-        self._name = ""
-        # By segment: the offset in it at which each piece starts, the piece's file, and its shift in that file.
-        self._pieces: dict[int, list[tuple[int, str, int]]] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._open.__exit__(kind, error, traceback)
-
-    @property
-    def files(self) -> dict[str, StoredFile]:
-        """Once the block has ended."""
-        return {name: writer.file for name, writer in self._writers.items()}
-
-    def add(self, segment: SealedSegment, captures: Sequence[Captured]) -> None:
-        """A file may end after any capture, so a request stays with its response."""
-        ends = sorted(capture.offset + capture.length for capture in captures)
-        start = 0
-        while ends:
-            fitting = bisect_right(ends, start + self._room())
-            if not fitting:
-                self._next_file()
-                fitting = bisect_right(ends, start + self._room()) or 1
-            self._copy(segment, start, ends[fitting - 1])
-            start, ends = ends[fitting - 1], ends[fitting:]
-
-    def place(self, capture: Captured) -> tuple[str, int]:
-        """The file and offset of a capture whose segment has been added."""
-        for start, name, shift in reversed(self._pieces[capture.segment]):
-            if start <= capture.offset:
-                return name, capture.offset + shift
-        raise AssertionError("a segment's first piece starts at 0")
-
-    def _room(self) -> int:
-        return self._limit - self._writers[self._name].size if self._name else 0
-
-    def _next_file(self) -> None:
-        self._open.close()
-        filename = f"{self._stem}-{len(self._writers):05d}.warc.gz"
-        self._name = f"warc/{filename}"
-        writer = self._writers[self._name] = self._open.enter_context(
-            self._store.writer(f"{self._prefix}/{self._name}")
-        )
-        write_warcinfo(writer.write, filename, time.time(), self._about)
-
-    def _copy(self, segment: SealedSegment, start: int, end: int) -> None:
-        writer = self._writers[self._name]
-        shift = writer.size - start
-        self._pieces.setdefault(segment.number, []).append((start, self._name, shift))
-        for chunk in self._store.read(segment.warc, start, end - start):
-            writer.write(chunk)
-        if writer.size != end + shift:
-            raise OwnFault(f"{self._store.location(segment.warc)} is shorter than when it was sealed. Restore it.")
-
-
 os.register_at_fork(after_in_child=_RANDOM.seed)
 
 
 class RecordSink(Protocol):
+    """The open segment that records are appended to."""
+
     number: int
     size: int
 
@@ -120,7 +53,7 @@ class RecordSink(Protocol):
 
 
 def write_exchange(sink: RecordSink, exchange: Exchange, role: str, original: Original | None = None) -> Captured:
-    """A request record, then its response record or, given the original, a revisit record."""
+    """Writes a request record, then its response record or, given the original, a revisit record."""
     record_id, digest = _new_id(), base32(exchange.payload_sha1)
     shared = f"WARC-Date: {warc_date(exchange.started)}\r\nWARC-Target-URI: {exchange.url.href}\r\n"
     if exchange.address:
@@ -164,7 +97,7 @@ def write_exchange(sink: RecordSink, exchange: Exchange, role: str, original: Or
 
 
 def write_rendering(sink: RecordSink, page: Captured, role: str, data: bytes) -> Captured:
-    """What a browser made of a response: a conversion record for the DOM, a resource record for a screenshot."""
+    """Writes what a browser made of a page: a conversion record for the DOM, a resource record for a screenshot."""
     record_id, now, offset = _new_id(), time.time(), sink.size
     kind, url, tie, content_type = {
         "dom": ("conversion", page.url, "WARC-Refers-To", "text/html; charset=utf-8"),
@@ -181,6 +114,73 @@ def write_warcinfo(write: Callable[[bytes], object], filename: str, made: float,
     fields = f"WARC-Date: {warc_date(made)}\r\nWARC-Filename: {filename}\r\nContent-Type: application/warc-fields\r\n"
     block = "".join(f"{name}: {' '.join(value.split())}\r\n" for name, value in about.items())
     _write(write, "warcinfo", _new_id(), fields, block.encode())
+
+
+class Packer:
+    """Copies segments into `warc/<stem>-00000.warc.gz` and so on under `prefix`, and says where each capture went."""
+
+    def __init__(
+        self, store: Store, prefix: str, stem: str, about: Mapping[str, str], limit: int = MAX_WARC_BYTES
+    ) -> None:
+        self._store, self._prefix, self._stem, self._about, self._limit = store, prefix, stem, about, limit
+        self._writers: dict[str, Writer] = {}
+        self._open = ExitStack()
+        self._name = ""
+        # By segment: the offset in it at which each piece starts, the piece's file, and its shift in that file.
+        self._pieces: dict[int, list[tuple[int, str, int]]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._open.__exit__(kind, error, traceback)
+
+    @property
+    def files(self) -> dict[str, StoredFile]:
+        """The files that were written, once the `with` block has ended."""
+        return {name: writer.file for name, writer in self._writers.items()}
+
+    def add(self, segment: SealedSegment, captures: Sequence[Captured]) -> None:
+        """Appends a segment. A file may end only after a capture, so a request stays with its response."""
+        ends = sorted(capture.offset + capture.length for capture in captures)
+        start = 0
+        while ends:
+            fitting = bisect_right(ends, start + self._room())
+            if not fitting:
+                self._next_file()
+                fitting = bisect_right(ends, start + self._room()) or 1
+            self._copy(segment, start, ends[fitting - 1])
+            start, ends = ends[fitting - 1], ends[fitting:]
+
+    def place(self, capture: Captured) -> tuple[str, int]:
+        """Returns the file and offset of a capture whose segment has been added."""
+        for start, name, shift in reversed(self._pieces[capture.segment]):
+            if start <= capture.offset:
+                return name, capture.offset + shift
+        raise AssertionError("a segment's first piece starts at 0")
+
+    def _room(self) -> int:
+        return self._limit - self._writers[self._name].size if self._name else 0
+
+    def _next_file(self) -> None:
+        self._open.close()
+        filename = f"{self._stem}-{len(self._writers):05d}.warc.gz"
+        self._name = f"warc/{filename}"
+        writer = self._writers[self._name] = self._open.enter_context(
+            self._store.writer(f"{self._prefix}/{self._name}")
+        )
+        write_warcinfo(writer.write, filename, time.time(), self._about)
+
+    def _copy(self, segment: SealedSegment, start: int, end: int) -> None:
+        writer = self._writers[self._name]
+        shift = writer.size - start
+        self._pieces.setdefault(segment.number, []).append((start, self._name, shift))
+        for chunk in self._store.read(segment.warc, start, end - start):
+            writer.write(chunk)
+        if writer.size != end + shift:
+            raise OwnFault(f"{self._store.location(segment.warc)} is shorter than when it was sealed. Restore it.")
 
 
 def warc_date(moment: float) -> str:
@@ -203,7 +203,7 @@ def base32(sha1: bytes) -> str:
 
 
 def _new_id() -> str:
-    """A random UUID (RFC 9562, version 4)."""
+    """Makes a random UUID (RFC 9562, version 4)."""
     x = _RANDOM.randbytes(16).hex()
     return f"<urn:uuid:{x[:8]}-{x[8:12]}-4{x[13:16]}-{'89ab'[ord(x[16]) % 4]}{x[17:20]}-{x[20:]}>"
 
@@ -241,7 +241,7 @@ def _header(kind: str, record_id: str, fields: str, sha1: bytes, length: int) ->
 
 
 def _member(record: bytes, *, is_packed: bool) -> bytes:
-    """A short record, or one whose body is compressed already, would shrink by only a few hundred bytes."""
+    """Makes a gzip member. A short record, or one whose body is compressed already, is stored as it is."""
     size = len(record)
     if size > (_LONGEST_STORED if is_packed else _SHORT):
         return igzip_lib.compress(record, _LEVEL, igzip_lib.COMP_GZIP)

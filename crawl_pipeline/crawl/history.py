@@ -1,4 +1,4 @@
-"""Spending a wave's freshness budget on the URLs whose waiting costs most."""
+"""What earlier waves tell this one: the captures to revisit, the feed items still owed, and which URLs are due."""
 
 import asyncio
 import sqlite3
@@ -11,13 +11,11 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from crawl_pipeline.archive.reader import response_at
-from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.archive.reader import ArchiveReader, Damaged
 from crawl_pipeline.net.content import StoredResponse
 from crawl_pipeline.policy.freshness import change_rate, expected_age, prior_rate
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Original
 from crawl_pipeline.storage.store.base import Missing, Store
-from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import WaveStart, finished_waves
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.wave_files import WaveFiles
@@ -41,6 +39,8 @@ MOST_VISITS = 20
 
 
 class Earlier(msgspec.Struct):
+    """A URL's latest whole capture, with the validators for a conditional request."""
+
     etag: str | None
     last_modified: str | None
     original: Original
@@ -51,61 +51,57 @@ class Earlier(msgspec.Struct):
 
 
 class Reached(msgspec.Struct):
+    """Where a URL led when it was last reached, and when that was."""
+
     final_url: str
     time: float
 
 
 class History:
+    """What the earlier waves know of one shard's URLs, in a local database that `open_history` builds."""
+
     def __init__(self, db: sqlite3.Connection, store: Store) -> None:
-        self._db, self._store = db, store
+        self._db, self._archive = db, ArchiveReader(store)
+        db.row_factory = sqlite3.Row
 
     def capture(self, url: str) -> Earlier | None:
-        row = self._db.execute("SELECT * FROM captures WHERE url = ?", (url,)).fetchone()
-        return Earlier(row[1], row[2], Original(*row[3:])) if row else None
+        if not (row := self._db.execute("SELECT * FROM captures WHERE url = ?", (url,)).fetchone()):
+            return None
+        original = Original(**{name: row[name] for name in Original.__struct_fields__})
+        return Earlier(row["etag"], row["last_modified"], original)
 
     def reached(self, url: str) -> Reached | None:
         row = self._db.execute("SELECT final_url, time FROM reached WHERE url = ?", (url,)).fetchone()
-        return Reached(*row) if row else None
+        return Reached(**row) if row else None
 
     def owed(self, feed: str) -> list[tuple[str, str | None]]:
-        return self._db.execute("SELECT url, title FROM owed WHERE feed = ?", (feed,)).fetchall()
+        """Lists the URL and title of each item of a feed that is still wanted."""
+        return [(row["url"], row["title"]) for row in self._db.execute("SELECT * FROM owed WHERE feed = ?", (feed,))]
 
     def is_due(self, url: str) -> bool:
         return self._db.execute("SELECT 1 FROM not_due WHERE url = ?", (url,)).fetchone() is None
 
     async def response(self, url: str) -> StoredResponse | None:
-        """The latest capture itself. One that can no longer be read is forgotten, so that it is captured anew."""
+        """Reads a URL's latest capture. One that can no longer be read is forgotten, so that it is captured anew."""
         if not (earlier := self.capture(url)):
             return None
-        original = earlier.original
-        key = f"{layout.published(original.wave)}/{original.filename}"
+        place = self._archive.place_of_original(earlier.original)
         try:
-            return await asyncio.to_thread(response_at, self._store, key, original.offset, original.length)
-        except Exception as error:  # warcio and zlib have many ways to say that a record is damaged
-            if isinstance(error, OwnFault) and not isinstance(error, Missing):
-                raise
-        self._db.execute("DELETE FROM captures WHERE url = ?", (url,))
-        return None
+            return await asyncio.to_thread(lambda: self._archive.read(place).response())
+        except (Missing, Damaged):
+            self._db.execute("DELETE FROM captures WHERE url = ?", (url,))
+            return None
 
 
 def earlier_waves(store: Store, start: WaveStart | None = None) -> list[WaveFiles]:
-    """Newest first. Only those that were finished when this one began, so that a restart sees the same history."""
+    """Lists the waves that were finished when this one began, newest first. A restart thus sees the same ones."""
     manifests = [m for m in finished_waves(store) if start is None or m.finished_at <= start.started_at]
     return [WaveFiles.published(store, manifest) for manifest in reversed(manifests)]
 
 
-def not_due_key(beside_seeds: str) -> str:
-    """The URLs that the freshness budget leaves out are stored with the shards' seeds, and committed with them."""
-    return f"{beside_seeds.rpartition('/')[0]}/not-due.parquet"
-
-
-def seconds(column: str) -> pl.Expr:
-    return pl.col(column).dt.epoch("us") / 1e6
-
-
 @contextmanager
 def open_history(study: StudySettings, store: Store, start: WaveStart, shard: int, folder: Path) -> Iterator[History]:
-    """It is built once per shard and machine. A study that needs no history gets an empty one."""
+    """Opens a shard's history, which is built once per machine. A study that needs none gets an empty one."""
     path, draft = folder / "history.sqlite", folder / "history.draft"
     if not path.exists():
         draft.unlink(missing_ok=True)
@@ -120,16 +116,17 @@ def open_history(study: StudySettings, store: Store, start: WaveStart, shard: in
 
 def _fill(db: sqlite3.Connection, study: StudySettings, store: Store, start: WaveStart, shard: int) -> None:
     def insert(table: str, rows: pl.LazyFrame) -> None:  # the newest wave comes first, and wins
-        places = ", ".join("?" * len(rows.collect_schema()))
+        names = rows.collect_schema().names()
+        statement = f"INSERT OR IGNORE INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
         for batch in rows.collect_batches():
-            db.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({places})", batch.iter_rows())
+            db.executemany(statement, batch.iter_rows())
 
     waves = earlier_waves(store, start)
     for age, files in enumerate(waves):
         # A site keeps its shard from wave to wave. A feed's items need not: the feed may move.
         mine = pl.lit(True) if study.mode == "feed" else pl.col("shard") == shard
         outcomes = files.scan("outcomes").filter(mine)
-        insert("reached", outcomes.filter(reason="ok").select("url", "final_url", seconds("fetched_at")))
+        insert("reached", outcomes.filter(reason="ok").select("url", "final_url", time=_seconds("fetched_at")))
         insert("captures", _captures(files, outcomes).filter(pl.col("wave").is_in([each.wave for each in waves])))
         if study.mode == "feed" and age < OWED_FOR_WAVES:
             insert("owed", _owed(outcomes))
@@ -142,35 +139,35 @@ def _fill(db: sqlite3.Connection, study: StudySettings, store: Store, start: Wav
 
 
 def _captures(files: WaveFiles, outcomes: pl.LazyFrame) -> pl.LazyFrame:
-    """Each whole page of a wave, with its validators and the place of its body, which a revisit passes on."""
+    """Selects each whole page of a wave, with its validators and the place of its body, which a revisit passes on."""
     whole = outcomes.filter(pl.col("status").is_in([200, 304]), ~pl.col("truncated"), reason="ok")
     place = ["warc_filename", "warc_record_offset"]
     records = files.scan("index").with_columns(pl.col("warc_record_offset").cast(pl.Int64))
     rows = whole.select("url_id", "content_type", *place).join(records, on=place)
-    for name in ("etag", "last-modified"):
+    for column, name in (("etag", "etag"), ("last_modified", "last-modified")):
         values = files.scan("headers").filter(final=True, name=name).unique("url_id", keep="first")
-        rows = rows.join(values.select("url_id", pl.col("value").alias(name)), on="url_id", how="left")
-    return rows.select(
-        *("url", "etag", "last-modified"),
-        pl.coalesce("original_wave", pl.lit(files.wave)).alias("wave"),
-        pl.coalesce("original_filename", "warc_filename"),
-        pl.coalesce("original_offset", "warc_record_offset"),
-        pl.coalesce("original_length", "warc_record_length"),
-        pl.coalesce("original_record_id", "warc_record_id"),
-        pl.coalesce(seconds("original_time"), seconds("fetch_time")),
-        *("content_digest", "content_type", "content_size"),
-    )
+        rows = rows.join(values.select("url_id", pl.col("value").alias(column)), on="url_id", how="left")
+    body = {"digest": "content_digest", "size": "content_size", **files.archive.body_columns()}
+    return rows.select("url", "etag", "last_modified", "content_type", **body).drop("key")
 
 
 def _owed(outcomes: pl.LazyFrame) -> pl.LazyFrame:
-    """The items whose outcome may be better another day. What is gone or forbidden is asked for only while listed."""
+    """Selects the items that may do better another day. What is gone or forbidden is asked for only while listed."""
     final = pl.col("reason").is_in(["http_404", "http_410", "robots_denied", "invalid_url"])
     missed = (pl.col("state") == "failed") & ~final | pl.col("reason").is_in(["over_budget", "not_attempted"])
-    return outcomes.filter(missed, kind="page").select("referrer", "url", "link_text")
+    return outcomes.filter(missed, kind="page").select("url", feed="referrer", title="link_text")
+
+
+def not_due_key(beside_seeds: str) -> str:
+    """The URLs that the freshness budget leaves out are stored with the shards' seeds, and committed with them."""
+    return f"{beside_seeds.rpartition('/')[0]}/not-due.parquet"
 
 
 def write_not_due(waves: list[WaveFiles], seeds: Path, *, budget: int, shards: int, target: Path) -> None:
-    """`waves` are the earlier ones, newest first. A URL that none of them attempted is always due."""
+    """Writes the URLs that the freshness budget leaves out: those whose waiting costs least.
+
+    `waves` are the earlier ones, newest first. A URL that none of them attempted is always due.
+    """
     now, parts = time.time(), [target.with_suffix(f".{shard}") for shard in range(shards)]
     latest = waves[0].scan("outcomes")
     # Only what this wave can be expected to meet competes: its seeds, and what their last crawl led to.
@@ -192,7 +189,7 @@ def _costs(waves: list[WaveFiles], expected: pl.LazyFrame, shard: int, now: floa
         .select(
             "url",
             changefreq="sitemap_changefreq",
-            time=seconds("fetched_at"),
+            time=_seconds("fetched_at"),
             # A failure is something seen too, so that a dead site comes to be visited rarely.
             saw=pl.when(reason="ok").then("content_digest").otherwise("reason").hash(),
         )
@@ -201,7 +198,11 @@ def _costs(waves: list[WaveFiles], expected: pl.LazyFrame, shard: int, now: floa
     newest_first = pl.col("time", "saw").sort_by("time", descending=True).head(MOST_VISITS)
     histories = visits.group_by("url").agg(newest_first, pl.col("changefreq").drop_nulls().first()).collect()
     costs = []
-    for _, times, seen, changefreq in histories.iter_rows():
+    for times, seen, changefreq in histories.select("time", "saw", "changefreq").iter_rows():
         intervals = [(a[0] - b[0], a[1] != b[1]) for a, b in pairwise(zip(times, seen, strict=True))]
         costs.append(expected_age(change_rate(intervals, prior_rate(changefreq)), now - times[0]))
     return histories.select("url", shard=pl.lit(shard)).with_columns(cost=pl.Series(costs, dtype=pl.Float64))
+
+
+def _seconds(column: str) -> pl.Expr:
+    return pl.col(column).dt.epoch("us") / 1e6

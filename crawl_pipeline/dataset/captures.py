@@ -8,15 +8,12 @@ import polars as pl
 from polars import col
 
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.parse.html import parse_html
 from crawl_pipeline.policy.urls import InvalidUrl, canonical, without_credentials
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 MAX_BODY = 1_000_000_000
-#: In a 304, these describe its own empty body (RFC 9111, 3.2).
-_FRAMING = ("content-length", "content-encoding", "transfer-encoding", "content-range")
 
 
 class NotCaptured(BadInput, LookupError):
@@ -24,13 +21,10 @@ class NotCaptured(BadInput, LookupError):
 
 
 def response_for(files: WaveFiles, url: str, limit: int) -> httpx.Response:
+    """Returns a URL's capture as an httpx response, with up to `limit` bytes of decoded body."""
     row = _find(files, url)
-    own = files.response(row)
-    original = files.payload(row) if row["original_wave"] else own
-    content = original.content(limit)
-    status, headers = own.status, own.headers
-    if status == 304 and original is not own:
-        status, headers = original.status, _freshened(original.headers, own.headers)
+    stored = files.archive.response(row)
+    content = stored.content(limit)
     extensions = {
         "url": row["url"],
         "fetched_at": row["fetch_time"],
@@ -41,16 +35,17 @@ def response_for(files: WaveFiles, url: str, limit: int) -> httpx.Response:
     def encoding(body: bytes) -> str:
         return parse_html(body, row["content_mime_type"], row["url"]).encoding
 
-    response = httpx.Response(status, content=content.data, extensions=extensions, default_encoding=encoding)
+    response = httpx.Response(stored.status, content=content.data, extensions=extensions, default_encoding=encoding)
     # Set afterwards, or httpx would undo the Content-Encoding a second time.
-    response.headers = httpx.Headers([(name.encode(), value.encode()) for name, value in headers], encoding="utf-8")
+    headers = [(name.encode(), value.encode()) for name, value in stored.headers]
+    response.headers = httpx.Headers(headers, encoding="utf-8")
     with suppress(httpx.InvalidURL, ValueError):  # httpx refuses some URLs that browsers ask for
         response.request = httpx.Request("GET", row["url"])
     return response
 
 
 def _find(files: WaveFiles, url: str) -> dict[str, Any]:
-    """The `index` row of the URL's final response or, if it has no outcome, of its own last capture."""
+    """Finds the `index` row of the URL's final response or, if it has no outcome, of its own last capture."""
     spellings = [url]
     with suppress(InvalidUrl):
         spellings.append(canonical(url if "://" in url else f"https://{url}").href)
@@ -71,9 +66,3 @@ def _find(files: WaveFiles, url: str) -> dict[str, Any]:
         return rows[0]
     why = f"its reason is {outcomes[0]['reason']}" if outcomes else "it was not part of the crawl"
     raise NotCaptured(f"Wave {files.wave} has no response for {without_credentials(url)[:200]}: {why}.")
-
-
-def _freshened(stored: Fields, newer: Fields) -> Fields:
-    fresh = [(name, value) for name, value in newer if name.lower() not in _FRAMING]
-    replaced = {name.lower() for name, _ in fresh}
-    return Fields.of([(name, value) for name, value in stored if name.lower() not in replaced] + fresh)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from crawl_pipeline.archive.reader import block_of, record_at, records_in
+from crawl_pipeline.archive.reader import Damaged, Place, Record, block_of, records_in
 from crawl_pipeline.archive.writer import base32
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.content import read_response
@@ -22,11 +22,14 @@ _MOST_PER_FILE = 5
 
 
 class Problem(NamedTuple):
+    """Something that is wrong with one of a wave's files or tables."""
+
     path: str  #: in the wave's folder
     what: str
 
 
 def verify_wave(store: Store, manifest: Manifest) -> list[Problem]:
+    """Reads every file of a wave, and the originals that it points at. A sound wave has no problems."""
     problems = list(_check_files(store, manifest))
     files = WaveFiles.published(store, manifest)
     problems += _check_tables(files, skip={problem.path for problem in problems})
@@ -122,12 +125,8 @@ def _check_records(files: WaveFiles, path: str) -> list[Problem]:
                 offset, headers = records.get_record_offset(), record.rec_headers
                 if record.rec_type in ("response", "revisit"):
                     digest = headers["WARC-Payload-Digest"].removeprefix("sha1:")
-                    if next(expected, None) != (
-                        offset,
-                        records.get_record_length(),
-                        headers["WARC-Target-URI"],
-                        digest,
-                    ):
+                    found = offset, records.get_record_length(), headers["WARC-Target-URI"], digest
+                    if next(expected, None) != found:
                         return [Problem(path, f"the record at offset {offset} is not as the index says")]
                 if fault:
                     faults.append(Problem(path, f"the record at offset {offset} has a wrong {fault}"))
@@ -160,23 +159,20 @@ def _digest_fault(record: Any) -> str | None:
 
 def _check_originals(files: WaveFiles) -> Iterator[Problem]:
     """A revisit record is only as good as the capture that it stands for."""
-    columns = "original_wave", "original_filename", "original_offset", "original_length", "content_digest"
-    broken: set[str] = set()
+    archive, broken = files.archive, set[str]()
     for part in files.parts("index"):
-        for wave, name, offset, length, digest in (
-            part.drop_nulls("original_wave").select(columns).collect().iter_rows()
-        ):
-            if (path := f"../{wave}/{name}") in broken:
-                continue
-            try:
-                with record_at(files.store, f"{layout.published(wave)}/{name}", offset, length) as record:
-                    whole = record.rec_headers["WARC-Payload-Digest"] == f"sha1:{digest}" and not _digest_fault(record)
-            except OwnFault as fault:
-                if not isinstance(fault, Missing):
-                    raise
-                whole = False
-            except Exception:
-                whole = False
-            if not whole:
+        revisits = part.drop_nulls("original_wave").select("content_digest", **archive.body_columns())
+        rows = revisits.sort("key", "offset").collect().iter_rows(named=True)
+        for row, original in archive.read_many(rows, Place.of):
+            path = f"../{row['wave']}/{row['filename']}"
+            if path not in broken and not _is_whole(original, row["content_digest"]):
                 broken.add(path)
                 yield Problem(path, "revisit records need an original in it that is missing or damaged")
+
+
+def _is_whole(original: Record, digest: str) -> bool:
+    try:
+        with original.open() as record:
+            return record.rec_headers["WARC-Payload-Digest"] == f"sha1:{digest}" and not _digest_fault(record)
+    except (Missing, Damaged):
+        return False

@@ -5,67 +5,64 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from crawl_pipeline.archive.reader import Place
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.pages.drafts import Workspace
 from crawl_pipeline.pages.extraction import Candidate, ExtractionSettings
 from crawl_pipeline.parse.html import HTML_TYPES, UNKNOWN_TYPES
 from crawl_pipeline.storage.ledger.changes import Kind
-from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.tables.wave_files import WaveFiles
 
-_PLACE = "warc_filename", "warc_record_offset", "warc_record_length"
-_ORIGINAL = "original_wave", "original_filename", "original_offset", "original_length"
 _HEADERS_READ = "x-robots-tag", "link", "refresh"
 _SCHEMA = """
 CREATE TABLE candidates (
-    url PRIMARY KEY, url_id, site, fetched_at, truncated, rank, for_items, status, file, offset, length,
-    dom_file, dom_offset, dom_length
+    url PRIMARY KEY, url_id, site, fetched_at, truncated, rank, for_items, revisit_of, key, offset, length,
+    dom_filename, dom_offset, dom_length
 );
-CREATE TABLE originals (
-    file, offset, wave, original_file, original_offset, original_length, PRIMARY KEY (file, offset)
-) WITHOUT ROWID;
 CREATE TABLE headers (url_id, position, name, value, PRIMARY KEY (url_id, position)) WITHOUT ROWID;
 """
-_ADD = """
-INSERT OR REPLACE INTO candidates SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14
-WHERE NOT EXISTS (SELECT 1 FROM candidates WHERE url = ?1 AND (rank, url_id) < (?6, ?2))
-"""
-_IN_ORDER = """
-SELECT url, url_id, site, fetched_at, truncated, rank, for_items, status, wave,
-    coalesce(original_file, file), coalesce(original_offset, offset), coalesce(original_length, length),
-    dom_file, dom_offset, dom_length
-FROM candidates LEFT JOIN originals USING (file, offset) ORDER BY 9, 10, 11
-"""
+_UNLESS_BEATEN = "WHERE NOT EXISTS (SELECT 1 FROM candidates WHERE url = :url AND (rank, url_id) < (:rank, :url_id))"
 
 
 def candidates_of(
     files: WaveFiles, rules: ExtractionSettings, db: sqlite3.Connection, space: Workspace
 ) -> Iterator[Candidate]:
-    """`files` are those of one shard, and `db` is empty."""
+    """Sorts the candidates of one shard's `files` on disk, in `db`, which must be empty."""
     db.executescript(_SCHEMA)
 
-    def load(statement: str, rows: pl.LazyFrame) -> int:
+    def load(table: str, rows: pl.DataFrame, condition: str = "") -> None:
         space.check_stop()
-        return db.executemany(statement, rows.collect().iter_rows()).rowcount
+        names, values = ", ".join(rows.columns), ", ".join(f":{name}" for name in rows.columns)
+        statement = f"INSERT OR REPLACE INTO {table} ({names}) SELECT {values} {condition}"
+        db.executemany(statement, rows.iter_rows(named=True))
 
     for outcomes in files.parts("outcomes"):
-        load(_ADD, _chosen(outcomes, rules))
-    originals = (index.drop_nulls("original_wave").select(*_PLACE[:2], *_ORIGINAL) for index in files.parts("index"))
-    if sum(load("INSERT INTO originals VALUES (?, ?, ?, ?, ?, ?)", rows) for rows in originals):
+        rows = files.archive.with_bodies(_chosen(outcomes, rules).collect(), files.scan("index"))
+        load("candidates", rows.drop("^warc_.*$"), _UNLESS_BEATEN)
+    if db.execute("SELECT 1 FROM candidates WHERE revisit_of NOT NULL").fetchone():
         for headers in files.parts("headers"):
-            rows = headers.filter("final", pl.col("name").is_in(_HEADERS_READ))
-            load("INSERT INTO headers VALUES (?, ?, ?, ?)", rows.select("url_id", "position", "name", "value"))
+            wanted = headers.filter("final", pl.col("name").is_in(_HEADERS_READ))
+            load("headers", wanted.select("url_id", "position", "name", "value").collect())
 
-    for *row, dom_file, dom_offset, dom_length in db.execute(_IN_ORDER):
-        url, url_id, site, at, truncated, rank, for_items, status, wave, file, offset, length = row
-        dom = (files.keys[dom_file], dom_offset, dom_length) if dom_file else None
-        if wave is None:
-            key, fresh = files.keys[file], None
-        else:
-            key = f"{layout.published(wave)}/{file}"
-            fresh = db.execute("SELECT name, value FROM headers WHERE url_id = ?", (url_id,)).fetchall()
+    in_order = db.execute("SELECT * FROM candidates ORDER BY revisit_of, key, offset")
+    in_order.row_factory = sqlite3.Row
+    for row in in_order:
+        revisit_headers = dom = None
+        if row["revisit_of"]:
+            revisit_headers = db.execute("SELECT name, value FROM headers WHERE url_id = ?", [row["url_id"]]).fetchall()
+        if row["dom_filename"]:
+            dom = Place(files.keys[row["dom_filename"]], row["dom_offset"], row["dom_length"])
         yield Candidate(
-            url, url_id, site, at, bool(truncated), rank, bool(for_items), status, key, offset, length, fresh, dom
+            url=row["url"],
+            url_id=row["url_id"],
+            site=row["site"],
+            fetched_at=row["fetched_at"],
+            truncated=bool(row["truncated"]),
+            rank=row["rank"],
+            for_items=bool(row["for_items"]),
+            body=Place.of(row),
+            dom=dom,
+            revisit_headers=revisit_headers,
         )
 
 
@@ -88,7 +85,10 @@ def _chosen(outcomes: pl.LazyFrame, rules: ExtractionSettings) -> pl.LazyFrame:
         pl.col("challenge").is_null(),
         for_items | (readable & rules.pages),
     ).select(
-        *("final_url", "url_id", "final_site", pl.col("fetched_at").dt.epoch("us") / 1e6, "truncated"),
-        pl.sum_horizontal(fault.cast(pl.Int32) * 2**power for power, fault in enumerate(faults[::-1])).alias("rank"),
-        *(for_items.alias("for_items"), "status", *_PLACE, "dom_filename", "dom_offset", "dom_length"),
+        pl.col("url_id", "truncated", "revisit_of", "^warc_.*$", "^dom_.*$"),
+        url="final_url",
+        site="final_site",
+        fetched_at=pl.col("fetched_at").dt.epoch("us") / 1e6,
+        rank=pl.sum_horizontal(fault.cast(pl.Int32) * 2**power for power, fault in enumerate(faults[::-1])),
+        for_items=for_items,
     )

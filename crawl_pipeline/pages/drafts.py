@@ -1,4 +1,4 @@
-"""The tables that a shard hands to the wave. They stay out of the wave's folder."""
+"""What extracting a shard and joining the shards share: the drafts, which are never published, and a workspace."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -28,6 +28,8 @@ SIGNATURES = table(
 
 
 class Workspace(NamedTuple):
+    """What a stage lends to the work: a scratch folder, a way to keep files, and its checks."""
+
     scratch: Path
     keep: Callable[[str, Path], None]  #: makes a scratch file part of the result, under this name
     check_stop: Callable[[], None]
@@ -35,7 +37,7 @@ class Workspace(NamedTuple):
 
     @contextmanager
     def database(self, name: str) -> Iterator[sqlite3.Connection]:
-        """Not durable, since a stage that is cut off starts afresh."""
+        """Opens a scratch database. It is not durable, since a stage that is cut off starts afresh."""
         with closing(sqlite3.connect(self.scratch / f"{name}.sqlite")) as db:
             db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
             yield db

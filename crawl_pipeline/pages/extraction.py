@@ -1,14 +1,13 @@
 """What one archived response says: a page, a feed, or neither."""
 
 import hashlib
-import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from crawl_pipeline.archive.reader import block_of, records_in
-from crawl_pipeline.net.content import read_response
+from crawl_pipeline.archive.reader import Damaged, Place, Record
+from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.headers import Headers
 from crawl_pipeline.parse.feeds import MAX_FEED_BYTES, Feed, read_feed
 from crawl_pipeline.parse.html import MAX_HTML_BYTES, is_html, parse_html
@@ -40,17 +39,19 @@ class Candidate(msgspec.Struct, frozen=True):
     truncated: bool
     rank: int  #: of several captures of one URL, the lowest is kept
     for_items: bool
-    status: int
-    key: str  #: with `offset` and `length`, the record that holds the body
-    offset: int
-    length: int
-    #: For a revisit record: those of its own headers that bear on links and indexing.
-    fresh_headers: Headers | None
-    dom_place: tuple[str, int, int] | None = None  #: the key, offset and length of its rendered DOM's record
-    dom_record: bytes | None = None  #: that record, once it has been read
+    body: Place
+    dom: Place | None  #: if the page was rendered
+    #: For a revisit: its headers that bear on links and indexing, with those that a 304 inherited.
+    revisit_headers: Headers | None
+
+    @property
+    def is_revisit(self) -> bool:
+        return self.revisit_headers is not None
 
 
 class ExtractedPage(msgspec.Struct, frozen=True):
+    """All that a page's rows need from its bytes."""
+
     page: Page
     links: PageLinks
     body_digest: bytes  #: only for a page without text
@@ -58,6 +59,8 @@ class ExtractedPage(msgspec.Struct, frozen=True):
 
 
 class Unread(msgspec.Struct, frozen=True):
+    """Why a response could not be read."""
+
     reason: str
     detail: str
 
@@ -65,58 +68,41 @@ class Unread(msgspec.Struct, frozen=True):
 Extracted = ExtractedPage | Feed | Unread | None
 
 
-def read_candidate(candidate: Candidate, record: bytes, rules: ExtractionSettings) -> Extracted:
-    """`record` is its gzip member. Whatever goes wrong here costs this one response."""
+def read_candidate(candidate: Candidate, record: Record, dom: Record | None, rules: ExtractionSettings) -> Extracted:
+    """Extracts a page or a feed from a candidate's records. Whatever is wrong with them costs this one response."""
     try:
-        return _read(candidate, record, rules)
-    except OSError:  # a large body goes through a temporary file, and a full disk is not the page's fault
-        raise
+        return _extract(candidate, record, dom, rules)
     except Exception as error:
+        # A large body goes through a temporary file, and a full disk is not the page's fault.
+        if isinstance(error, OSError | OwnFault) and not isinstance(error, Damaged):
+            raise
         return Unread("error", f"{type(error).__name__}: {error}"[:200])
 
 
-def page_of(
+def _extract(candidate: Candidate, record: Record, dom: Record | None, rules: ExtractionSettings) -> Extracted:
+    response = record.response()
+    body, cut = response.content(MAX_FEED_BYTES if candidate.for_items else MAX_HTML_BYTES)
+    content_type = response.header("content-type")
+    extracted: ExtractedPage | Feed | None = read_feed(body, content_type, candidate.url)
+    if extracted is not None:
+        extracted = extracted if candidate.for_items else None
+    elif rules.pages and (is_html(content_type, body) or media_type(content_type) == "text/plain"):
+        headers = list(response.headers) if candidate.revisit_headers is None else candidate.revisit_headers
+        extracted = _page_of(body, content_type, candidate.url, headers, rules)
+        if dom:
+            shown = _page_of(dom.block(), "text/html; charset=utf-8", candidate.url, headers, rules)
+            page, links = merged_pages(extracted.page, shown.page), merged_links(extracted.links, shown.links)
+            extracted = ExtractedPage(page, links, shown.body_digest, extracted.truncated or shown.truncated)
+    if extracted is not None and (cut or candidate.truncated):
+        return msgspec.structs.replace(extracted, truncated=True)
+    return extracted
+
+
+def _page_of(
     body: bytes, content_type: str | None, url: str, headers: Headers, rules: ExtractionSettings
 ) -> ExtractedPage:
-    """From the bytes of one page to all that its rows need."""
     document = parse_html(body, content_type, url)
     page = read_page(document)
     links = links_of(document, strip_params=rules.strip_params, headers=headers, agent=rules.agent)
     digest = b"" if page.text.strip() else hashlib.sha256(body).digest()
     return ExtractedPage(page, links, digest, links.truncated or page.truncated)
-
-
-def _read(candidate: Candidate, record: bytes, rules: ExtractionSettings) -> Extracted:
-    response = read_response(_block(record))
-    body, cut = response.content(MAX_FEED_BYTES if candidate.for_items else MAX_HTML_BYTES)
-    content_type = response.header("content-type")
-    reading: ExtractedPage | Feed | None = read_feed(body, content_type, candidate.url)
-    if reading is not None:
-        reading = reading if candidate.for_items else None
-    elif rules.pages and (is_html(content_type, body) or media_type(content_type) == "text/plain"):
-        reading = page_of(body, content_type, candidate.url, _headers(candidate, list(response.headers)), rules)
-        if candidate.dom_record:
-            dom = b"".join(_block(candidate.dom_record))
-            shown = page_of(
-                dom, "text/html; charset=utf-8", candidate.url, _headers(candidate, list(response.headers)), rules
-            )
-            page, links = merged_pages(reading.page, shown.page), merged_links(reading.links, shown.links)
-            reading = ExtractedPage(page, links, shown.body_digest, reading.truncated or shown.truncated)
-    if reading is not None and (cut or candidate.truncated):
-        return msgspec.structs.replace(reading, truncated=True)
-    return reading
-
-
-def _block(record: bytes) -> Iterator[bytes]:
-    return block_of(next(iter(records_in(io.BytesIO(record)))))
-
-
-def _headers(candidate: Candidate, stored: Headers) -> Headers:
-    """A 304 updates the original's headers (RFC 9111, 3.2). A whole response with the same body replaces them."""
-    fresh = candidate.fresh_headers
-    if fresh is None:
-        return stored
-    if candidate.status != 304:
-        return fresh
-    replaced = {name for name, _ in fresh}
-    return fresh + [(name, value) for name, value in stored if name.lower() not in replaced]

@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
+from crawl_pipeline.archive.reader import Record
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.pages.extraction import Candidate, Extracted, ExtractionSettings, Unread
 
 #: Processor time, not wall time, so that a busy machine loses no page.
 MAX_CPU_SECONDS = 60
 
-Read = Callable[[Candidate, bytes, ExtractionSettings], Extracted]
+Read = Callable[[Candidate, Record, Record | None, ExtractionSettings], Extracted]
 
 
 class Isolated:
@@ -24,19 +25,21 @@ class Isolated:
         self._setup = read, cpu_seconds
         self._child: subprocess.Popen[bytes] | None = None
 
-    def __call__(self, candidate: Candidate, record: bytes, rules: ExtractionSettings) -> Extracted:
+    def __call__(
+        self, candidate: Candidate, record: Record, dom: Record | None, rules: ExtractionSettings
+    ) -> Extracted:
         # The first death may be somebody's `kill`, or the work of an earlier page.
         for _ in range(2):
             if self._child is None:
                 self._start()
             try:
-                reading = self._ask((candidate, record, rules))
+                answer = self._ask((candidate, record, dom, rules))
             except (BrokenPipeError, EOFError, pickle.UnpicklingError):
                 status = self.close()
             else:
-                if isinstance(reading, OSError):
-                    raise reading
-                return reading
+                if isinstance(answer, Exception):
+                    raise answer
+                return answer
         if status == -signal.SIGPROF:
             return Unread("too_slow", f"not read after {self._setup[1]} s of processor time")
         return Unread("crash", signal.strsignal(-status) or "" if status < 0 else f"exit status {status}")
@@ -62,21 +65,21 @@ class Isolated:
         except (BrokenPipeError, EOFError):  # or else every page would get the blame
             raise OwnFault(f"The process that reads pages did not start (exit status {self.close()}).") from None
 
-    def _ask(self, question: object) -> Extracted | OSError:
+    def _ask(self, question: object) -> Extracted | Exception:
         assert self._child and self._child.stdin and self._child.stdout
         pickle.dump(question, self._child.stdin)
         self._child.stdin.flush()
-        answer: Extracted | OSError = pickle.load(self._child.stdout)
+        answer: Extracted | Exception = pickle.load(self._child.stdout)
         return answer
 
 
 def serve() -> None:
-    """The child's side."""
+    """Answers the parent's questions, in the child."""
     questions, answers = sys.stdin.buffer, os.dup(1)
     os.dup2(2, 1)  # whatever a library prints must stay out of the answers
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError), os.fdopen(answers, "wb") as out:
         read, cpu_seconds = pickle.load(questions)
-        answer: Extracted | OSError = None
+        answer: Extracted | Exception = None
         while True:
             pickle.dump(answer, out)
             out.flush()
@@ -84,5 +87,5 @@ def serve() -> None:
             signal.setitimer(signal.ITIMER_PROF, cpu_seconds)  # unhandled, it ends even a parser that is stuck in C
             try:
                 answer = read(*question)
-            except OSError as error:
+            except (OSError, OwnFault) as error:
                 answer = error

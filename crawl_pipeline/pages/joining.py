@@ -14,13 +14,15 @@ from crawl_pipeline.tables.writing import write_part
 
 
 class Joined(NamedTuple):
+    """What joining leaves besides the files that it wrote."""
+
     #: The drafts that are part of the wave as they stand: by path in its folder, the path of the draft.
     unchanged: dict[str, str]
     summary: Summary
 
 
 def join_drafts(shards: Sequence[WaveFiles], space: Workspace) -> Joined:
-    """`shards` are in order. The files that have to be written anew go to the workspace."""
+    """Joins the drafts of all shards, given in order. The files that have to be written anew go to the workspace."""
     signatures = pl.concat(part for shard in shards for part in shard.parts(f"{DRAFTS}/{SIGNATURES.name}"))
     doubles = _doubles(signatures)
     space.check_stop()
@@ -48,7 +50,7 @@ def join_drafts(shards: Sequence[WaveFiles], space: Workspace) -> Joined:
 
 
 def _doubles(signatures: pl.LazyFrame) -> pl.DataFrame:
-    """The readings of URLs that another shard has read better. Hashes find the suspects in little memory."""
+    """Finds the pages and feeds of which another shard has a better capture. Hashes keep the memory small."""
     hashes = signatures.select(pl.col("url").hash()).collect(engine="streaming").to_series().sort()
     repeated = hashes.filter(hashes == hashes.shift()).unique()
     suspects = signatures.select("url", "url_id", "rank", "is_feed").filter(

@@ -32,10 +32,10 @@ class _Entry(msgspec.Struct, array_like=True):
 
 
 class ParseCache:
-    """`folder` is the shard's. A capture is known by its URL and the time of its request."""
+    """A SQLite file in a shard's `folder`, which knows a parsed page by its URL and the time of its request."""
 
     def __init__(self, folder: Path) -> None:
-        self._path, self._release = folder / "handover.sqlite", version("crawl-pipeline")
+        self._path, self._release = folder / "parse-cache.sqlite", version("crawl-pipeline")
         self._decode = msgspec.msgpack.Decoder(_Entry).decode
         self._db: sqlite3.Connection | None = None
         self._size = self._path.stat().st_size if self._path.exists() else 0

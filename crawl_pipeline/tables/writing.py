@@ -14,12 +14,8 @@ _BATCH_CHARACTERS = 4_000_000
 _PART_BYTES = 32_000_000
 
 
-def write_part(rows: pl.DataFrame, path: Path) -> None:
-    rows.write_parquet(path, row_group_size=50_000)
-
-
 class Parts:
-    """Takes rows from the table's `new_row`, with times in epoch seconds."""
+    """Writes one table. It takes frames, and rows from the table's `new_row` with times in epoch seconds."""
 
     def __init__(self, table: Table, stem: str, scratch: Path, keep: Callable[[str, Path], None]) -> None:
         self._table, self._stem, self._scratch, self._keep = table, stem, scratch, keep
@@ -29,7 +25,7 @@ class Parts:
         self.count = 0
 
     def add(self, row: Any, characters: int = 0) -> None:
-        """Where a row can be long, say about how long this one is."""
+        """Adds a row. Where rows can be long, `characters` says about how long this one is."""
         self._rows.append(row if isinstance(row, tuple) else msgspec.structs.astuple(row))
         self._characters += characters
         if len(self._rows) >= _BATCH_ROWS or self._characters > _BATCH_CHARACTERS:
@@ -42,7 +38,7 @@ class Parts:
             self._write()
 
     def close(self) -> None:
-        """A table without rows still gets a file, so that globs and schemas work."""
+        """Writes the rest. A table without rows still gets a file, so that globs and schemas work."""
         self._convert()
         if not self._written or any(frame.height for frame in self._frames):
             self._write()
@@ -59,3 +55,7 @@ class Parts:
         write_part(pl.concat(self._frames), path)
         self._keep(f"{self._table.name}/{self._stem}-{self._written:05d}.parquet", path)
         self._frames, self._written = [], self._written + 1
+
+
+def write_part(rows: pl.DataFrame, path: Path) -> None:
+    rows.write_parquet(path, row_group_size=50_000)

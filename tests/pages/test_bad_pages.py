@@ -23,17 +23,17 @@ SEEDS = [f"http://a.test/{name}" for name in ("before", "bad", "after")]
 #: A module, so that the child process can find it too.
 PARSERS = """
 import os, signal
-from crawl_pipeline.content import reading
+from crawl_pipeline.pages import extraction
 
-def deadly(candidate, record, rules):
+def deadly(candidate, record, dom, rules):
     if candidate.url.endswith("/bad"):
         os.kill(os.getpid(), signal.SIGKILL)
-    return reading.read_candidate(candidate, record, rules)
+    return extraction.read_candidate(candidate, record, dom, rules)
 
-def endless(candidate, record, rules):
+def endless(candidate, record, dom, rules):
     while record:
         pass
-    return reading.Unread("fine", "")
+    return extraction.Unread("fine", "")
 """
 
 
@@ -89,7 +89,7 @@ def test_a_page_that_kills_the_worker_is_left_out_on_the_next_try(trial, parsers
     worker = f"""
 import pathlib, bad_parsers
 from crawl_pipeline.cli.arguments import open_study
-from crawl_pipeline.content import shard
+from crawl_pipeline.pages import shard
 from crawl_pipeline.stages.pages import pages
 shard.read_candidate = bad_parsers.deadly
 pages(open_study(pathlib.Path({str(trial.file)!r})), "w1", 0)
@@ -105,14 +105,14 @@ pages(open_study(pathlib.Path({str(trial.file)!r})), "w1", 0)
 
 def test_a_parser_that_never_returns_is_ended(parsers):
     with closing(Isolated(parsers.endless, cpu_seconds=0.2)) as read:
-        assert read(None, b"stuck", None).reason == "too_slow"
-        assert read(None, b"", None).reason == "fine"
+        assert read(None, b"stuck", None, None).reason == "too_slow"
+        assert read(None, b"", None, None).reason == "fine"
 
 
 def test_a_stop_is_heard_at_the_next_page_and_loses_none(trial, monkeypatch):
     stop, read = trial.context().stop, []
 
-    def read_and_stop(candidate, record, rules):
+    def read_and_stop(candidate, record, dom, rules):
         read.append(candidate.url)
         stop.set()
 

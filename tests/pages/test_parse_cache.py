@@ -1,4 +1,4 @@
-"""What the crawl hands over spares a second parse, and never changes a table."""
+"""The parse cache spares a second parse, and never changes a table."""
 
 import gzip
 import random
@@ -40,9 +40,9 @@ def from_archive(monkeypatch):
     """The paths that `pages` has had to parse."""
     paths = set()
 
-    def read(candidate, record, rules, real=shard.read_candidate):
+    def read(candidate, record, dom, rules, real=shard.read_candidate):
         paths.add(candidate.url.removeprefix("http://a.test"))
-        return real(candidate, record, rules)
+        return real(candidate, record, dom, rules)
 
     monkeypatch.setattr(shard, "read_candidate", read)
     return paths
@@ -67,7 +67,7 @@ def test_the_archive_alone_gives_the_same_tables(trial, from_archive, damage):
     seed_list(context, "w2")
     for stage in SHARD_STAGES[:-1]:
         stage(context, "w2", 0)
-    damage(context.machine.folder("w2", "shard-0") / "handover.sqlite")
+    damage(context.machine.folder("w2", "shard-0") / "parse-cache.sqlite")
     assert extracted(trial.crawl("w2")) == extracted(quick)
     assert from_archive == EVERY_PATH
 
@@ -102,7 +102,7 @@ def test_an_entry_serves_only_its_own_capture_and_release(tmp_path, monkeypatch)
 
 
 def test_a_file_that_cannot_be_written_is_given_up(tmp_path):
-    (tmp_path / "handover.sqlite").write_bytes(b"not a database" * 100)
+    (tmp_path / "parse-cache.sqlite").write_bytes(b"not a database" * 100)
     kept = parse_cache.ParseCache(tmp_path)
     kept.put("http://a.test/", 1.0, *READ)
     assert not kept.has_room and kept.get("http://a.test/", 1.0) is None

@@ -38,29 +38,9 @@ from crawl_pipeline.tables.writing import Parts
 FOLDER = "comparisons"
 
 
-def always_listed(
-    waves: Sequence[WaveFiles], piles: int, scratch: Path, check_stop: Callable[[], None]
-) -> Iterator[pl.DataFrame]:
-    """Each `site` that has a seed in every wave, and whether it was `reached` in all. A pile at a time."""
-    kept = Bins(scratch)
-    for number, files in enumerate(waves):
-        seeds = Bins(scratch)
-        for part in files.parts("outcomes"):
-            check_stop()
-            rows = part.filter(col("site").is_not_null(), kind=Kind.SEED.value)
-            sites = rows.select("site", reached=col("state") == State.DONE.value).collect()
-            seeds.spread(sites, by_hash("site", piles))
-        for pile in range(piles):
-            sites = seeds.take(pile).group_by("site").agg(col("reached").any())
-            if number:
-                both = sites.join(kept.take(pile), on="site")
-                sites = both.select("site", col("reached") & col("reached_right"))
-            kept.add(sites, pile)
-    for pile in range(piles):
-        yield kept.take(pile).sort("site")
-
-
 class Finished(NamedTuple):
+    """A finished wave, with the store that holds it."""
+
     store: Store
     manifest: Manifest
 
@@ -75,6 +55,8 @@ class Finished(NamedTuple):
 
 @dataclass(frozen=True)
 class StoredComparison:
+    """A comparison in the store: its counts, and its two tables."""
+
     result: Comparison
     store: Store
     folder: str
@@ -84,14 +66,14 @@ class StoredComparison:
         return self.store.location(self.folder)
 
     def table(self, name: str) -> pl.LazyFrame:
-        """`changes` or `panel`."""
+        """Scans `changes` or `panel`."""
         if name not in (CHANGES.name, PANEL.name):
             raise BadInput(f"A comparison has no table {name!r}. It has: {CHANGES.name}, {PANEL.name}.")
         paths = [f"{self.path}/{file.path}" for file in self.result.files if file.path.startswith(f"{name}/")]
         return pl.scan_parquet(paths, storage_options=self.store.scan_options(), glob=False)
 
     def summary(self) -> dict[str, Any]:
-        """As plain JSON, with the counts at the top level."""
+        """Returns the result as plain JSON, with the counts at the top level."""
         result: dict[str, Any] = msgspec.to_builtins(self.result)
         counts: dict[str, Any] = result.pop("counts")
         del result["files"]
@@ -101,7 +83,7 @@ class StoredComparison:
 def compare_waves(
     study: StudySettings, before: Finished, after: Finished, check_stop: Callable[[], None] = lambda: None
 ) -> StoredComparison:
-    """`study` is that of `before`, whose store keeps the result. With the same inputs it is only read back."""
+    """Compares two waves, or reads the result back. `study` is that of `before`, whose store keeps it."""
     store, panel = before.store, _panel_waves(before, after)
     headers = list(dict.fromkeys(name.lower() for name in study.compare.headers))
     # A wave's files are among the inputs because `pages` can be added to a finished wave.
@@ -134,7 +116,7 @@ def compare_waves(
 
 
 def _panel_waves(before: Finished, after: Finished) -> list[Finished]:
-    """The study's waves up to the later of the two, so that waves to come do not change a comparison."""
+    """Lists the study's waves up to the later of the two, so that waves to come do not change a comparison."""
     if before.store.location() != after.store.location():
         return [before, after]
     last = max(before.manifest.started_at, after.manifest.started_at)
@@ -156,15 +138,13 @@ def _compare(
         path.rename(scratch / name)
 
     started = time.monotonic()
-    changes, rows = (
-        Changes(before.files, after.files, headers, scratch, check_stop),
-        Parts(CHANGES, "part", scratch, keep),
-    )
+    changes = Changes(before.files, after.files, headers, scratch, check_stop)
+    rows = Parts(CHANGES, "part", scratch, keep)
     for frame in changes:
         rows.add_frame(frame)
     rows.close()
     listed, sites = 0, Parts(PANEL, "part", scratch, keep)
-    for frame in always_listed([wave.files for wave in panel], changes.piles, scratch, check_stop):
+    for frame in _always_listed([wave.files for wave in panel], changes.bin_count, scratch, check_stop):
         listed += frame.height
         sites.add_frame(frame.filter("reached"))
     sites.close()
@@ -179,6 +159,28 @@ def _compare(
         seconds=round(time.monotonic() - started, 3),
         files=[],
     )
+
+
+def _always_listed(
+    waves: Sequence[WaveFiles], bin_count: int, scratch: Path, check_stop: Callable[[], None]
+) -> Iterator[pl.DataFrame]:
+    """Yields each `site` that has a seed in every wave, and whether it was `reached` in all, a bin at a time."""
+    kept = Bins(scratch)
+    for nth, files in enumerate(waves):
+        seeds = Bins(scratch)
+        for part in files.parts("outcomes"):
+            check_stop()
+            rows = part.filter(col("site").is_not_null(), kind=Kind.SEED.value)
+            sites = rows.select("site", reached=col("state") == State.DONE.value).collect()
+            seeds.spread(sites, by_hash("site", bin_count))
+        for number in range(bin_count):
+            sites = seeds.take(number).group_by("site").agg(col("reached").any())
+            if nth:
+                both = sites.join(kept.take(number), on="site")
+                sites = both.select("site", col("reached") & col("reached_right"))
+            kept.add(sites, number)
+    for number in range(bin_count):
+        yield kept.take(number).sort("site")
 
 
 def _publish(store: Store, result: Comparison, scratch: Path, draft: str, folder: str) -> None:

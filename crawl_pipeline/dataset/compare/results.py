@@ -1,4 +1,4 @@
-"""What differs between two waves besides the web."""
+"""What a comparison holds: its tables, its counts, and what differs between the waves besides the web."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -114,6 +114,8 @@ class Counts(msgspec.Struct):
 
 
 class Comparison(Versioned):
+    """The manifest of a stored comparison."""
+
     before: Side
     after: Side
     differences: list[Difference]
@@ -151,13 +153,13 @@ def _sums(rows: pl.LazyFrame, **flags: pl.Expr) -> dict[str, Any]:
 
 
 def _tally(rows: pl.LazyFrame, *columns: str) -> list[Any]:
-    """The commonest first."""
+    """Counts the rows by these columns, the commonest first."""
     counted = rows.group_by(columns).len().collect(engine="streaming")
     return counted.sort(-col("len").cast(pl.Int64), *columns).rows()
 
 
 def differences_between(before: Manifest, after: Manifest) -> list[Difference]:
-    """The most telling first."""
+    """Lists what differs besides the web, the most telling first."""
     earlier, later = _conditions(before), _conditions(after)
     return [
         Difference(kind, key, *values)
@@ -179,7 +181,7 @@ def _conditions(manifest: Manifest) -> dict[str, dict[str, Any]]:
 
 
 def _over_the_wave(setups: list[dict[str, Any]]) -> dict[str, Any]:
-    """Each key's value, or all its values, in an order that does not depend on which worker started first."""
+    """Gives each key's value, or all its values in an order that does not depend on which worker started first."""
     merged = {}
     for key in {key for setup in setups for key in setup}:
         distinct = {repr(setup[key]): setup[key] for setup in setups if key in setup}

@@ -1,4 +1,4 @@
-"""Writing a table of any length as CSV, JSON or Parquet, a batch at a time."""
+"""Writing a table of any length as CSV, JSON or Parquet, a batch at a time, to a file or standard output."""
 
 import io
 import os
@@ -28,8 +28,30 @@ _ESCAPES = {"\r\n": "\r\n"} | {
 _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
+def write_table(rows: pl.LazyFrame, format: str, file: BinaryIO) -> None:
+    if format == "parquet":
+        _write_parquet(rows, file)
+    else:
+        file.writelines(text.encode() for text in {"csv": _csv, "jsonl": _json_lines, "json": _json}[format](rows))
+
+
+def flattened(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Lists and structs become JSON text, and times ISO 8601."""
+    columns = []
+    for position, (name, kind) in enumerate(rows.collect_schema().items()):
+        column = pl.nth(position)  # not by name, which Polars may take for a pattern
+        if kind.is_nested():
+            encoded = pl.struct(column.alias("v")).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
+            column = pl.when(column.is_not_null()).then(encoded)
+        elif isinstance(kind, pl.Datetime):
+            column = column.dt.to_string(_TIME + ("Z" if kind.time_zone else ""))
+        columns.append(column.alias(name))
+    return rows.select(columns)
+
+
 @contextmanager
 def destination(path: Path | None) -> Iterator[BinaryIO]:
+    """Opens a file that appears only once it is whole, or standard output if there is no path."""
     if path is None:
         try:
             yield sys.stdout.buffer
@@ -68,27 +90,6 @@ def _checked(path: Path) -> Path:
     if any((folder / MANIFEST).is_file() and (folder / "outcomes").is_dir() for folder in target.parents):
         raise BadInput(f"{path} is inside a finished wave, which holds only what its manifest lists. Write elsewhere.")
     return target
-
-
-def write_table(rows: pl.LazyFrame, format: str, file: BinaryIO) -> None:
-    if format == "parquet":
-        _write_parquet(rows, file)
-    else:
-        file.writelines(text.encode() for text in {"csv": _csv, "jsonl": _json_lines, "json": _json}[format](rows))
-
-
-def flattened(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Lists and structs become JSON text, and times ISO 8601."""
-    columns = []
-    for position, (name, kind) in enumerate(rows.collect_schema().items()):
-        column = pl.nth(position)  # not by name, which Polars may take for a pattern
-        if kind.is_nested():
-            encoded = pl.struct(column.alias("v")).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
-            column = pl.when(column.is_not_null()).then(encoded)
-        elif isinstance(kind, pl.Datetime):
-            column = column.dt.to_string(_TIME + ("Z" if kind.time_zone else ""))
-        columns.append(column.alias(name))
-    return rows.select(columns)
 
 
 class _Watched(io.BytesIO):

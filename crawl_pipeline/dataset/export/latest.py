@@ -17,7 +17,7 @@ _GONE = [reason_for_status(404), reason_for_status(410)]
 
 
 def latest(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.LazyFrame:
-    """The rows of `pages` that are current, with their `wave`. `waves` are oldest first."""
+    """Scans the rows of `pages` that are current, with their `wave`. `waves` are oldest first."""
     if not any(files.has("pages") for files in waves):
         raise BadInput(f"No finished wave of {study.name} has the `pages` table, which `latest` needs. See `extract`.")
     current = current_pages(study, waves)
@@ -32,7 +32,7 @@ def latest(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.LazyFrame:
 
 
 def current_pages(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.DataFrame:
-    """The `wave` and `url_id` of each current page. Memory follows the number of URLs, not their text."""
+    """Finds the `wave` and `url_id` of each current page. Memory follows the number of URLs, not their text."""
     corpus = pl.DataFrame(schema={"wave": pl.String, "url_id": pl.Int64, "url": pl.String, "asked": pl.String})
     for files in waves:
         outcomes = files.scan("outcomes")

@@ -34,7 +34,38 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 }
 
 
+class Source(NamedTuple):
+    """A study whose finished waves are queried."""
+
+    study: StudySettings
+    store: Store
+    waves: list[Manifest]  #: oldest first
+
+
+def run_query(sources: Mapping[str, Source], sql: str, scratch: Path) -> pl.LazyFrame:
+    """Runs one query over `sources`, keyed by `study`. The result goes to `scratch`, so an error precedes any row."""
+    if len(sql) > MAX_SQL:
+        raise BadInput(f"The query is longer than {MAX_SQL:,} characters.")
+    files, result = StoreFiles(), scratch / "result.parquet"
+    try:
+        with duckdb.connect(config=_SETTINGS | {"temp_directory": str(scratch / "spilled")}) as database:
+            _check(database, sql)
+            database.register_filesystem(files)
+            _lock(database, scratch)
+            needed = _needed(sql)
+            for table in (table for table in TABLES if table in needed):
+                _add_table(database, files, sources, table, scratch)
+            if LATEST in needed:
+                _add_latest(database, sources, scratch)
+            _save_result(database.sql(sql), result)
+    except duckdb.Error as error:
+        raise files.fault or BadInput(_explain(error, files)) from None
+    return _read_result(result)
+
+
 class StoreFiles(AbstractFileSystem):  # type: ignore[misc]
+    """The file system through which DuckDB reads a store. It has only the files that were added to it."""
+
     protocol = PROTOCOL
     cachable = False
 
@@ -45,7 +76,7 @@ class StoreFiles(AbstractFileSystem):  # type: ignore[misc]
         self.fault: Exception | None = None
 
     def add(self, store: Store, key: str, size: int) -> str:
-        """The URL for a file. It is a number, so that nothing in a path is taken for a glob or for SQL."""
+        """Returns a URL for the file. It is a number, so that nothing in a path is taken for a glob or for SQL."""
         name = f"files/{len(self._files)}.parquet"
         self._files[name] = store, key, size
         return f"{PROTOCOL}://{name}"
@@ -76,69 +107,6 @@ class StoreFiles(AbstractFileSystem):  # type: ignore[misc]
         return AbstractBufferedFile(self, path, mode, cache_type="none")
 
 
-def save_result(result: duckdb.DuckDBPyRelation | None, path: Path) -> None:
-    if result is None:
-        raise BadInput("`query` only reads, and this statement gives no rows.")
-    columns, taken = [], set[str]()
-    for position, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
-        while name.lower() in taken:  # as after SELECT * over a join
-            name += "_"
-        taken.add(name.lower())
-        quoted = name.replace('"', '""')
-        columns.append(f'{_converted(f"#{position}", kind)} AS "{quoted}"')
-    result.project(", ".join(columns)).write_parquet(str(path))
-
-
-def read_result(path: Path) -> pl.LazyFrame:
-    """DuckDB's sums are 128 bits wide. They become plain integers where they fit, so that JSON shows them as such."""
-    rows = pl.scan_parquet(path, glob=False)
-    for position, kind in enumerate(rows.collect_schema().dtypes()):
-        if kind == pl.Decimal(38, 0) and rows.select((pl.nth(position).abs() < 2**63 - 1).all()).collect().item():
-            rows = rows.with_columns(pl.nth(position).cast(pl.Int64))
-    return rows
-
-
-def _converted(column: str, kind: duckdb.sqltypes.DuckDBPyType) -> str:
-    if kind.id in ("hugeint", "uhugeint"):
-        return f"{column}::DECIMAL(38, 0)"
-    if _is_plain(kind):
-        return column
-    return f"to_json({column})::VARCHAR" if kind.id in ("list", "array", "struct", "map") else f"{column}::VARCHAR"
-
-
-def _is_plain(kind: duckdb.sqltypes.DuckDBPyType) -> bool:
-    if kind.id in ("list", "struct"):
-        return all(isinstance(inner, duckdb.sqltypes.DuckDBPyType) and _is_plain(inner) for _, inner in kind.children)
-    return _PLAIN.fullmatch(kind.id) is not None and str(kind) != "JSON"
-
-
-class Source(NamedTuple):
-    study: StudySettings
-    store: Store
-    waves: list[Manifest]  #: oldest first
-
-
-def run_query(sources: Mapping[str, Source], sql: str, scratch: Path) -> pl.LazyFrame:
-    """`sources` are by their `study` column. The result is saved in `scratch`, so an error comes before any row."""
-    if len(sql) > MAX_SQL:
-        raise BadInput(f"The query is longer than {MAX_SQL:,} characters.")
-    files, result = StoreFiles(), scratch / "result.parquet"
-    try:
-        with duckdb.connect(config=_SETTINGS | {"temp_directory": str(scratch / "spilled")}) as database:
-            _check(database, sql)
-            database.register_filesystem(files)
-            _lock(database, scratch)
-            needed = _needed(sql)
-            for table in (table for table in TABLES if table in needed):
-                _add_table(database, files, sources, table, scratch)
-            if LATEST in needed:
-                _add_latest(database, sources, scratch)
-            save_result(database.sql(sql), result)
-    except duckdb.Error as error:
-        raise files.fault or BadInput(_explain(error, files)) from None
-    return read_result(result)
-
-
 def _check(database: duckdb.DuckDBPyConnection, sql: str) -> None:
     statements = database.extract_statements(sql)
     if len(statements) != 1:
@@ -159,7 +127,7 @@ def _lock(database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
 
 
 def _needed(sql: str) -> set[str]:
-    """Defining a table reads the footer of each of its files, which is slow on S3."""
+    """Picks the tables that the query may use. Defining one reads each of its files' footers, which is slow on S3."""
     named = set(_NAMES) if _CATALOGUE.search(sql) else set(_NAMES) & set(re.findall(r"\w+", sql.lower()))
     return named | {"pages"} if LATEST in named else named
 
@@ -189,7 +157,7 @@ def _add_latest(database: duckdb.DuckDBPyConnection, sources: Mapping[str, Sourc
 
 
 def _union(selects: list[str]) -> str:
-    """As a balanced tree, since DuckDB limits how deep a query may nest and a study may have years of daily waves."""
+    """Joins the selects as a balanced tree: DuckDB limits nesting, and a study may have years of daily waves."""
     half = len(selects) // 2
     return f"({_union(selects[:half])}) UNION ALL BY NAME ({_union(selects[half:])})" if half else selects[0]
 
@@ -201,6 +169,42 @@ def _saved(rows: pl.DataFrame, scratch: Path, name: str) -> str:
 
 def _text(value: str) -> str:
     return "'" + value.replace("'", "''") + "'"
+
+
+def _save_result(result: duckdb.DuckDBPyRelation | None, path: Path) -> None:
+    if result is None:
+        raise BadInput("`query` only reads, and this statement gives no rows.")
+    columns, taken = [], set[str]()
+    for position, (name, kind) in enumerate(zip(result.columns, result.types, strict=True), 1):
+        while name.lower() in taken:  # as after SELECT * over a join
+            name += "_"
+        taken.add(name.lower())
+        quoted = name.replace('"', '""')
+        columns.append(f'{_converted(f"#{position}", kind)} AS "{quoted}"')
+    result.project(", ".join(columns)).write_parquet(str(path))
+
+
+def _read_result(path: Path) -> pl.LazyFrame:
+    """DuckDB's sums are 128 bits wide. They become plain integers where they fit, so that JSON shows them as such."""
+    rows = pl.scan_parquet(path, glob=False)
+    for position, kind in enumerate(rows.collect_schema().dtypes()):
+        if kind == pl.Decimal(38, 0) and rows.select((pl.nth(position).abs() < 2**63 - 1).all()).collect().item():
+            rows = rows.with_columns(pl.nth(position).cast(pl.Int64))
+    return rows
+
+
+def _converted(column: str, kind: duckdb.sqltypes.DuckDBPyType) -> str:
+    if kind.id in ("hugeint", "uhugeint"):
+        return f"{column}::DECIMAL(38, 0)"
+    if _is_plain(kind):
+        return column
+    return f"to_json({column})::VARCHAR" if kind.id in ("list", "array", "struct", "map") else f"{column}::VARCHAR"
+
+
+def _is_plain(kind: duckdb.sqltypes.DuckDBPyType) -> bool:
+    if kind.id in ("list", "struct"):
+        return all(isinstance(inner, duckdb.sqltypes.DuckDBPyType) and _is_plain(inner) for _, inner in kind.children)
+    return _PLAIN.fullmatch(kind.id) is not None and str(kind) != "JSON"
 
 
 def _explain(error: duckdb.Error, files: StoreFiles) -> str:

@@ -24,7 +24,7 @@ from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.storage.store.base import Missing, Store, Writer
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, read_manifest
-from crawl_pipeline.tables.wave_files import WaveFiles, members
+from crawl_pipeline.tables.wave_files import WaveFiles
 
 _STATUS = col("fetch_status")
 _FAILED = (_STATUS >= 400) | col("content_truncated").is_in(["time", "disconnect"]).fill_null(False)
@@ -36,44 +36,32 @@ _LINES_PER_BLOCK = 3000
 _INDEX = "index.cdx.gz"
 
 
-def own_lines(files: WaveFiles) -> Iterator[pl.Series]:
-    """Replay takes the capture nearest in time, so a failure is left out if another attempt succeeded."""
-    index = files.scan("index")
-    mended = index.filter(~_FAILED).select("url").join(index.filter(_FAILED).select("url"), on="url", how="semi")
-    urls = mended.collect(engine="streaming").to_series().implode()
-    for part in files.parts("index"):
-        yield cdxj_lines(part.remove(_AS_ORIGINAL | _FAILED & col("url").is_in(urls)).collect())
-
-
-def wanted_originals(files: WaveFiles) -> pl.DataFrame:
-    """A row for each revisit record: where its original is, and when it was seen again."""
-    place = {"warc_filename": col("original_filename").cast(pl.Categorical), "offset": col("original_offset")}
-    revisits = files.scan("index").drop_nulls("original_wave")
-    return revisits.select("original_wave", **place, seen=pl.when(_AS_ORIGINAL).then("fetch_time")).collect()
-
-
-def copy_originals(
-    files: WaveFiles, wave: str, wanted: pl.DataFrame, name: str, write: Callable[[bytes], int]
-) -> Iterator[pl.Series]:
-    """Copies the `wanted` records of an earlier wave into the WARC file `name`. `write` says where each went."""
-    store = files.store
-    if (manifest := read_manifest(store, wave)) is None:
-        raise Missing.at(store.location(layout.manifest(wave)))
-    earlier, resolved = WaveFiles.published(store, manifest), 0
-    for part in earlier.parts("index"):
-        rows = part.with_columns(offset=col("warc_record_offset").cast(pl.Int64)).collect()
-        for (path,), of_file in rows.partition_by("warc_filename", as_dict=True).items():
-            revisits = wanted.filter(warc_filename=path).select("offset", "seen")
-            needed = of_file.join(revisits, on="offset", how="semi").sort("offset")
-            records = members(store, earlier.keys[path], needed.select("offset", "warc_record_length").iter_rows())
-            offsets = pl.Series([write(record) for record in records], dtype=pl.Int64)
-            copies = needed.with_columns(warc_filename=pl.lit(name), warc_record_offset=offsets)
-            again = copies.join(revisits, on="offset")
-            resolved += again.height
-            yield cdxj_lines(copies)
-            yield cdxj_lines(again.drop_nulls("seen").with_columns(fetch_time="seen"))
-    if resolved != wanted.height:
-        raise OwnFault(f"Wave {files.wave} refers to records that wave {wave} does not have. `verify` names the files.")
+def write_wacz(store: Store, manifest: Manifest, file: BinaryIO, scratch: Path) -> None:
+    """Packs the wave's WARC files, the originals of its revisits, an index and a list of pages."""
+    if not manifest.paths("warc"):
+        raise BadInput(f"Nothing answered in wave {manifest.wave}, so it has no archive to export.")
+    files, created = WaveFiles.published(store, manifest), datetime.now(UTC)
+    with zipfile.ZipFile(file, "w") as archive:
+        package = _Package(archive, created)
+        for warc in (listed for listed in manifest.files if listed.path.startswith("warc/")):
+            key = files.keys[warc.path]
+            if package.add(f"archive/{warc.path.removeprefix('warc/')}", store.read(key)) != warc.sha256:
+                raise OwnFault(f"{store.location(key)} is not as the manifest says. Restore it from a backup.")
+        lines = sorted_lines(chain(_own_lines(files), _add_originals(package, files, manifest)), scratch)
+        # The originals are copied while the lines are being sorted, and a ZIP file takes one member at a time.
+        _add_index(package, chain(list(islice(lines, 1)), lines))
+        package.add("pages/pages.jsonl", _pages(files))
+        description = {
+            "profile": "data-package",
+            "wacz_version": "1.1.1",
+            "title": f"{manifest.study}, wave {manifest.wave}",
+            "created": f"{created:%Y-%m-%dT%H:%M:%SZ}",
+            "software": f"crawl-pipeline {version('crawl-pipeline')}",
+            "resources": package.resources,
+        }
+        digest = package.add("datapackage.json", [json.dumps(description, indent=1).encode()])
+        signed = {"path": "datapackage.json", "hash": f"sha256:{digest}"}
+        package.add("datapackage-digest.json", [json.dumps(signed).encode()])
 
 
 class _Package:
@@ -101,42 +89,55 @@ class _Package:
         return writer.file.sha256
 
 
-def write_wacz(store: Store, manifest: Manifest, file: BinaryIO, scratch: Path) -> None:
-    if not manifest.paths("warc"):
-        raise BadInput(f"Nothing answered in wave {manifest.wave}, so it has no archive to export.")
-    files, created = WaveFiles.published(store, manifest), datetime.now(UTC)
-    with zipfile.ZipFile(file, "w") as archive:
-        package = _Package(archive, created)
-        for warc in (listed for listed in manifest.files if listed.path.startswith("warc/")):
-            key = files.keys[warc.path]
-            if package.add(f"archive/{warc.path.removeprefix('warc/')}", store.read(key)) != warc.sha256:
-                raise OwnFault(f"{store.location(key)} is not as the manifest says. Restore it from a backup.")
-        lines = sorted_lines(chain(own_lines(files), _add_originals(package, files, manifest)), scratch)
-        # The originals are copied while the lines are being sorted, and a ZIP file takes one member at a time.
-        _add_index(package, chain(list(islice(lines, 1)), lines))
-        package.add("pages/pages.jsonl", _pages(files))
-        description = {
-            "profile": "data-package",
-            "wacz_version": "1.1.1",
-            "title": f"{manifest.study}, wave {manifest.wave}",
-            "created": f"{created:%Y-%m-%dT%H:%M:%SZ}",
-            "software": f"crawl-pipeline {version('crawl-pipeline')}",
-            "resources": package.resources,
-        }
-        digest = package.add("datapackage.json", [json.dumps(description, indent=1).encode()])
-        signed = {"path": "datapackage.json", "hash": f"sha256:{digest}"}
-        package.add("datapackage-digest.json", [json.dumps(signed).encode()])
+def _own_lines(files: WaveFiles) -> Iterator[pl.Series]:
+    """Yields the wave's index lines. Replay takes the capture nearest in time, so a mended failure is left out."""
+    index = files.scan("index")
+    mended = index.filter(~_FAILED).select("url").join(index.filter(_FAILED).select("url"), on="url", how="semi")
+    urls = mended.collect(engine="streaming").to_series().implode()
+    for part in files.parts("index"):
+        yield cdxj_lines(part.remove(_AS_ORIGINAL | _FAILED & col("url").is_in(urls)).collect())
 
 
 def _add_originals(package: _Package, files: WaveFiles, manifest: Manifest) -> Iterator[pl.Series]:
-    """One WARC file for each earlier wave that revisit records point into. Yields its index lines."""
-    by_wave = wanted_originals(files).sort("original_wave").partition_by("original_wave", as_dict=True)
+    """Adds a WARC file for each earlier wave that revisit records point into, and yields its index lines."""
+    by_wave = _wanted_originals(files).sort("wave").partition_by("wave", as_dict=True)
     for number, ((wave,), wanted) in enumerate(by_wave.items()):
         name = f"originals-{number:05d}.warc.gz"
         about = {"format": "WARC File Format 1.1", "isPartOf": f"{manifest.study}/{wave}"}
         with package.member(f"archive/{name}") as warc:
             write_warcinfo(warc.write, name, manifest.finished_at.timestamp(), about)
-            yield from copy_originals(files, wave, wanted, name, partial(_append, warc))
+            yield from _copy_originals(files, wave, wanted, name, partial(_append, warc))
+
+
+def _wanted_originals(files: WaveFiles) -> pl.DataFrame:
+    """Gives a row for each revisit record: where its original is, and when it was seen again."""
+    revisits, body = files.scan("index").drop_nulls("original_wave"), files.archive.body_columns()
+    place = {"wave": body["wave"], "filename": body["filename"].cast(pl.Categorical), "offset": body["offset"]}
+    return revisits.select(**place, seen=pl.when(_AS_ORIGINAL).then("fetch_time")).collect()
+
+
+def _copy_originals(
+    files: WaveFiles, wave: str, wanted: pl.DataFrame, name: str, write: Callable[[bytes], int]
+) -> Iterator[pl.Series]:
+    """Copies the `wanted` records of an earlier wave into the WARC file `name`. `write` says where each went."""
+    store = files.store
+    if (manifest := read_manifest(store, wave)) is None:
+        raise Missing.at(store.location(layout.manifest(wave)))
+    earlier, resolved = WaveFiles.published(store, manifest), 0
+    for part in earlier.parts("index"):
+        rows = part.with_columns(offset=col("warc_record_offset").cast(pl.Int64)).collect()
+        for (path,), of_file in rows.partition_by("warc_filename", as_dict=True).items():
+            revisits = wanted.filter(filename=path).select("offset", "seen")
+            needed = of_file.join(revisits, on="offset", how="semi").sort("offset")
+            records = earlier.archive.read_many(needed.iter_rows(named=True), earlier.archive.place_of)
+            offsets = pl.Series([write(record.member()) for _, record in records], dtype=pl.Int64)
+            copies = needed.with_columns(warc_filename=pl.lit(name), warc_record_offset=offsets)
+            again = copies.join(revisits, on="offset")
+            resolved += again.height
+            yield cdxj_lines(copies)
+            yield cdxj_lines(again.drop_nulls("seen").with_columns(fetch_time="seen"))
+    if resolved != wanted.height:
+        raise OwnFault(f"Wave {files.wave} refers to records that wave {wave} does not have. `verify` names the files.")
 
 
 def _append(file: Writer, data: bytes) -> int:
@@ -146,7 +147,7 @@ def _append(file: Writer, data: bytes) -> int:
 
 
 def _add_index(package: _Package, lines: Iterator[bytes]) -> None:
-    """In gzip blocks, with a list of where each starts, so that a reader need not load it all."""
+    """Adds the index in gzip blocks, with a list of where each starts, so that a reader need not load it all."""
     blocks = [f"!meta 0 {json.dumps({'format': 'cdxj-gzip-1.0', 'filename': _INDEX})}\n".encode()]
     with package.member(f"indexes/{_INDEX}") as index:
         while block := list(islice(lines, _LINES_PER_BLOCK)):
@@ -158,7 +159,7 @@ def _add_index(package: _Package, lines: Iterator[bytes]) -> None:
 
 
 def _pages(files: WaveFiles) -> Iterator[bytes]:
-    """The seeds, pages and files that were reached."""
+    """Lists the seeds, pages and files that were reached."""
     yield b'{"format": "json-pages-1.0", "id": "pages", "title": "All Pages"}\n'
     shown = [Kind.SEED.value, Kind.PAGE.value, Kind.FILE.value]
     for part in files.parts("outcomes"):

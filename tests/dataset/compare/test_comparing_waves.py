@@ -9,7 +9,6 @@ import pytest
 
 from crawl_pipeline.api import open_study
 from crawl_pipeline.dataset.compare import changes
-from crawl_pipeline.dataset.compare import changes as bodies
 from crawl_pipeline.dataset.compare.results import CHANGES
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
 from crawl_pipeline.demo.web import Web
@@ -208,7 +207,7 @@ def test_other_headers_make_another_comparison(web, study):
 
 
 def test_bodies_that_agree_only_up_to_the_limit_have_changed(web, study, monkeypatch):
-    monkeypatch.setattr(bodies, "MAX_DECODED", 1000)
+    monkeypatch.setattr(changes, "MAX_DECODED", 1000)
     trial = two_waves(web, study, gzipped("x" * 5000 + "a"), gzipped("x" * 5000 + "b"))
     assert wave_comparison(trial.context(), "w2")["changed"] == 1
 
