@@ -1,1 +1,1 @@
-"""What a wave says to people: progress, attrition and checks."""
+"""What a finished wave says to people: its attrition, the figures behind its report, and the documents."""

@@ -38,7 +38,7 @@ class DnsRecheck(msgspec.Struct):
 
 
 class Attrition(Versioned):
-    """Counts are of seed rows, unless they say otherwise."""
+    """What became of a wave's seeds, as stored in `attrition.json`. Counts are of seed rows unless marked."""
 
     study: str
     wave: str
@@ -77,7 +77,7 @@ class AttritionRow(NamedTuple):
 
 
 def attrition_rows(attrition: Attrition) -> list[AttritionRow]:
-    """The attrition table, for any medium."""
+    """Lays out the attrition table, for any medium."""
     lines = [("reached", attrition.reached, 0)]
     for number, count in enumerate(attrition.reached_by_pass, 1):
         lines.append(("in pass 1" if number == 1 else f"recovered in pass {number}", count, 1))
@@ -88,7 +88,7 @@ def attrition_rows(attrition: Attrition) -> list[AttritionRow]:
 
 
 def attrition_notes(attrition: Attrition) -> list[str]:
-    """What a reader of the table should know, as sentences."""
+    """Lists what a reader of the table should know, as sentences."""
     notes = [
         f"{attrition.answered:,} of {attrition.seeds:,} seeds answered at all, with any status.",
         f"Distinct sites on which those reached ended: {attrition.final_sites:,}.",
@@ -158,7 +158,7 @@ def most_frequent_first(counts: Mapping[str, int]) -> dict[str, int]:
 
 
 def rows_of(query: pl.LazyFrame) -> list[tuple[Any, ...]]:
-    """The small result of a query over tables of any size."""
+    """Collects the small result of a query over tables of any size."""
     return query.collect(engine="streaming").rows()
 
 
@@ -167,7 +167,7 @@ def height(rows: pl.LazyFrame) -> int:
 
 
 def _passes_and_answers(seeds: pl.LazyFrame, attempts: pl.LazyFrame, scratch: Path) -> tuple[Counter[int], int]:
-    """The seeds that were reached, by the first pass that did so, and how many seeds answered at all."""
+    """Counts the seeds that were reached, by the first pass that did so, and those that answered at all."""
     answers = attempts.drop_nulls("status").select("url_id", "pass", succeeded=IS_REACHED)
     by_pass, answered = Counter[int](), 0
     for listed, got in portions(scratch, "url_id", seeds.select("url_id", reached=IS_REACHED), answers):

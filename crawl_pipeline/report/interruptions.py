@@ -18,6 +18,8 @@ class SetupChange(msgspec.Struct):
 
 
 class Interruption(msgspec.Struct):
+    """One time in which the wave, or some of its shards, was not worked on. `cause` is only ever shown."""
+
     start: datetime
     end: datetime
     seconds: float
@@ -55,7 +57,7 @@ def interruptions_of(between_runs: Sequence[Gap], by_shard: Mapping[int | None, 
 
 
 def _resumed_at(gap: Gap, hits: list[_Hit]) -> float:
-    """When the next run took up the first of the shards that were hit, or failing that, when it began."""
+    """Says when the next run took up the first of the shards that were hit, or failing that, when it began."""
     taken_up = (hit.end for _, hit in hits if hit.resumed_by == gap.resumed_by)
     return min((at for at in taken_up if gap.end <= at <= gap.end + _LONGEST_START), default=gap.end)
 

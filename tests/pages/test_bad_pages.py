@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 
 import pytest
 
 from crawl_pipeline.demo.answers import page, reply
-from crawl_pipeline.errors import Interrupted
+from crawl_pipeline.errors import Interrupted, OwnFault
+from crawl_pipeline.net.content import MAX_IN_MEMORY
 from crawl_pipeline.pages import extraction, shard
 from crawl_pipeline.pages.isolation import Isolated
 from crawl_pipeline.parse.html import MAX_HTML_BYTES
@@ -79,6 +81,31 @@ def test_a_parser_that_raises_is_counted_and_named(trial, monkeypatch):
     assert texts(wave) == ["/after", "/before"]
     assert summary(wave)["unread"] == {"error": 1}
     assert summary(wave)["unread_urls"] == {SEEDS[1]: "error: RecursionError: too deep"}
+
+
+def test_a_damaged_record_costs_only_its_page(trial):
+    trial.configure(extract=False)
+    wave = trial.crawl()
+    row = wave.row(SEEDS[1])
+    with (wave.folder / row["warc_filename"]).open("r+b") as file:
+        file.seek(row["warc_record_offset"] + row["warc_record_length"] - 20)
+        file.write(b"????")
+    trial.configure(extract=True)
+    wave = trial.crawl()
+    assert texts(wave) == ["/after", "/before"]
+    assert summary(wave)["unread_urls"][SEEDS[1]].startswith("error: Damaged")
+
+
+def test_a_page_is_not_blamed_for_our_own_disk(web, trial, tmp_path, monkeypatch):
+    web.site("a.test", {"*": page("long " * MAX_IN_MEMORY)})
+    context = trial.context()
+    seed_list(context, "w1")
+    for stage in SHARD_STAGES[:-1]:
+        stage(context, "w1", 0)
+    with monkeypatch.context() as patch, pytest.raises(OwnFault, match="Cannot keep a large response"):
+        patch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+        trial.crawl()
+    assert summary(trial.crawl())["unread"] == {}
 
 
 def test_a_page_that_kills_the_worker_is_left_out_on_the_next_try(trial, parsers, tmp_path, monkeypatch):

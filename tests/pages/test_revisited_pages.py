@@ -17,6 +17,10 @@ def trial(web, study):
         "/identical": reply(BODY),
         "/still-hidden": in_turn(reply(BODY, etag='"1"', x_robots_tag="noindex"), NOT_MODIFIED),
         "/now-hidden": in_turn(reply(BODY), reply(BODY, x_robots_tag="noindex")),
+        "/now-shown": in_turn(
+            reply(BODY, etag='"1"', x_robots_tag="noindex"),
+            b"HTTP/1.1 304 Not Modified\r\nX-Robots-Tag: all\r\n\r\n",
+        ),
         "/changed": in_turn(reply(BODY), reply("<p>New")),
     }
     web.site("a.test", routes)
@@ -31,9 +35,10 @@ def test_a_revisit_takes_text_links_and_headers_from_its_original(trial):
         ("http://a.test/changed", "New", False, False),
         ("http://a.test/identical", "As before next", False, True),
         ("http://a.test/now-hidden", None, True, True),
+        ("http://a.test/now-shown", "As before next", False, True),
         ("http://a.test/still-hidden", None, True, True),
     ]
-    assert second.table("links").select("target", "inherited").rows() == [("http://a.test/next", True)] * 4
+    assert second.table("links").select("target", "inherited").rows() == [("http://a.test/next", True)] * 5
 
 
 def test_a_deleted_original_is_counted_and_does_not_block_the_wave(trial):
@@ -44,4 +49,4 @@ def test_a_deleted_original_is_counted_and_does_not_block_the_wave(trial):
     trial.configure(extract=True)
     second = trial.crawl("w2")
     assert second.table("pages")["text"].to_list() == ["New"]
-    assert second.manifest.stages["pages"]["shard-0"]["unread"] == {"original_missing": 4}
+    assert second.manifest.stages["pages"]["shard-0"]["unread"] == {"original_missing": 5}

@@ -55,7 +55,7 @@ class Synthetic:
     def add(self, table, **row):
         self.rows.setdefault(table, []).append(row)
 
-    def findings(self, *gaps, closed=False, seconds=3600, **environment):
+    def figures(self, *gaps, closed=False, seconds=3600, **environment):
         keys = {}
         for name, rows in self.rows.items():
             (self.folder / name).mkdir(parents=True, exist_ok=True)

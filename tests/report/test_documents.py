@@ -9,9 +9,9 @@ from markdown_it import MarkdownIt
 from selectolax.lexbor import LexborHTMLParser
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.report.figures import hosts
+from crawl_pipeline.report.figures import work
 from crawl_pipeline.report.interruptions import SetupChange
-from crawl_pipeline.report.writeup import charts, escaping, wording
+from crawl_pipeline.report.writeup import charts, formatting
 from crawl_pipeline.report.writeup.charts import round_axis
 from crawl_pipeline.report.writeup.documents import Documents
 from tests.report.synthetic import Synthetic, gap
@@ -38,7 +38,7 @@ def troubled(tmp_path_factory):
         wave.add("pages", url_id=nth, url=HOSTILE, title=HOSTILE, duplicate_group="same")
     changes = {"host": SetupChange(HOSTILE, None)}
     gaps = [gap(30_000 + n * 9, 30_004 + n * 9, cause=HOSTILE, in_flight=2, changes=changes) for n in range(900)]
-    documents = Documents(wave.findings(*gaps, closed=True, seconds=72_000, browser="Chromium 141.0"))
+    documents = Documents(wave.figures(*gaps, closed=True, seconds=72_000, browser="Chromium 141.0"))
     assert documents.left_out == []
     return documents.files
 
@@ -89,9 +89,7 @@ def test_columns_and_shading_stand_where_the_data_say(made_up):
     made_up.seed(("ok", 0))
     made_up.seed(("nxdomain", 1))
     made_up.seed(("ok", 99.5))
-    root = ElementTree.fromstring(
-        Documents(made_up.findings(gap(25, 75), gap(200, 300))).files["charts/throughput.svg"]
-    )
+    root = ElementTree.fromstring(Documents(made_up.figures(gap(25, 75), gap(200, 300))).files["charts/throughput.svg"])
     boxes = [box.attrib for box in root.iterfind(".//{*}rect") if box.get("width").endswith("%")]
     reached, last, failed, shaded = boxes
     assert (shaded["x"], shaded["width"]) == ("25.00%", "50.00%")
@@ -118,7 +116,7 @@ def test_methods_give_the_figures_and_keep_hostile_text_as_text(troubled):
 
 def test_what_is_not_known_is_marked_for_the_author(made_up):
     made_up.seed(("ok", 0))
-    text = Documents(made_up.findings()).files["methods.md"]
+    text = Documents(made_up.figures()).files["methods.md"]
     assert "The vantage point was **[AUTHOR" in text and "**[AUTHOR: what that cost" in text
     assert "No scripts were run." in text and "USD" not in text
 
@@ -132,7 +130,7 @@ def test_the_latex_table_adds_up_and_fits_a_page(troubled):
 
 @pytest.mark.services
 def test_latex_compiles_the_table_and_hostile_text(troubled, tmp_path):
-    body = troubled["attrition.tex"] + str(escaping.latex(HOSTILE + "é漢"))
+    body = troubled["attrition.tex"] + str(formatting.latex(HOSTILE + "é漢"))
     (tmp_path / "paper.tex").write_text(
         rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
     )
@@ -143,15 +141,15 @@ def test_latex_compiles_the_table_and_hostile_text(troubled, tmp_path):
 
 @given(texts)
 def test_markdown_escapes_read_back_as_the_text(text):
-    for escaped, wrapper in (escaping.markdown(text), []), (escaping.markdown_code(text), ["code"]):
+    for escaped, wrapper in (formatting.markdown(text), []), (formatting.markdown_code(text), ["code"]):
         paragraph = LexborHTMLParser(MARKDOWN.render(f"a {escaped!s} z")).css_first("p")
         assert [node.tag for node in paragraph.iter()] == wrapper
-        assert paragraph.text().split() == f"a {escaping.printable(text)} z".split()
+        assert paragraph.text().split() == f"a {formatting.printable(text)} z".split()
 
 
 @given(texts)
 def test_latex_escapes_leave_no_active_character(text):
-    rest = re.sub(r"\\text[a-z]+\{\}|\\[#$%&_{}]|\{[][*`'\"-]\}", "", str(escaping.latex(text)))
+    rest = re.sub(r"\\text[a-z]+\{\}|\\[#$%&_{}]|\{[][*`'\"-]\}", "", str(formatting.latex(text)))
     assert rest.isascii() and not re.search(r"[\\#$%&_{}~^\n]", rest)
 
 
@@ -163,19 +161,19 @@ def test_an_axis_covers_its_range_with_a_few_ticks(low, span):
 
 
 def test_rounding_hides_neither_a_few_nor_the_last_few():
-    assert [wording.percent(share) for share in (0, 1e-6, 0.5, 1 - 1e-6, 1)] == [
+    assert [formatting.percent(share) for share in (0, 1e-6, 0.5, 1 - 1e-6, 1)] == [
         *("0.0%", "<0.1%", "50.0%", ">99.9%", "100.0%")
     ]
-    assert [wording.number(value) for value in (0, 0.000012345, 10, 99.96, 1234567)] == [
+    assert [formatting.number(value) for value in (0, 0.000012345, 10, 99.96, 1234567)] == [
         *("0", "0.0000123", "10", "100", "1,234,567")
     ]
-    assert [wording.duration(seconds) for seconds in (-1e-7, 0.9999, 150, 7200)] == ["0 s", "1 s", "2.5 min", "2 h"]
+    assert [formatting.duration(seconds) for seconds in (-1e-7, 0.9999, 150, 7200)] == ["0 s", "1 s", "2.5 min", "2 h"]
 
 
 @pytest.mark.parametrize("tries", [[], [("ok", 0)], [("nxdomain", 0)], [("timeout", 50), ("ok", 0)]])
 def test_the_smallest_waves_get_a_whole_report(made_up, tries):
     made_up.seed(*tries, reason=None if tries else "not_attempted", rank=1)
-    assert Documents(made_up.findings(gap(0, 0), closed=True, seconds=0)).left_out == []
+    assert Documents(made_up.figures(gap(0, 0), closed=True, seconds=0)).left_out == []
 
 
 def test_a_store_that_is_down_is_not_taken_for_a_bug(made_up, monkeypatch):
@@ -183,6 +181,6 @@ def test_a_store_that_is_down_is_not_taken_for_a_bug(made_up, monkeypatch):
         raise OwnFault("The store does not answer.")
 
     made_up.seed(("ok", 0))
-    monkeypatch.setattr(hosts, "load_on_hosts", down)
+    monkeypatch.setattr(work, "load_on_hosts", down)
     with pytest.raises(OwnFault):
-        Documents(made_up.findings())
+        Documents(made_up.figures())

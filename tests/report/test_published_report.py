@@ -5,7 +5,7 @@ from selectolax.lexbor import LexborHTMLParser
 from crawl_pipeline.cli import finished
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots
 from crawl_pipeline.report.attrition import attrition_rows, read_attrition
-from crawl_pipeline.report.figures import hosts
+from crawl_pipeline.report.figures import work
 from crawl_pipeline.report.writeup import charts
 
 
@@ -44,7 +44,7 @@ def test_every_seed_is_counted_once_and_the_report_agrees(web, study, capsys, tm
     assert {"report.html", "methods.md", "attrition.tex", "charts/funnel.svg"} <= set(wave.files.keys)
     assert wave.manifest.stages["attrition_report"]["wave"]["left_out_of_report"] == []
     assert "44.4%4 of 9 seeds" in words(wave) and "http://<b>/ row 9" in words(wave)
-    load = hosts.load_on_hosts(wave.files, 0.05, tmp_path)
+    load = work.load_on_hosts(wave.files, 0.05, tmp_path)
     assert load.too_short == 0 and load.closest.shortest_delay > 0.048
     assert wave.problems() == []
 
@@ -66,7 +66,7 @@ def test_a_closed_wave_says_so_and_the_next_shows_the_trend(web, study):
 
 def test_a_bug_in_a_chart_or_a_figure_costs_only_that_part(web, study, monkeypatch, caplog):
     monkeypatch.setitem(charts.CHARTS, "funnel", lambda _: 1 / 0)
-    monkeypatch.setattr(hosts, "load_on_hosts", lambda *_: {}["host"])
+    monkeypatch.setattr(work, "load_on_hosts", lambda *_: {}["host"])
     web.site("fine.test", {"/": page("fine")})
     wave = study(["fine.test"]).crawl()
     left_out = wave.manifest.stages["attrition_report"]["wave"]["left_out_of_report"]

@@ -48,6 +48,8 @@ class Block(NamedTuple):
 
 
 class Bias(NamedTuple):
+    """The seeds that gaps touched beside the others, and three tests of whether they differ."""
+
     touched: Group
     others: Group
     blocks: list[Block]
@@ -88,10 +90,10 @@ def gap_bias(files: WaveFiles, gaps: Sequence[Interruption], scratch: Path) -> B
 
 
 class _Ranks:
-    """The tallies of rank, with the touched seeds as `inside`. They are kept on disk, in piles by range."""
+    """The tallies of rank, with the touched seeds as `inside`. They are kept on disk, in bins by range."""
 
     def __init__(self, scratch: Path) -> None:
-        self._piles = Bins(scratch)
+        self._bins = Bins(scratch)
         self._edges: pl.Series | None = None
 
     def add(self, seeds: pl.DataFrame) -> None:
@@ -100,14 +102,14 @@ class _Ranks:
             self._edges = ranked["value"].sort().gather_every(SEEDS_PER_RANGE)
         # Summed first, since a list may give one rank to millions.
         tally = ranked.group_by("value").sum()
-        self._piles.spread(tally, pl.lit(self._edges.search_sorted(tally["value"])))
+        self._bins.spread(tally, pl.lit(self._edges.search_sorted(tally["value"])))
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
-        return (self._piles.read(name).group_by("value").sum().sort("value") for name in self._piles.names())
+        return (self._bins.read(name).group_by("value").sum().sort("value") for name in self._bins.names())
 
 
 def _first_attempts(files: WaveFiles, gaps: Sequence[Interruption], scratch: Path) -> Iterator[pl.DataFrame]:
-    """The seeds that were to be tried, a portion at a time."""
+    """Yields the seeds that were to be tried, a portion at a time."""
     attempts, began = files.scan("attempts").filter(pl.col("pass") == 1), pl.col("started_at")
     # A gap holds up the shards that it names, and those that were still waiting for a worker.
     held_since = {
@@ -128,7 +130,7 @@ def _first_attempts(files: WaveFiles, gaps: Sequence[Interruption], scratch: Pat
 
 
 def _across(blocks: list[Proportion]) -> ChiSquared | None:
-    """Without the thinnest blocks, if they are what forbids the test."""
+    """Tests whether the blocks differ, without the thinnest ones if they are what forbids the test."""
     blocks = sorted(blocks, key=lambda block: block.whole)
     return next(filter(None, (same_proportions(blocks[thin:]) for thin in range(len(blocks)))), None)
 

@@ -1,38 +1,97 @@
-"""How far the seeds got: step by step, pass by pass, and by rank."""
+"""How far the seeds got, and why not further: by step, pass, rank and reason, and beside earlier waves."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
+from contextlib import suppress
+from datetime import datetime
+from http.client import responses
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
+from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.outcomes import Reason, is_retryable
 from crawl_pipeline.report.attrition import IS_REACHED, IS_SEED, Attrition, height, most_frequent_first, rows_of, tally
 from crawl_pipeline.report.figures.statistics import Proportion
+from crawl_pipeline.storage.formats import V, decode
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.tables.bins import portions
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 _EVEN_BUCKETS = 5
 
+EXAMPLES_PER_REASON = 3
+FAMILIES = ("DNS", "network", "TLS", "HTTP 4xx", "HTTP 5xx", "other")
 
-def funnel(files: WaveFiles, attrition: Attrition) -> dict[str, int]:
-    """Each step is a subset of the one before it."""
+_MEANINGS: dict[str, str] = {
+    Reason.OK: "answered with a 2xx status, or 304 to a conditional request",
+    Reason.TIMEOUT: "no complete answer in the time allowed",
+    Reason.CONNECT_ERROR: "the connection was refused, reset or had no route",
+    Reason.DNS_ERROR: "the name lookup failed without a verdict",
+    Reason.TLS_ERROR: "the TLS handshake failed",
+    Reason.PROTOCOL_ERROR: "the answer was not HTTP, or was cut short",
+    Reason.ROBOTS_UNREACHABLE: "robots.txt answered 5xx or 429, so nothing was allowed",
+    Reason.HOST_PAUSED: "the host asked for a longer pause than the study waits",
+    Reason.INTERNAL_ERROR: "the crawler itself failed on this URL",
+    Reason.INVALID_URL: "not a usable web address",
+    Reason.NXDOMAIN: "the name does not exist",
+    Reason.NO_ADDRESS: "the name exists, but has no address",
+    Reason.TLS_CERTIFICATE: "the certificate was not valid",
+    Reason.ADDRESS_BLOCKED: "the address is not a public one",
+    Reason.ROBOTS_DENIED: "forbidden by robots.txt",
+    Reason.WAIT_TOO_LONG: "the Crawl-delay is longer than the study waits",
+    Reason.TOO_MANY_REDIRECTS: "more redirects than the study follows",
+    Reason.BAD_REDIRECT: "a redirect that could not be followed",
+    Reason.DUPLICATE: "repeats an earlier seed",
+    Reason.OPTED_OUT: "on the opt-out list",
+    Reason.OUT_OF_SCOPE: "leads outside what the study may fetch",
+    Reason.FILE: "a file of a kind that is cited, not fetched",
+    Reason.TRAP: "part of an endless space of URLs",
+    Reason.OVER_BUDGET: "its scope had met a limit",
+    Reason.OFF_TOPIC: "scored below the focus threshold",
+    Reason.SEEN_BEFORE: "fetched in an earlier wave",
+    Reason.NOT_DUE: "not due for another visit",
+    Reason.NOT_ATTEMPTED: "the wave was closed first",
+}
+_FAMILY_OF: dict[str, str] = {
+    **dict.fromkeys((Reason.NXDOMAIN, Reason.NO_ADDRESS, Reason.DNS_ERROR), "DNS"),
+    **dict.fromkeys((Reason.TIMEOUT, Reason.CONNECT_ERROR, Reason.PROTOCOL_ERROR), "network"),
+    **dict.fromkeys((Reason.TLS_ERROR, Reason.TLS_CERTIFICATE), "TLS"),
+}
+
+_MOST_WAVES = 24
+
+
+class Funnel(NamedTuple):
+    """The seeds that are left at each step. Each step is a subset of the one before it."""
+
+    listed: int
+    valid: int  #: neither invalid nor a repeat
+    attempted: int
+    answered: int
+    reached: int
+    unchallenged: int
+
+
+def funnel(files: WaveFiles, attrition: Attrition) -> Funnel:
     untried = files.scan("outcomes").filter(IS_SEED, attempts=0)
     unusable = untried.filter(pl.col("reason").is_in([Reason.DUPLICATE.value, Reason.INVALID_URL.value]))
-    steps = {
-        "Listed": attrition.seeds,
-        "Valid and distinct": attrition.seeds - height(unusable),
-        "Attempted": attrition.seeds - height(untried),
-        "Answered, with any status": attrition.answered,
-        "Reached": attrition.reached,
-    }
-    if attrition.challenged:
-        steps["Reached, and no bot challenge"] = attrition.reached - attrition.challenged
-    return steps
+    return Funnel(
+        listed=attrition.seeds,
+        valid=attrition.seeds - height(unusable),
+        attempted=attrition.seeds - height(untried),
+        answered=attrition.answered,
+        reached=attrition.reached,
+        unchallenged=attrition.reached - attrition.challenged,
+    )
 
 
 class Retries(NamedTuple):
+    """What the later passes recovered."""
+
     passes: dict[int, Proportion]  #: of the seeds tried in a pass, those first reached in it
     recovered: dict[str, Proportion]  #: by the reason that failed pass 1: those reached in the end
 
@@ -66,7 +125,7 @@ class RankBucket(NamedTuple):
 
 
 def reach_by_rank(files: WaveFiles) -> list[RankBucket]:
-    """By powers of ten or, if the ranks do not span three of those, in even steps. Empty for a list without ranks."""
+    """Buckets the ranks, if any, by powers of ten or, if they do not span three of those, in even steps."""
     rank = pl.col("rank")
     ranked = files.scan("outcomes").filter(IS_SEED, rank.is_not_null())
     ((lowest, highest),) = rows_of(ranked.select(lowest=rank.min(), highest=rank.max()))
@@ -80,3 +139,74 @@ def reach_by_rank(files: WaveFiles) -> list[RankBucket]:
     counts = ranked.group_by(bucket=bucket).agg(reached=IS_REACHED.sum(), seeds=pl.len()).sort("bucket")
     bounds = list(itertools.pairwise([lowest - 1, *edges, highest]))
     return [RankBucket(bounds[at][0] + 1, bounds[at][1], Proportion(*reach)) for at, *reach in rows_of(counts)]
+
+
+class Example(NamedTuple):
+    seed_row: int
+    url: str
+    detail: str | None
+
+
+def meaning_of(reason: str) -> str:
+    if (status := reason.removeprefix("http_")).isdecimal():
+        return f"status {status} {responses.get(int(status), '')}".rstrip()
+    return _MEANINGS[reason]
+
+
+def family_of(reason: str) -> str:
+    if reason.startswith(("http_4", "http_5")):
+        return f"HTTP {reason[5]}xx"
+    return _FAMILY_OF.get(reason, "other")
+
+
+def examples_by_reason(files: WaveFiles) -> dict[str, list[Example]]:
+    """Finds the first seeds of the list that ended with each reason."""
+    examples: defaultdict[str, list[Example]] = defaultdict(list)
+    for part in files.parts("outcomes"):
+        lost = part.filter(IS_SEED, ~IS_REACHED).select("reason", "seed_row", pl.col("input").fill_null(""), "detail")
+        for reason, *example in lost.sort("seed_row").group_by("reason").head(EXAMPLES_PER_REASON).collect().rows():
+            examples[reason] = sorted([*examples[reason], Example(*example)])[:EXAMPLES_PER_REASON]
+    return dict(examples)
+
+
+class WavePoint(NamedTuple):
+    """One wave's place in the trend."""
+
+    wave: str
+    started_at: datetime
+    reach: Proportion
+    by_reason: dict[str, int]
+    caveats: list[str]  #: why it may not compare with this wave
+
+
+def trend(store: Store, manifest: Manifest, attrition: Attrition) -> list[WavePoint]:
+    """Lists the study's last waves, oldest first, ending with this one."""
+    others = (_readable(store, layout.manifest(wave), Manifest) for wave in store.folders(layout.WAVES))
+    earlier = [other for other in others if other and other.started_at < manifest.started_at]
+    points = []
+    for other in sorted(earlier, key=lambda other: other.started_at)[1 - _MOST_WAVES :]:
+        if counts := _readable(store, f"{layout.published(other.wave)}/attrition.json", Attrition):
+            points.append(_point(other, counts, manifest))
+    return [*points, _point(manifest, attrition, manifest)]
+
+
+def _readable(store: Store, key: str, kind: type[V]) -> V | None:
+    """Damage to another wave is no reason to hold this one back. A store that is down is, so `get` may raise."""
+    if (data := store.get(key)) is not None:
+        with suppress(OwnFault, BadInput):
+            return decode(data, kind, key)
+    return None
+
+
+def _point(wave: Manifest, attrition: Attrition, latest: Manifest) -> WavePoint:
+    caveats = {
+        "closed early": wave.closed,
+        "another list": wave.seeds.fingerprint != latest.seeds.fingerprint,
+        "other settings": wave.settings_fingerprint != latest.settings_fingerprint,
+        "another vantage point": wave.setups[0].operating.get("vantage") != latest.setups[0].operating.get("vantage"),
+        "another browser": wave.environment.get("browser") != latest.environment.get("browser"),
+    }
+    reach = Proportion(attrition.reached, attrition.seeds)
+    return WavePoint(
+        wave.wave, wave.started_at, reach, attrition.by_reason, [name for name in caveats if caveats[name]]
+    )

@@ -80,7 +80,7 @@ def same_distribution(tallies: Iterable[pl.DataFrame]) -> RankSum | None:
 
 
 def median(tallies: Iterable[pl.DataFrame], side: str, count: int) -> float | None:
-    """Of the `count` values on one side of such tallies, which also have the `value`."""
+    """Finds the median of the `count` values on one side of such tallies, which also have the `value`."""
     places, middle = [(count + 1) // 2, count // 2 + 1], list[int]()
     for tally in tallies if count else ():
         so_far = tally[side].cast(pl.Int64).cum_sum()

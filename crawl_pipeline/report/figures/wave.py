@@ -5,10 +5,8 @@ from functools import cached_property
 from pathlib import Path
 
 from crawl_pipeline.report.attrition import Attrition
-from crawl_pipeline.report.figures import content, hosts, reach, reasons, trends
+from crawl_pipeline.report.figures import content, reach, work
 from crawl_pipeline.report.figures.bias import Bias, gap_bias
-from crawl_pipeline.report.figures.effort import Effort, effort
-from crawl_pipeline.report.figures.timeline import AttemptsOverTime, timeline
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study.monitoring import Prices
 from crawl_pipeline.study.values import parse_duration
@@ -17,7 +15,10 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 
 @dataclass
 class WaveFigures:
-    """Each figure is worked out when it is first shown, so one that fails costs only the sections that show it."""
+    """A wave's figures, as the charts and templates read them.
+
+    Each is worked out when it is first shown, so one that fails costs only the sections that show it.
+    """
 
     files: WaveFiles
     manifest: Manifest
@@ -26,12 +27,12 @@ class WaveFigures:
     scratch: Path  #: the caller removes it
 
     @cached_property
-    def funnel(self) -> dict[str, int]:
+    def funnel(self) -> reach.Funnel:
         return reach.funnel(self.files, self.attrition)
 
     @cached_property
-    def examples(self) -> dict[str, list[reasons.Example]]:
-        return reasons.examples_by_reason(self.files)
+    def examples(self) -> dict[str, list[reach.Example]]:
+        return reach.examples_by_reason(self.files)
 
     @cached_property
     def retries(self) -> reach.Retries:
@@ -42,16 +43,16 @@ class WaveFigures:
         return reach.reach_by_rank(self.files)
 
     @cached_property
-    def timeline(self) -> AttemptsOverTime | None:
-        return timeline(self.files)
+    def timeline(self) -> work.AttemptsOverTime | None:
+        return work.timeline(self.files)
 
     @cached_property
     def bias(self) -> Bias:
         return gap_bias(self.files, self.attrition.interruptions, self.scratch)
 
     @cached_property
-    def load(self) -> hosts.Load:
-        return hosts.load_on_hosts(self.files, parse_duration(self.manifest.settings["politeness.delay"]), self.scratch)
+    def load(self) -> work.Load:
+        return work.load_on_hosts(self.files, parse_duration(self.manifest.settings["politeness.delay"]), self.scratch)
 
     @cached_property
     def scopes(self) -> content.ScopeFigures | None:
@@ -66,9 +67,9 @@ class WaveFigures:
         return content.duplicates(self.files, self.scratch)
 
     @cached_property
-    def trend(self) -> list[trends.WavePoint]:
-        return trends.trend(self.files.store, self.manifest, self.attrition)
+    def trend(self) -> list[reach.WavePoint]:
+        return reach.trend(self.files.store, self.manifest, self.attrition)
 
     @cached_property
-    def effort(self) -> Effort:
-        return effort(self.manifest, self.prices, on_s3=self.files.store.location().startswith("s3://"))
+    def effort(self) -> work.Effort:
+        return work.effort(self.manifest, self.prices, on_s3=self.files.store.location().startswith("s3://"))

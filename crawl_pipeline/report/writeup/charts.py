@@ -11,11 +11,11 @@ from typing import ClassVar, NamedTuple
 
 from crawl_pipeline.outcomes import Reason, State, state_of
 from crawl_pipeline.report.figures.bias import HOURS_PER_BLOCK
-from crawl_pipeline.report.figures.reasons import FAMILIES
+from crawl_pipeline.report.figures.reach import FAMILIES
 from crawl_pipeline.report.figures.statistics import Proportion
-from crawl_pipeline.report.figures.timeline import AttemptsOverTime
 from crawl_pipeline.report.figures.wave import WaveFigures
-from crawl_pipeline.report.writeup.wording import compact, duration, interval, moment, number, percent
+from crawl_pipeline.report.figures.work import AttemptsOverTime
+from crawl_pipeline.report.writeup.formatting import compact, duration, interval, moment, number, percent
 
 # From Okabe and Ito's palette for colour-blind readers. Each stands out from both a white and a dark page.
 BLUE, ORANGE, SKY, GREEN, PINK, RED, GREY = "#2b83c4", "#e69f00", "#56b4e9", "#009e73", "#cc79a7", "#d55e00", "#8b949e"
@@ -79,7 +79,7 @@ class Series(NamedTuple):
 
 @dataclass
 class Columns(Chart):
-    """Stacked, side by side, with some stretches shaded."""
+    """Stacked columns, side by side, with some stretches shaded."""
 
     kind = "columns"
     series: Sequence[Series]
@@ -108,36 +108,46 @@ class Points(Chart):
     joined: bool = False
 
 
-def funnel(findings: WaveFigures) -> Chart | None:
-    return _bars("Seeds left at each step", findings.funnel, findings.attrition.seeds)
+def funnel(figures: WaveFigures) -> Chart | None:
+    left = figures.funnel
+    steps = {
+        "Listed": left.listed,
+        "Valid and distinct": left.valid,
+        "Attempted": left.attempted,
+        "Answered, with any status": left.answered,
+        "Reached": left.reached,
+    }
+    if left.unchallenged < left.reached:
+        steps["Reached, and no bot challenge"] = left.unchallenged
+    return _bars("Seeds left at each step", steps, left.listed)
 
 
-def reasons(findings: WaveFigures) -> Chart | None:
-    lost = {reason: count for reason, count in findings.attrition.by_reason.items() if reason != Reason.OK}
+def reasons(figures: WaveFigures) -> Chart | None:
+    lost = {reason: count for reason, count in figures.attrition.by_reason.items() if reason != Reason.OK}
     title = "Seeds not reached, by reason" + (f" (the {_MOST_BARS} most common)" if len(lost) > _MOST_BARS else "")
     colours = {State.FAILED: RED, State.SKIPPED: GREY}
-    if chart := _bars(title, lost, findings.attrition.seeds):
+    if chart := _bars(title, lost, figures.attrition.seeds):
         longest, chart.of_whole = chart.bars[0].length, False
         chart.bars = [b._replace(length=b.length / longest, colour=colours[state_of(b.label)]) for b in chart.bars]
     return chart
 
 
-def passes(findings: WaveFigures) -> Chart | None:
+def passes(figures: WaveFigures) -> Chart | None:
     bars = [
         Bar(f"Pass {nth}", tried.share, f"{tried.part:,} of {tried.whole:,} · {percent(tried.share)}")
-        for nth, tried in findings.retries.passes.items()
+        for nth, tried in figures.retries.passes.items()
     ]
     return Bars("Seeds reached, of those tried in each pass", _in_words(bars), bars) if len(bars) > 1 else None
 
 
-def ranks(findings: WaveFigures) -> Chart | None:
-    buckets = findings.ranks
+def ranks(figures: WaveFigures) -> Chart | None:
+    buckets = figures.ranks
     label = compact if len({compact(bucket.last) for bucket in buckets}) == len(buckets) else number
     return _points("Share reached, by rank", [(f"≤{label(bucket.last)}", bucket.reach) for bucket in buckets])
 
 
-def throughput(findings: WaveFigures) -> Chart | None:
-    if not (time := findings.timeline):
+def throughput(figures: WaveFigures) -> Chart | None:
+    if not (time := figures.timeline):
         return None
     unit, seconds = ("minute", 60) if time.seconds > 600 else ("second", 1)
     scale = seconds / time.slot_seconds
@@ -148,11 +158,11 @@ def throughput(findings: WaveFigures) -> Chart | None:
     peak = max(slot.attempts for slot in time.slots) * scale
     words = f"From {moment(time.start)} to {moment(time.end)} UTC, at most {number(peak)} a {unit}."
     up = round_axis(0, peak, compact)
-    return Columns(f"Attempts per {unit}", words, series, _clock(time), up, _gaps(findings, time))
+    return Columns(f"Attempts per {unit}", words, series, _clock(time), up, _gaps(figures, time))
 
 
-def failures(findings: WaveFigures) -> Chart | None:
-    if not (time := findings.timeline) or not any(slot.failed for slot in time.slots):
+def failures(figures: WaveFigures) -> Chart | None:
+    if not (time := figures.timeline) or not any(slot.failed for slot in time.slots):
         return None
     totals = {family: sum(slot.failed[family] for slot in time.slots) for family in FAMILIES}
     series = [
@@ -162,27 +172,27 @@ def failures(findings: WaveFigures) -> Chart | None:
     ]
     up = round_axis(0, max(slot.failed.total() / (slot.attempts or 1) for slot in time.slots), _axis_percent)
     words = "In all: " + ", ".join(f"{family} {count:,}" for family, count in totals.items() if count) + "."
-    return Columns("Share of attempts that failed, by cause", words, series, _clock(time), up, _gaps(findings, time))
+    return Columns("Share of attempts that failed, by cause", words, series, _clock(time), up, _gaps(figures, time))
 
 
-def hours(findings: WaveFigures) -> Chart | None:
-    blocks = [block for block in findings.bias.blocks if block.first_attempts.whole]
+def hours(figures: WaveFigures) -> Chart | None:
+    blocks = [block for block in figures.bias.blocks if block.first_attempts.whole]
     estimates = [(f"{b.hour:02}\N{EN DASH}{b.hour + HOURS_PER_BLOCK:02}", b.first_attempts) for b in blocks]
     return _points("First attempts that succeeded, by hour (UTC)", estimates)
 
 
-def limits(findings: WaveFigures) -> Chart | None:
-    counts = findings.scopes.stopped_by if findings.scopes else {}
+def limits(figures: WaveFigures) -> Chart | None:
+    counts = figures.scopes.stopped_by if figures.scopes else {}
     return _bars("Scopes, by what ended them", counts, sum(counts.values()))
 
 
-def files(findings: WaveFigures) -> Chart | None:
-    counts = {each.kind: each.found for each in findings.file_kinds if each.role == "file"}
+def files(figures: WaveFigures) -> Chart | None:
+    counts = {each.kind: each.found for each in figures.file_kinds if each.role == "file"}
     return _bars("Linked files, by kind", counts, sum(counts.values()))
 
 
-def trend(findings: WaveFigures) -> Chart | None:
-    waves = findings.trend
+def trend(figures: WaveFigures) -> Chart | None:
+    waves = figures.trend
     days = (waves[-1].started_at - waves[0].started_at).days
     clock = "%H:%M" if days < 1 else "%m-%d" if days < 300 else "%Y-%m"
     estimates = [(format(wave.started_at, clock), wave.reach) for wave in waves]
@@ -237,10 +247,10 @@ def _clock(time: AttemptsOverTime) -> list[Tick]:
     return [Tick(at, format(time.start + (time.end - time.start) * at, clock)) for at in places]
 
 
-def _gaps(findings: WaveFigures, time: AttemptsOverTime) -> list[tuple[float, float]]:
-    """In thousandths of the width, with neighbours merged, so that any number of gaps makes few shapes."""
+def _gaps(figures: WaveFigures, time: AttemptsOverTime) -> list[tuple[float, float]]:
+    """Places the gaps in thousandths of the width. Neighbours merge, so any number of them makes few shapes."""
     spans: list[tuple[float, float]] = []
-    for gap in findings.attrition.interruptions:
+    for gap in figures.attrition.interruptions:
         start, end = (round((edge - time.start) / (time.end - time.start), 3) for edge in (gap.start, gap.end))
         if end <= 0 or start >= 1:
             continue

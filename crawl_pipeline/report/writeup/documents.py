@@ -14,19 +14,19 @@ from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.outcomes import state_of
 from crawl_pipeline.report.attrition import LATEX_TABLE, METHODS, REPORT, attrition_notes, attrition_rows
 from crawl_pipeline.report.figures.bias import HOURS_PER_BLOCK, SIGNIFICANT
-from crawl_pipeline.report.figures.effort import values_of
-from crawl_pipeline.report.figures.reasons import meaning_of
+from crawl_pipeline.report.figures.reach import meaning_of
 from crawl_pipeline.report.figures.statistics import Proportion
 from crawl_pipeline.report.figures.wave import WaveFigures
-from crawl_pipeline.report.writeup import escaping, wording
+from crawl_pipeline.report.figures.work import values_of
+from crawl_pipeline.report.writeup import formatting
 from crawl_pipeline.report.writeup.charts import CHARTS
 
-_ESCAPES = {".html": escaping.html, ".svg": escaping.html, ".md": escaping.markdown, ".tex": escaping.latex}
+_ESCAPES = {".html": formatting.html, ".svg": formatting.html, ".md": formatting.markdown, ".tex": formatting.latex}
 _FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (
-        *(wording.number, wording.counted, wording.percent, wording.interval, wording.p_value),
-        *(wording.duration, wording.size, wording.moment, meaning_of, state_of, escaping.markdown_code),
+        *(formatting.number, formatting.counted, formatting.percent, formatting.interval, formatting.p_value),
+        *(formatting.duration, formatting.size, formatting.moment, meaning_of, state_of, formatting.markdown_code),
     )
 }
 
@@ -36,15 +36,15 @@ log = logging.getLogger(__name__)
 class Documents:
     """Makes a wave's files for people."""
 
-    def __init__(self, findings: WaveFigures) -> None:
-        self._findings = findings
+    def __init__(self, figures: WaveFigures) -> None:
+        self._figures = figures
         #: By path in the wave's folder.
         self.files: dict[str, str] = {}
         #: The parts that could not be made.
         self.left_out: list[str] = []
-        attrition, manifest = findings.attrition, findings.manifest
+        attrition, manifest = figures.attrition, figures.manifest
         self._context = {
-            "findings": findings,
+            "figures": figures,
             "attrition": attrition,
             "manifest": manifest,
             "settings": manifest.settings,
@@ -64,7 +64,7 @@ class Documents:
 
     def _chart(self, name: str) -> Markup:
         def draw() -> Markup:
-            if (chart := CHARTS[name](self._findings)) is None:
+            if (chart := CHARTS[name](self._figures)) is None:
                 return Markup()
             self.files[f"charts/{name}.svg"] = f"{_render('chart.svg', chart=chart, name=name, alone=True)}\n"
             return _render("chart.svg", chart=chart, name=name, alone=False)
