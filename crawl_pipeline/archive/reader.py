@@ -8,7 +8,7 @@ bytes are no longer a record. Any other `OwnFault` is a failure of the store or 
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
@@ -133,17 +133,15 @@ class ArchiveReader:
         A record that cannot be had raises when it is used, so the caller can count it and go on.
         """
         for span, batch in _batches(items, place_of, limit):
-            location, fault = self.store.location(span.key), None
+            location, data = self.store.location(span.key), b""
+            fault: Missing | Damaged = Damaged(f"{location} is shorter than its index says. Restore it from a backup.")
             try:
                 data = b"".join(self.store.read(*span))
             except Missing as missing:
-                data, fault = b"", missing
+                fault = missing
             for item, place, length in batch:
                 member = data[place.offset - span.offset : place.offset - span.offset + length]
-                short = None
-                if len(member) < length:
-                    short = Damaged(f"{location} is shorter than its index says. Restore it from a backup.")
-                yield item, Record(location, place, member, fault or short)
+                yield item, Record(location, place, member, fault if len(member) < length else None)
 
     def _key(self, wave: str, filename: str) -> str:
         return f"{self.waves}{wave}/{filename}"
@@ -245,7 +243,7 @@ def _check_gzip(member: bytes) -> None:
             raise EOFError("the gzip member has no end")
 
 
-def record_at(store: Store, key: str, offset: int, length: int) -> Any:
+def record_at(store: Store, key: str, offset: int, length: int) -> AbstractContextManager[ArcWarcRecord]:
     return ArchiveReader(store).read(Place(key, offset, length)).open()
 
 

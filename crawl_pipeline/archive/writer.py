@@ -13,8 +13,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
-from types import TracebackType
-from typing import Protocol, Self
+from typing import Protocol
 
 from isal import igzip_lib, isal_zlib
 
@@ -116,26 +115,18 @@ def write_warcinfo(write: Callable[[bytes], object], filename: str, made: float,
     _write(write, "warcinfo", _new_id(), fields, block.encode())
 
 
-class Packer:
+class Packer(ExitStack):
     """Copies segments into `warc/<stem>-00000.warc.gz` and so on under `prefix`, and says where each capture went."""
 
     def __init__(
         self, store: Store, prefix: str, stem: str, about: Mapping[str, str], limit: int = MAX_WARC_BYTES
     ) -> None:
+        super().__init__()
         self._store, self._prefix, self._stem, self._about, self._limit = store, prefix, stem, about, limit
         self._writers: dict[str, Writer] = {}
-        self._open = ExitStack()
         self._name = ""
         # By segment: the offset in it at which each piece starts, the piece's file, and its shift in that file.
         self._pieces: dict[int, list[tuple[int, str, int]]] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self._open.__exit__(kind, error, traceback)
 
     @property
     def files(self) -> dict[str, StoredFile]:
@@ -165,12 +156,10 @@ class Packer:
         return self._limit - self._writers[self._name].size if self._name else 0
 
     def _next_file(self) -> None:
-        self._open.close()
+        self.close()
         filename = f"{self._stem}-{len(self._writers):05d}.warc.gz"
         self._name = f"warc/{filename}"
-        writer = self._writers[self._name] = self._open.enter_context(
-            self._store.writer(f"{self._prefix}/{self._name}")
-        )
+        writer = self._writers[self._name] = self.enter_context(self._store.writer(f"{self._prefix}/{self._name}"))
         write_warcinfo(writer.write, filename, time.time(), self._about)
 
     def _copy(self, segment: SealedSegment, start: int, end: int) -> None:

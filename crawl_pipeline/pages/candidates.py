@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 
+import msgspec
 import polars as pl
 
 from crawl_pipeline.archive.reader import Place
@@ -21,6 +22,7 @@ CREATE TABLE candidates (
 );
 CREATE TABLE headers (url_id, position, name, value, PRIMARY KEY (url_id, position)) WITHOUT ROWID;
 """
+_HEADERS_OF = "SELECT name, value FROM headers WHERE url_id = ?"
 _UNLESS_BEATEN = "WHERE NOT EXISTS (SELECT 1 FROM candidates WHERE url = :url AND (rank, url_id) < (:rank, :url_id))"
 
 
@@ -47,23 +49,12 @@ def candidates_of(
     in_order = db.execute("SELECT * FROM candidates ORDER BY revisit_of, key, offset")
     in_order.row_factory = sqlite3.Row
     for row in in_order:
-        revisit_headers = dom = None
-        if row["revisit_of"]:
-            revisit_headers = db.execute("SELECT name, value FROM headers WHERE url_id = ?", [row["url_id"]]).fetchall()
+        fields = {**row, "body": Place.of(row)}
         if row["dom_filename"]:
-            dom = Place(files.keys[row["dom_filename"]], row["dom_offset"], row["dom_length"])
-        yield Candidate(
-            url=row["url"],
-            url_id=row["url_id"],
-            site=row["site"],
-            fetched_at=row["fetched_at"],
-            truncated=bool(row["truncated"]),
-            rank=row["rank"],
-            for_items=bool(row["for_items"]),
-            body=Place.of(row),
-            dom=dom,
-            revisit_headers=revisit_headers,
-        )
+            fields["dom"] = Place(files.keys[row["dom_filename"]], row["dom_offset"], row["dom_length"])
+        if row["revisit_of"]:
+            fields["revisit_headers"] = db.execute(_HEADERS_OF, [row["url_id"]]).fetchall()
+        yield msgspec.convert(fields, Candidate, strict=False)  # SQLite has no booleans
 
 
 def _chosen(outcomes: pl.LazyFrame, rules: ExtractionSettings) -> pl.LazyFrame:

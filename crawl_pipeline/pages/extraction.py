@@ -40,9 +40,9 @@ class Candidate(msgspec.Struct, frozen=True):
     rank: int  #: of several captures of one URL, the lowest is kept
     for_items: bool
     body: Place
-    dom: Place | None  #: if the page was rendered
+    dom: Place | None = None  #: if the page was rendered
     #: For a revisit: its headers that bear on links and indexing, with those that a 304 inherited.
-    revisit_headers: Headers | None
+    revisit_headers: Headers | None = None
 
     @property
     def is_revisit(self) -> bool:

@@ -160,17 +160,7 @@ class _Drafts:
         self._counts["feeds"] += 1
         self._add_signature(candidate, is_feed=True)
         for item in feed.items:
-            row = ITEMS.new_row(
-                feed=candidate.url,
-                id=item.id,
-                url=item.url,
-                title=item.title,
-                author=item.author,
-                published=item.published,
-                updated=item.updated,
-                content=item.content,
-                inherited=candidate.is_revisit,
-            )
+            row = ITEMS.new_row(feed=candidate.url, inherited=candidate.is_revisit, **msgspec.structs.asdict(item))
             self._parts["items"].add(row, len(item.content or "") + len(item.url or ""))
 
     def _add_page(self, candidate: Candidate, extracted: ExtractedPage) -> None:

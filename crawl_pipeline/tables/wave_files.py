@@ -51,6 +51,7 @@ class WaveFiles:
         return (self._scan([location]) for location in self.locations(folder))
 
     def response(self, row: Mapping[str, Any]) -> StoredResponse:
+        """Reads the record that a row of `outcomes` or `index` points at. A revisit record has no body."""
         return self.archive.read(self.archive.place_of(row)).response()
 
     def _scan(self, locations: list[str]) -> pl.LazyFrame:

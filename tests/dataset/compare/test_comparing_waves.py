@@ -144,9 +144,9 @@ def test_the_tables_can_be_exported(trial, tmp_path):
     assert pl.read_parquet(tmp_path / "panel.parquet")["site"].to_list() == ["a.test"]
 
 
-def test_many_piles_and_the_other_direction_give_the_mirror_image(trial, monkeypatch):
+def test_many_bins_and_the_other_direction_give_the_mirror_image(trial, monkeypatch):
     forward = rows_of(trial)
-    monkeypatch.setattr(changes, "URLS_PER_PILE", 2)
+    monkeypatch.setattr(changes, "URLS_PER_BIN", 2)
     mirror = {"lost": "gained", "gained": "lost"}
     assert {url: (row["change"], row["text_changed"]) for url, row in rows_of(trial, "w2", "w1").items()} == {
         url: (mirror.get(row["change"], row["change"]), row["text_changed"]) for url, row in forward.items()
