@@ -5,12 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import closing
 
 import pytest
 
 from crawl_pipeline.demo.answers import page, reply
-from crawl_pipeline.errors import Interrupted
+from crawl_pipeline.errors import Interrupted, OwnFault
+from crawl_pipeline.net.content import MAX_IN_MEMORY
 from crawl_pipeline.pages import extraction, shard
 from crawl_pipeline.pages.isolation import Isolated
 from crawl_pipeline.parse.html import MAX_HTML_BYTES
@@ -23,17 +25,17 @@ SEEDS = [f"http://a.test/{name}" for name in ("before", "bad", "after")]
 #: A module, so that the child process can find it too.
 PARSERS = """
 import os, signal
-from crawl_pipeline.content import reading
+from crawl_pipeline.pages import extraction
 
-def deadly(candidate, record, rules):
+def deadly(candidate, record, dom, rules):
     if candidate.url.endswith("/bad"):
         os.kill(os.getpid(), signal.SIGKILL)
-    return reading.read_candidate(candidate, record, rules)
+    return extraction.read_candidate(candidate, record, dom, rules)
 
-def endless(candidate, record, rules):
+def endless(candidate, record, dom, rules):
     while record:
         pass
-    return reading.Unread("fine", "")
+    return extraction.Unread("fine", "")
 """
 
 
@@ -81,6 +83,31 @@ def test_a_parser_that_raises_is_counted_and_named(trial, monkeypatch):
     assert summary(wave)["unread_urls"] == {SEEDS[1]: "error: RecursionError: too deep"}
 
 
+def test_a_damaged_record_costs_only_its_page(trial):
+    trial.configure(extract=False)
+    wave = trial.crawl()
+    row = wave.row(SEEDS[1])
+    with (wave.folder / row["warc_filename"]).open("r+b") as file:
+        file.seek(row["warc_record_offset"] + row["warc_record_length"] - 20)
+        file.write(b"????")
+    trial.configure(extract=True)
+    wave = trial.crawl()
+    assert texts(wave) == ["/after", "/before"]
+    assert summary(wave)["unread_urls"][SEEDS[1]].startswith("error: Damaged")
+
+
+def test_a_page_is_not_blamed_for_our_own_disk(web, trial, tmp_path, monkeypatch):
+    web.site("a.test", {"*": page("long " * MAX_IN_MEMORY)})
+    context = trial.context()
+    seed_list(context, "w1")
+    for stage in SHARD_STAGES[:-1]:
+        stage(context, "w1", 0)
+    with monkeypatch.context() as patch, pytest.raises(OwnFault, match="Cannot keep a large response"):
+        patch.setattr(tempfile, "tempdir", str(tmp_path / "gone"))
+        trial.crawl()
+    assert summary(trial.crawl())["unread"] == {}
+
+
 def test_a_page_that_kills_the_worker_is_left_out_on_the_next_try(trial, parsers, tmp_path, monkeypatch):
     context = trial.context()
     seed_list(context, "w1")
@@ -89,7 +116,7 @@ def test_a_page_that_kills_the_worker_is_left_out_on_the_next_try(trial, parsers
     worker = f"""
 import pathlib, bad_parsers
 from crawl_pipeline.cli.arguments import open_study
-from crawl_pipeline.content import shard
+from crawl_pipeline.pages import shard
 from crawl_pipeline.stages.pages import pages
 shard.read_candidate = bad_parsers.deadly
 pages(open_study(pathlib.Path({str(trial.file)!r})), "w1", 0)
@@ -105,14 +132,14 @@ pages(open_study(pathlib.Path({str(trial.file)!r})), "w1", 0)
 
 def test_a_parser_that_never_returns_is_ended(parsers):
     with closing(Isolated(parsers.endless, cpu_seconds=0.2)) as read:
-        assert read(None, b"stuck", None).reason == "too_slow"
-        assert read(None, b"", None).reason == "fine"
+        assert read(None, b"stuck", None, None).reason == "too_slow"
+        assert read(None, b"", None, None).reason == "fine"
 
 
 def test_a_stop_is_heard_at_the_next_page_and_loses_none(trial, monkeypatch):
     stop, read = trial.context().stop, []
 
-    def read_and_stop(candidate, record, rules):
+    def read_and_stop(candidate, record, dom, rules):
         read.append(candidate.url)
         stop.set()
 

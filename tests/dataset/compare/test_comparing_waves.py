@@ -9,7 +9,6 @@ import pytest
 
 from crawl_pipeline.api import open_study
 from crawl_pipeline.dataset.compare import changes
-from crawl_pipeline.dataset.compare import changes as bodies
 from crawl_pipeline.dataset.compare.results import CHANGES
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
 from crawl_pipeline.demo.web import Web
@@ -145,9 +144,9 @@ def test_the_tables_can_be_exported(trial, tmp_path):
     assert pl.read_parquet(tmp_path / "panel.parquet")["site"].to_list() == ["a.test"]
 
 
-def test_many_piles_and_the_other_direction_give_the_mirror_image(trial, monkeypatch):
+def test_many_bins_and_the_other_direction_give_the_mirror_image(trial, monkeypatch):
     forward = rows_of(trial)
-    monkeypatch.setattr(changes, "URLS_PER_PILE", 2)
+    monkeypatch.setattr(changes, "URLS_PER_BIN", 2)
     mirror = {"lost": "gained", "gained": "lost"}
     assert {url: (row["change"], row["text_changed"]) for url, row in rows_of(trial, "w2", "w1").items()} == {
         url: (mirror.get(row["change"], row["change"]), row["text_changed"]) for url, row in forward.items()
@@ -208,7 +207,7 @@ def test_other_headers_make_another_comparison(web, study):
 
 
 def test_bodies_that_agree_only_up_to_the_limit_have_changed(web, study, monkeypatch):
-    monkeypatch.setattr(bodies, "MAX_DECODED", 1000)
+    monkeypatch.setattr(changes, "MAX_DECODED", 1000)
     trial = two_waves(web, study, gzipped("x" * 5000 + "a"), gzipped("x" * 5000 + "b"))
     assert wave_comparison(trial.context(), "w2")["changed"] == 1
 
