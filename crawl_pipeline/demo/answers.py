@@ -1,4 +1,4 @@
-"""Ready-made answers for the practice web."""
+"""How a site of the practice web answers a request, with ready-made answers."""
 
 import asyncio
 import inspect
@@ -11,6 +11,8 @@ from http.client import responses
 
 @dataclass
 class Hit:
+    """One request that the practice web received, and the connection to answer it on."""
+
     host: str  #: without port or brackets
     path: str  #: with the query
     headers: dict[str, str]  #: by lower-case name

@@ -1,4 +1,4 @@
-"""Putting the demo's files where they can be run, read and changed."""
+"""Puts the demo's files where they can be run, read and changed."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -10,7 +10,7 @@ _LISTS = ("seeds.csv", "library.txt")
 
 
 def install_demo(folder: Path) -> list[Path]:
-    """The study files. Those that are there already stay as they are."""
+    """Writes the demo, and returns its study files. Files that are there already stay as they are."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for name in (*_LISTS, *_STUDIES):

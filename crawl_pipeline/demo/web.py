@@ -21,89 +21,20 @@ from dnslib import AAAA, QTYPE, RCODE, RR, A, DNSError, DNSRecord
 
 from crawl_pipeline.demo.answers import Answer, Hit, bytes_of, reply
 
-_TTL = 300
-
-__all__ = ["Answer", "Hit", "Web"]
-
 LOOPBACK = "127.0.0.1"
+_TTL = 300
 _NOT_FOUND = reply("Not found", 404)
 _CLIENT_LEFT = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
 
 
-def certificate_for(host: str, ca: trustme.CA) -> trustme.LeafCert:
-    try:
-        return ca.issue_cert(host)
-    except UnicodeError:
-        # trustme holds names to IDNA 2008, but hosts with an emoji or an underscore exist, and browsers reach them.
-        return _renamed(ca.issue_cert("unnamed.test"), host, ca)
-
-
-def expired_certificate(host: str, ca: trustme.CA) -> trustme.LeafCert:
-    return ca.issue_cert(host, not_after=datetime.now(UTC) - timedelta(days=30))
-
-
-def _renamed(leaf: trustme.LeafCert, host: str, ca: trustme.CA) -> trustme.LeafCert:
-    old = x509.load_pem_x509_certificate(leaf.cert_chain_pems[0].bytes())
-    builder = x509.CertificateBuilder(
-        old.issuer, old.subject, old.public_key(), old.serial_number, old.not_valid_before_utc, old.not_valid_after_utc
-    )
-    for extension in old.extensions:
-        is_name = isinstance(extension.value, x509.SubjectAlternativeName)
-        value = x509.SubjectAlternativeName([x509.DNSName(host)]) if is_name else extension.value
-        builder = builder.add_extension(value, extension.critical)
-    key = serialization.load_pem_private_key(ca.private_key_pem.bytes(), None)
-    assert isinstance(key, ec.EllipticCurvePrivateKey)
-    pem = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
-    return trustme.LeafCert(leaf.private_key_pem.bytes(), pem, [])
-
-
-class NameServer(asyncio.DatagramProtocol):
-    def __init__(self) -> None:
-        self.addresses: dict[str, str | None] = {}
-        self.lookups: list[str] = []
-        self.down = False
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.DatagramTransport, transport)
-
-    def datagram_received(self, data: bytes, addr: tuple[str, int]) -> None:
-        try:
-            query = DNSRecord.parse(data)
-        except DNSError:
-            return
-        self._transport.sendto(self._answer(query).pack(), addr)
-
-    def _answer(self, query: DNSRecord) -> DNSRecord:
-        name = str(query.q.qname).lower().removesuffix(".")
-        self.lookups.append(name)
-        response = query.reply()
-        if self.down:
-            response.header.rcode = RCODE.SERVFAIL
-        elif name not in self.addresses:
-            response.header.rcode = RCODE.NXDOMAIN
-        elif address := self.addresses[name]:
-            kind, record = (QTYPE.AAAA, AAAA) if ":" in address else (QTYPE.A, A)
-            if query.q.qtype == kind:
-                response.add_answer(RR(query.q.qname, kind, ttl=_TTL, rdata=record(address)))
-        return response
-
-
-@dataclass
-class _Site:
-    routes: dict[str, Answer]
-    schemes: Collection[str]
-    cert: trustme.LeafCert | None
-    tls: ssl.SSLContext | None = None
-
-
 class Web:
-    """Serves from a background thread, from construction until `close`."""
+    """The practice web. From construction until `close`, it serves on a background thread and records requests."""
 
     def __init__(self) -> None:
         self.ca = trustme.CA()
         self.hits: list[Hit] = []
         self._sites: dict[str, _Site] = {}
-        self._names = NameServer()
+        self._names = _NameServer()
         self._counts: Counter[tuple[str, str]] = Counter()
         self._connections = itertools.count(1)
         self._loop = asyncio.SelectorEventLoop()
@@ -206,7 +137,7 @@ class Web:
             return ssl.ALERT_DESCRIPTION_HANDSHAKE_FAILURE
         if site.tls is None:
             site.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            (site.cert or certificate_for(host, self.ca)).configure_cert(site.tls)
+            (site.cert or _certificate_for(host, self.ca)).configure_cert(site.tls)
         connection.context = site.tls
         return None
 
@@ -249,6 +180,47 @@ class Web:
         return site.routes.get(hit.path, otherwise)
 
 
+@dataclass
+class _Site:
+    routes: dict[str, Answer]
+    schemes: Collection[str]
+    cert: trustme.LeafCert | None
+    tls: ssl.SSLContext | None = None
+
+
+class _NameServer(asyncio.DatagramProtocol):
+    """Answers DNS queries for the practice web's hosts."""
+
+    def __init__(self) -> None:
+        self.addresses: dict[str, str | None] = {}
+        self.lookups: list[str] = []
+        self.down = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.DatagramTransport, transport)
+
+    def datagram_received(self, data: bytes, addr: tuple[str, int]) -> None:
+        try:
+            query = DNSRecord.parse(data)
+        except DNSError:
+            return
+        self._transport.sendto(self._answer(query).pack(), addr)
+
+    def _answer(self, query: DNSRecord) -> DNSRecord:
+        name = str(query.q.qname).lower().removesuffix(".")
+        self.lookups.append(name)
+        response = query.reply()
+        if self.down:
+            response.header.rcode = RCODE.SERVFAIL
+        elif name not in self.addresses:
+            response.header.rcode = RCODE.NXDOMAIN
+        elif address := self.addresses[name]:
+            kind, record = (QTYPE.AAAA, AAAA) if ":" in address else (QTYPE.A, A)
+            if query.q.qtype == kind:
+                response.add_answer(RR(query.q.qname, kind, ttl=_TTL, rdata=record(address)))
+        return response
+
+
 class _AlertingConnection(ssl.SSLObject):
     """asyncio drops the connection when a handshake fails. A real server first sends the alert that says why."""
 
@@ -257,3 +229,30 @@ class _AlertingConnection(ssl.SSLObject):
             super().do_handshake()
         except ssl.SSLError:
             raise ssl.SSLWantReadError from None
+
+
+def _certificate_for(host: str, ca: trustme.CA) -> trustme.LeafCert:
+    try:
+        return ca.issue_cert(host)
+    except UnicodeError:
+        # trustme holds names to IDNA 2008, but hosts with an emoji or an underscore exist, and browsers reach them.
+        return _renamed(ca.issue_cert("unnamed.test"), host, ca)
+
+
+def expired_certificate(host: str, ca: trustme.CA) -> trustme.LeafCert:
+    return ca.issue_cert(host, not_after=datetime.now(UTC) - timedelta(days=30))
+
+
+def _renamed(leaf: trustme.LeafCert, host: str, ca: trustme.CA) -> trustme.LeafCert:
+    old = x509.load_pem_x509_certificate(leaf.cert_chain_pems[0].bytes())
+    builder = x509.CertificateBuilder(
+        old.issuer, old.subject, old.public_key(), old.serial_number, old.not_valid_before_utc, old.not_valid_after_utc
+    )
+    for extension in old.extensions:
+        is_name = isinstance(extension.value, x509.SubjectAlternativeName)
+        value = x509.SubjectAlternativeName([x509.DNSName(host)]) if is_name else extension.value
+        builder = builder.add_extension(value, extension.critical)
+    key = serialization.load_pem_private_key(ca.private_key_pem.bytes(), None)
+    assert isinstance(key, ec.EllipticCurvePrivateKey)
+    pem = builder.sign(key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+    return trustme.LeafCert(leaf.private_key_pem.bytes(), pem, [])

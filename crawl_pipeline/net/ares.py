@@ -16,6 +16,8 @@ _FLAGS = pycares.ARES_FLAG_EDNS | pycares.ARES_FLAG_STAYOPEN
 
 
 class Reply(NamedTuple):
+    """The answer to one query, for one family of addresses."""
+
     code: int | None  #: c-ares' error, if any
     addresses: tuple[str, ...] = ()
     ttl: int = 0
@@ -23,6 +25,8 @@ class Reply(NamedTuple):
 
 
 class Channel:
+    """Sends DNS queries to `servers`, or to the system's if there are none."""
+
     def __init__(self, servers: Sequence[str]) -> None:
         #: c-ares keeps these in a cache that can be neither bounded nor bypassed, other than with a new channel.
         self.answered: set[str] = set()

@@ -1,4 +1,4 @@
-"""One request, one exchange. Redirects, cookies and manners are the caller's."""
+"""The HTTP client and its pool of idle connections. Redirects, cookies and politeness are the caller's."""
 
 import asyncio
 import hashlib
@@ -24,74 +24,9 @@ MAX_IDLE_SECONDS = 30.0
 RETRY_WAITS = (0.05, 0.25, 1.0)
 
 
-class Pool:
-    """Holds at most `size` connections, and closes the one that has been idle longest to make room."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._idle: OrderedDict[HttpConnection, tuple[Url, str, float]] = OrderedDict()
-        self._by_host: dict[str, list[HttpConnection]] = {}
-        self._timer: asyncio.TimerHandle | None = None
-
-    def take(self, url: Url, addresses: tuple[str, ...] | None) -> HttpConnection | None:
-        """A connection to this origin, at one of these addresses if any are given."""
-        for connection in self._by_host.get(url.host, ()):
-            last = self._idle[connection][0]
-            same_origin = last.scheme == url.scheme and last.authority == url.authority
-            if same_origin and (addresses is None or connection.address in addresses):
-                self._remove(connection)
-                return connection
-        return None
-
-    def put(self, url: Url, connection: HttpConnection) -> None:
-        host = url.host
-        self._idle[connection] = url, host, time.monotonic() + MAX_IDLE_SECONDS
-        self._by_host.setdefault(host, []).append(connection)
-        connection.on_idle_close = self._remove
-        if len(self._idle) > self._size:
-            next(iter(self._idle)).close()
-        elif self._timer is None:
-            self._expire()
-
-    def close_host(self, host: str) -> None:
-        for connection in list(self._by_host.get(host, ())):
-            connection.close()
-
-    def close_all(self) -> None:
-        for connection in list(self._idle):
-            connection.close()
-        if self._timer is not None:
-            self._timer.cancel()
-            self._timer = None
-
-    def _remove(self, connection: HttpConnection) -> None:
-        connection.on_idle_close = None
-        host = self._idle.pop(connection)[1]
-        self._by_host[host].remove(connection)
-        if not self._by_host[host]:
-            del self._by_host[host]
-
-    def _expire(self) -> None:
-        self._timer = None
-        while self._idle:
-            connection, (_, _, expires) = next(iter(self._idle.items()))
-            if (left := expires - time.monotonic()) > 0:
-                self._timer = asyncio.get_running_loop().call_later(left + 0.1, self._expire)
-                return
-            connection.close()
-
-
-def check_network(network: Network) -> None:
-    """Refuse, before anything is fetched, settings that no request could succeed with."""
-    if network.ca_bundle is not None:
-        trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), network.ca_bundle)
-
-
-class _Stale(Exception):
-    """A connection from the pool was no longer fit for use."""
-
-
 class Client:
+    """Sends one GET request and records its exchange, over an idle connection if there is one."""
+
     def __init__(self, network: Network, *, spool_folder: Path, max_idle: int) -> None:
         self._route = Route(network)
         self._proxy = self._route.proxy
@@ -100,7 +35,7 @@ class Client:
         self._closed = False
 
     async def send(self, request: Request, addresses: tuple[str, ...]) -> Exchange:
-        """Ask one of these addresses, or the proxy. Raises `FetchError` for the site's faults, `OwnFault` for ours."""
+        """Asks one of these addresses, or the proxy. Raises `FetchError` for the site's faults, `OwnFault` for ours."""
         waits = iter(RETRY_WAITS)
         while True:
             try:
@@ -140,19 +75,13 @@ class Client:
         url = request.url
         relay = self._proxy if url.scheme == "http" else None
         body, digest = Body(folder=self._spool_folder), hashlib.sha1(usedforsecurity=False)
-        parser = ResponseParser(
-            body.write,
-            digest.update,
-            request.max_body,
-            limit_for=request.body_limit,
-            head_only=request.method == "HEAD",
-        )
+        parser = ResponseParser(body.write, digest.update, request.max_body, limit_for=request.body_limit)
         failure, sent = None, time.monotonic()
         try:
             target = url.href if relay else url.target
-            wire = recorded = request_bytes(request.method, target, url.authority, request.headers)
+            wire = recorded = request_bytes("GET", target, url.authority, request.headers)
             if secrets := (request.credentials + relay.credentials if relay else request.credentials):
-                wire = request_bytes(request.method, target, url.authority, request.headers + secrets)
+                wire = request_bytes("GET", target, url.authority, request.headers + secrets)
             await connection.ask(wire, parser, began + request.timeout - sent)
         except FetchError as error:
             # The server may close an idle connection just as we use it, or spoil it with late stray bytes.
@@ -191,3 +120,69 @@ class Client:
             exchange.truncated = "time" if failure[0] == Reason.TIMEOUT else "disconnect"
             raise FetchError(*failure, partial=exchange)
         return exchange
+
+
+class Pool:
+    """Keeps at most `size` idle connections, and closes the one that has been idle longest to make room."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._idle: OrderedDict[HttpConnection, tuple[Url, float]] = OrderedDict()  # last URL, expiry
+        self._by_host: dict[str, list[HttpConnection]] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def take(self, url: Url, addresses: tuple[str, ...] | None) -> HttpConnection | None:
+        """Takes out a connection to this origin, at one of these addresses if any are given."""
+        for connection in self._by_host.get(url.host, ()):
+            last = self._idle[connection][0]
+            same_origin = last.scheme == url.scheme and last.authority == url.authority
+            if same_origin and (addresses is None or connection.address in addresses):
+                self._remove(connection)
+                return connection
+        return None
+
+    def put(self, url: Url, connection: HttpConnection) -> None:
+        self._idle[connection] = url, time.monotonic() + MAX_IDLE_SECONDS
+        self._by_host.setdefault(url.host, []).append(connection)
+        connection.on_idle_close = self._remove
+        if len(self._idle) > self._size:
+            next(iter(self._idle)).close()
+        elif self._timer is None:
+            self._expire()
+
+    def close_host(self, host: str) -> None:
+        for connection in list(self._by_host.get(host, ())):
+            connection.close()
+
+    def close_all(self) -> None:
+        for connection in list(self._idle):
+            connection.close()
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _remove(self, connection: HttpConnection) -> None:
+        connection.on_idle_close = None
+        host = self._idle.pop(connection)[0].host
+        self._by_host[host].remove(connection)
+        if not self._by_host[host]:
+            del self._by_host[host]
+
+    def _expire(self) -> None:
+        self._timer = None
+        while self._idle:
+            connection, (_, expires) = next(iter(self._idle.items()))
+            if (left := expires - time.monotonic()) > 0:
+                self._timer = asyncio.get_running_loop().call_later(left + 0.1, self._expire)
+                return
+            connection.close()
+
+
+class _Stale(Exception):
+    """A connection from the pool was no longer fit for use."""
+
+
+def check_network(network: Network) -> None:
+    """Refuses, before anything is fetched, settings that no request could succeed with."""
+    if network.ca_bundle is not None:
+        trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), network.ca_bundle)

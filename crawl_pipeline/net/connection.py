@@ -13,6 +13,8 @@ from crawl_pipeline.outcomes import Reason
 
 
 class HttpConnection(asyncio.Protocol):
+    """A connection that carries one TLS handshake or one request at a time, and says why either failed."""
+
     _transport: asyncio.Transport
 
     def __init__(self, address: str) -> None:

@@ -1,4 +1,4 @@
-"""From the bytes that were sent or archived to the bytes that a reader wants."""
+"""A response's body: where its bytes are kept, and how they are decompressed, whether just sent or archived."""
 
 import hashlib
 import os
@@ -16,12 +16,11 @@ from crawl_pipeline.net.headers import Fields, MalformedResponse, parse_head
 from crawl_pipeline.net.parser import MAX_HEAD, ResponseParser, discard
 
 MAX_IN_MEMORY = 256 * 1024
-
 MAX_ENCODINGS = 5
 
 
 class Body:
-    """Stays in memory while small, then moves to a file without a name, which no crash can leave behind."""
+    """A body's bytes. They stay in memory while few, then move to a nameless file, which no crash can leave behind."""
 
     __slots__ = ("__weakref__", "_file", "_folder", "_pieces", "_size")
 
@@ -83,7 +82,7 @@ class Content(NamedTuple):
 
 
 def decode(payload_chunks: Iterable[bytes], content_encoding: str | None, limit: int) -> Content:
-    """Undo a Content-Encoding. One that is unknown, or that the bytes do not have, leaves them as they are."""
+    """Undoes a Content-Encoding. One that is unknown, or that the bytes do not have, leaves them as they are."""
     names = (content_encoding or "").lower().replace(",", " ").split()
     steps = [DECOMPRESSORS[name] for name in reversed(names) if name in DECOMPRESSORS][:MAX_ENCODINGS]
     # No sane encoder needs more than this to spell `limit` bytes, so no step has to hold more.
@@ -106,6 +105,8 @@ def _gather(chunks: Iterable[bytes], limit: int) -> Content:
 
 
 class StoredResponse(msgspec.Struct):
+    """A response that was read back from a WARC record."""
+
     status: int
     headers: Fields
     payload_sha1: bytes
@@ -124,7 +125,7 @@ class StoredResponse(msgspec.Struct):
 
 
 def read_response(block: bytes | Iterable[bytes], folder: Path | None = None) -> StoredResponse:
-    """Read the block of a WARC record, whole or not, as the fetch read it. A large payload is kept in `folder`.
+    """Reads the block of a WARC record, whole or not, as the fetch read it. A large payload is kept in `folder`.
 
     Raises `MalformedResponse` only if the block does not start with an HTTP head.
     """

@@ -1,4 +1,7 @@
-"""A TCP connection to the first of a host's addresses that accepts one (RFC 8305)."""
+"""A TCP connection to the first of a host's addresses that accepts one (RFC 8305).
+
+Each address keeps its own errno, which tells our faults from the site's. aiohappyeyeballs drops them when they differ.
+"""
 
 import asyncio
 import errno
@@ -16,7 +19,7 @@ _NO_IPV6 = {errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.ENETUNREACH, errno.
 
 
 async def dial(addresses: tuple[str, ...], port: int) -> HttpConnection:
-    """Has no deadline of its own: cancel it."""
+    """Connects to one of the addresses. It has no deadline, so the caller cancels it."""
     if not addresses:
         raise ValueError("there is no address to connect to")
     errors: dict[str, OSError] = {}

@@ -1,4 +1,4 @@
-"""The resolver that a shard's requests share: cached, coalesced and held to a rate."""
+"""From a host to its addresses: the resolver that a shard's requests share, and what its answers mean."""
 
 import asyncio
 import re
@@ -19,7 +19,9 @@ from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
 
 MAX_ADDRESSES = 16  # of each family
+MAX_CACHED = 50_000
 
+_NAMES_PER_CHANNEL = 5_000
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _MIN_TTL, _MAX_TTL, _NEGATIVE_TTL = 60, 3600, 300
 # Some servers never answer for one family. IPv4 is waited for longer, as many machines have nothing else.
@@ -33,11 +35,10 @@ _FAILURES = {
     codes.ARES_ECONNREFUSED: "the resolver cannot be reached",
 }
 
-MAX_CACHED = 50_000
-_NAMES_PER_CHANNEL = 5_000
-
 
 class DnsAnswer(NamedTuple):
+    """A host's addresses, or the reason why it has none."""
+
     addresses: tuple[str, ...] = ()  #: IPv4 first
     ttl: int = 0
     reason: Reason = Reason.OK
@@ -47,79 +48,10 @@ class DnsAnswer(NamedTuple):
 NO_ANSWER = DnsAnswer(reason=Reason.DNS_ERROR, detail=_FAILURES[codes.ARES_ETIMEOUT])
 
 
-def read_hosts(path: Path) -> dict[str, tuple[str, ...]]:
-    try:
-        lines = path.read_text("utf-8", errors="replace").lower().splitlines()
-    except OSError:
-        return {}
-    hosts: dict[str, tuple[str, ...]] = {}
-    for line in lines:
-        words = line.partition("#")[0].split()
-        if words and _is_address(words[0]):
-            for name in words[1:]:
-                hosts[name] = tuple(sorted(dict.fromkeys((*hosts.get(name, ()), words[0])), key=lambda a: ":" in a))
-    return hosts
-
-
-def answer_locally(host: str, hosts: dict[str, tuple[str, ...]]) -> DnsAnswer | None:
-    """The answer for a name that no server needs to be asked about."""
-    if (":" in host or host[-1:].isdigit()) and _is_address(host):
-        return DnsAnswer((host,))
-    if host in hosts:
-        return DnsAnswer(hosts[host])
-    if host == "localhost" or host.endswith(".localhost"):  # RFC 6761, 6.3
-        return DnsAnswer(("127.0.0.1", "::1"))
-    if len(host) > 253 or not _NAME.fullmatch(host):
-        return DnsAnswer(reason=Reason.NXDOMAIN, detail="not a possible DNS name")
-    if host.endswith(".onion"):  # RFC 7686, 2
-        return DnsAnswer(reason=Reason.NXDOMAIN, detail="onion names are not in the DNS")
-    return None
-
-
-async def ask(channel_for: Callable[[str], Channel], host: str) -> DnsAnswer:
-    # c-ares fits its timeouts to the usual answer, and so may give up on a slow zone within two seconds.
-    give_up = time.monotonic() + _PATIENCE
-    while (answer := await _ask_once(channel_for(host), host)) == NO_ANSWER and time.monotonic() < give_up:
-        pass
-    return answer
-
-
-async def _ask_once(channel: Channel, host: str) -> DnsAnswer:
-    v4, v6 = channel.ask(host, pycares.QUERY_TYPE_A), channel.ask(host, pycares.QUERY_TYPE_AAAA)
-    await asyncio.wait((v4, v6), return_when=asyncio.FIRST_COMPLETED)
-    first, second, wait = (v4, v6, _WAIT_FOR_V6) if v4.done() else (v6, v4, _WAIT_FOR_V4)
-    if not second.done():
-        await asyncio.wait((second,), timeout=wait if first.result().addresses else None)
-    return _combine(*(future.result() if future.done() else Reply(codes.ARES_ETIMEOUT) for future in (v4, v6)))
-
-
-def _combine(v4: Reply, v6: Reply) -> DnsAnswer:
-    failed = [reply for reply in (v4, v6) if reply.code not in (None, codes.ARES_ENODATA, *_NO_SUCH_NAME)]
-    if addresses := v4.addresses[:MAX_ADDRESSES] + v6.addresses[:MAX_ADDRESSES]:
-        ttl = 0 if v4 in failed else min(reply.ttl for reply in (v4, v6) if reply.addresses)
-        return DnsAnswer(addresses, min(max(ttl, _MIN_TTL), _MAX_TTL))
-    if fault := v4.fault or v6.fault:
-        raise fault
-    if failed:
-        return DnsAnswer(
-            reason=Reason.DNS_ERROR, detail=_FAILURES.get(failed[0].code or 0, "a bad answer from the resolver")
-        )
-    if v4.code in _NO_SUCH_NAME and v6.code in _NO_SUCH_NAME:
-        return DnsAnswer((), _NEGATIVE_TTL, Reason.NXDOMAIN, "no such name")
-    return DnsAnswer((), _NEGATIVE_TTL, Reason.NO_ADDRESS, "the name has no A or AAAA record")
-
-
-@lru_cache(maxsize=20_000)
-def _is_address(text: str) -> bool:
-    try:
-        ip_address(text)
-    except ValueError:
-        return False
-    return True
-
-
 @dataclass(slots=True)
 class _Lookup:
+    """A lookup in flight, which ends when its last caller leaves."""
+
     task: asyncio.Task[DnsAnswer]
     turn: float  #: when the rate limit lets it start
     callers: int = 0
@@ -128,7 +60,7 @@ class _Lookup:
 class Resolver:
     """Asks `servers`, or the system's if there are none, about at most `rate` names a second (0: any number).
 
-    Hosts are spelt as in `Url.host`.
+    Answers are cached, and callers that want one name share a lookup. Hosts are spelt as in `Url.host`.
     """
 
     def __init__(self, servers: Sequence[str], rate: int, *, hosts_file: Path = Path("/etc/hosts")) -> None:
@@ -136,7 +68,7 @@ class Resolver:
         self.servers = self._channel.servers
         self.pending = 0  #: callers now waiting
         self._retired: list[Channel] = []
-        self._hosts = read_hosts(hosts_file)
+        self._hosts = _read_hosts(hosts_file)
         self._interval = 1 / rate if rate else 0.0
         self._next_turn = 0.0
         self._cache: OrderedDict[str, tuple[float, DnsAnswer]] = OrderedDict()
@@ -144,7 +76,7 @@ class Resolver:
 
     def cached(self, host: str) -> tuple[str, ...] | None:
         """The addresses, if they are known without waiting."""
-        answer = self._remembered(host) or answer_locally(host, self._hosts)
+        answer = self._remembered(host) or _answer_locally(host, self._hosts)
         return answer.addresses if answer and answer.addresses else None
 
     async def resolve(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[str, ...]:
@@ -153,7 +85,7 @@ class Resolver:
     async def timed(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[tuple[str, ...], float]:
         """The addresses and the seconds they took. Neither that nor `timeout` counts the wait for the rate limit."""
         seconds = 0.0
-        answer = (None if fresh else self._remembered(host)) or answer_locally(host, self._hosts)
+        answer = (None if fresh else self._remembered(host)) or _answer_locally(host, self._hosts)
         if answer is None:
             answer, seconds = await self._join_lookup(host, timeout)
         if not answer.addresses:
@@ -162,12 +94,12 @@ class Resolver:
 
     async def recheck(self, host: str, timeout: float) -> str:
         """A second opinion, past every cache: `resolved`, `nxdomain`, `no_address` or `dns_error`."""
-        answer = answer_locally(host, self._hosts)
+        answer = _answer_locally(host, self._hosts)
         if answer is None:
             await asyncio.sleep(self._take_turn() - time.monotonic())
             channel = Channel(self.servers[1:] + self.servers[:1])
             try:
-                answer = await asyncio.wait_for(ask(lambda _: channel, host), timeout)
+                answer = await asyncio.wait_for(_ask(lambda _: channel, host), timeout)
             except TimeoutError:
                 answer = NO_ANSWER
             finally:
@@ -210,7 +142,7 @@ class Resolver:
     async def _look_up(self, host: str, turn: float) -> DnsAnswer:
         if (wait := turn - time.monotonic()) > 0:
             await asyncio.sleep(wait)
-        answer = await ask(self._channel_for, host)
+        answer = await _ask(self._channel_for, host)
         if answer.ttl:
             self._cache[host] = time.monotonic() + answer.ttl, answer
             self._cache.move_to_end(host)
@@ -230,3 +162,74 @@ class Resolver:
             old.retire()
             self._retired = [channel for channel in (*self._retired, old) if not channel.closed]
         return self._channel
+
+
+def _read_hosts(path: Path) -> dict[str, tuple[str, ...]]:
+    try:
+        lines = path.read_text("utf-8", errors="replace").lower().splitlines()
+    except OSError:
+        return {}
+    hosts: dict[str, tuple[str, ...]] = {}
+    for line in lines:
+        words = line.partition("#")[0].split()
+        if words and _is_address(words[0]):
+            for name in words[1:]:
+                hosts[name] = tuple(sorted(dict.fromkeys((*hosts.get(name, ()), words[0])), key=lambda a: ":" in a))
+    return hosts
+
+
+def _answer_locally(host: str, hosts: dict[str, tuple[str, ...]]) -> DnsAnswer | None:
+    """The answer for a name that no server needs to be asked about."""
+    if (":" in host or host[-1:].isdigit()) and _is_address(host):
+        return DnsAnswer((host,))
+    if host in hosts:
+        return DnsAnswer(hosts[host])
+    if host == "localhost" or host.endswith(".localhost"):  # RFC 6761, 6.3
+        return DnsAnswer(("127.0.0.1", "::1"))
+    if len(host) > 253 or not _NAME.fullmatch(host):
+        return DnsAnswer(reason=Reason.NXDOMAIN, detail="not a possible DNS name")
+    if host.endswith(".onion"):  # RFC 7686, 2
+        return DnsAnswer(reason=Reason.NXDOMAIN, detail="onion names are not in the DNS")
+    return None
+
+
+async def _ask(channel_for: Callable[[str], Channel], host: str) -> DnsAnswer:
+    # c-ares fits its timeouts to the usual answer, and so may give up on a slow zone within two seconds.
+    give_up = time.monotonic() + _PATIENCE
+    while (answer := await _ask_once(channel_for(host), host)) == NO_ANSWER and time.monotonic() < give_up:
+        pass
+    return answer
+
+
+async def _ask_once(channel: Channel, host: str) -> DnsAnswer:
+    v4, v6 = channel.ask(host, pycares.QUERY_TYPE_A), channel.ask(host, pycares.QUERY_TYPE_AAAA)
+    await asyncio.wait((v4, v6), return_when=asyncio.FIRST_COMPLETED)
+    first, second, wait = (v4, v6, _WAIT_FOR_V6) if v4.done() else (v6, v4, _WAIT_FOR_V4)
+    if not second.done():
+        await asyncio.wait((second,), timeout=wait if first.result().addresses else None)
+    return _combine(*(future.result() if future.done() else Reply(codes.ARES_ETIMEOUT) for future in (v4, v6)))
+
+
+def _combine(v4: Reply, v6: Reply) -> DnsAnswer:
+    failed = [reply for reply in (v4, v6) if reply.code not in (None, codes.ARES_ENODATA, *_NO_SUCH_NAME)]
+    if addresses := v4.addresses[:MAX_ADDRESSES] + v6.addresses[:MAX_ADDRESSES]:
+        ttl = 0 if v4 in failed else min(reply.ttl for reply in (v4, v6) if reply.addresses)
+        return DnsAnswer(addresses, min(max(ttl, _MIN_TTL), _MAX_TTL))
+    if fault := v4.fault or v6.fault:
+        raise fault
+    if failed:
+        return DnsAnswer(
+            reason=Reason.DNS_ERROR, detail=_FAILURES.get(failed[0].code or 0, "a bad answer from the resolver")
+        )
+    if v4.code in _NO_SUCH_NAME and v6.code in _NO_SUCH_NAME:
+        return DnsAnswer((), _NEGATIVE_TTL, Reason.NXDOMAIN, "no such name")
+    return DnsAnswer((), _NEGATIVE_TTL, Reason.NO_ADDRESS, "the name has no A or AAAA record")
+
+
+@lru_cache(maxsize=20_000)
+def _is_address(text: str) -> bool:
+    try:
+        ip_address(text)
+    except ValueError:
+        return False
+    return True

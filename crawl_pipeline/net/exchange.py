@@ -1,4 +1,4 @@
-"""A request, what came back, and why nothing did."""
+"""A request, what came back, and why nothing did: a site's failure, or a shortage on our machine."""
 
 import errno
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from crawl_pipeline.net.headers import Fields, Headers, raw_fields
 from crawl_pipeline.net.parser import read_payload
 from crawl_pipeline.policy.urls import Url
 
+__all__ = ["Body", "Exchange", "FetchError", "PassingFault", "Phase", "Request", "Timings", "Tls", "shortage"]
+
 _DESCRIPTORS = "raise `ulimit -n` or lower fetch.concurrency"
 _MEMORY = "free some memory or lower fetch.concurrency"
 _PORTS = "widen the range of local ports or lower fetch.concurrency"
@@ -27,31 +29,18 @@ _SHORTAGES = {
     errno.EAGAIN: ("local ports", _PORTS),
 }
 
-__all__ = ["Body", "Exchange", "FetchError", "Phase", "Request", "Timings", "Tls"]
-
 _ASCII = bytes(range(128))
 _HUFFMAN_TABLES = 300  # bytes, at most, before a deflate block's first symbol
 
 
-class PassingFault(OwnFault):
-    """Worth a few quick retries before it stops the work."""
-
-
-def shortage(error: OSError) -> PassingFault | None:
-    """The fault to raise if this error means that our machine ran out of something."""
-    if error.errno is None or error.errno not in _SHORTAGES:
-        return None
-    what, fix = _SHORTAGES[error.errno]
-    return PassingFault(f"This machine ran out of {what}: {fix}, then run again.")
-
-
 class Request(msgspec.Struct):
+    """One GET request, with its limits."""
+
     url: Url
     headers: Headers  #: all but Host
     timeout: float
     max_body: int
     credentials: Headers = []  #: sent, but never recorded
-    method: str = "GET"  #: or HEAD
     body_limit: Callable[[int, Fields], int] | None = None  #: status and headers to a cap that replaces `max_body`
 
 
@@ -65,6 +54,8 @@ class Timings(msgspec.Struct):
 
 
 class Tls(msgspec.Struct):
+    """What a connection's TLS handshake showed."""
+
     version: str
     issuer: str | None
     expires: float | None
@@ -72,6 +63,8 @@ class Tls(msgspec.Struct):
 
 
 class Exchange(msgspec.Struct):
+    """One request and its response, byte for byte, as they go into the archive."""
+
     url: Url
     started: float
     address: str | None  #: unknown through a proxy
@@ -141,3 +134,15 @@ class FetchError(Exception):
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
+
+
+class PassingFault(OwnFault):
+    """A fault of ours that is worth a few quick retries before it stops the work."""
+
+
+def shortage(error: OSError) -> PassingFault | None:
+    """The fault to raise if this error means that our machine ran out of something."""
+    if error.errno is None or error.errno not in _SHORTAGES:
+        return None
+    what, fix = _SHORTAGES[error.errno]
+    return PassingFault(f"This machine ran out of {what}: {fix}, then run again.")

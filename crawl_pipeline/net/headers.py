@@ -5,18 +5,16 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-_FOLD = re.compile(r"\n[ \t]+")
-_TIDY = re.compile(r"(?:\n[!-9;-~]++:[^\n]*+)*+")
-
-
 Headers = list[tuple[str, str]]
 
+_FOLD = re.compile(r"\n[ \t]+")
+_TIDY = re.compile(r"(?:\n[!-9;-~]++:[^\n]*+)*+")
 _STATUS_LINE = re.compile(rb"HTTP(?:/(\d)\.?(\d?))?\S*[ \t]*(\d*)", re.IGNORECASE)
 _LENGTH = re.compile(r"(?<![^\s,])[0-9]{1,18}(?![^\s,])")
 
 
 class Fields(msgspec.Struct, gc=False):
-    """One text, in which each header is a line feed, its name, a colon and its value.
+    """A response's headers as one text, in which each is a line feed, its name, a colon and its value.
 
     A crawl stores all of a response's headers and looks at few, so it does not pay for a string for each.
     """
@@ -50,40 +48,19 @@ class Fields(msgspec.Struct, gc=False):
         return (self.first(name) or "") if count else ""
 
 
-def read_fields(head: bytes) -> Fields:
-    """Each name and value is UTF-8 if it can be, and otherwise Latin-1."""
-    fields = raw_fields(head)
-    return fields if head.isascii() else Fields.of((_as_text(name), _as_text(value)) for name, value in fields)
-
-
-def raw_fields(head: bytes) -> Fields:
-    """With one character for each byte. Lines that are no header, the first among them, are left out."""
-    text = head.decode("latin-1").replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ").rstrip("\n")
-    first_end = text.find("\n")
-    if first_end > 0 and _TIDY.fullmatch(text, first_end):
-        return Fields(text[first_end:])
-    lines = (line.partition(":") for line in _FOLD.sub(" ", text.partition("\n")[2]).split("\n"))
-    return Fields.of((name.strip(" \t"), value) for name, colon, value in lines if colon and name.strip(" \t"))
-
-
-def _as_text(raw: str) -> str:
-    try:
-        return raw.encode("latin-1").decode()
-    except UnicodeDecodeError:
-        return raw
-
-
-class MalformedResponse(ValueError):
-    """Bytes that no browser would show. The message says why, and does not repeat them."""
-
-
 class ResponseHead(msgspec.Struct):
+    """A response's status and headers, and what they say about the framing of its body."""
+
     raw: bytes
     status: int
     headers: Fields
     chunked: bool
     lengths: set[int]  #: every valid Content-Length
     keep_alive: bool
+
+
+class MalformedResponse(ValueError):
+    """Bytes that no browser would show. The message says why, and does not repeat them."""
 
 
 def request_bytes(method: str, target: str, host: str, headers: Headers) -> bytes:
@@ -107,6 +84,29 @@ def parse_head(raw: bytes) -> ResponseHead:
     chunked = modern and "chunked" in _words(headers.joined("transfer-encoding"))
     keep_alive = "close" not in connection and (modern or "keep-alive" in connection)
     return ResponseHead(raw, int(line[3] or 200), headers, chunked, lengths, keep_alive and len(lengths) + chunked <= 1)
+
+
+def read_fields(head: bytes) -> Fields:
+    """Reads each name and value as UTF-8 if it can be, and otherwise as Latin-1."""
+    fields = raw_fields(head)
+    return fields if head.isascii() else Fields.of((_as_text(name), _as_text(value)) for name, value in fields)
+
+
+def raw_fields(head: bytes) -> Fields:
+    """Reads one character for each byte. Lines that are no header, the first among them, are left out."""
+    text = head.decode("latin-1").replace("\r\n", "\n").replace("\r", "\n").replace("\0", " ").rstrip("\n")
+    first_end = text.find("\n")
+    if first_end > 0 and _TIDY.fullmatch(text, first_end):
+        return Fields(text[first_end:])
+    lines = (line.partition(":") for line in _FOLD.sub(" ", text.partition("\n")[2]).split("\n"))
+    return Fields.of((name.strip(" \t"), value) for name, colon, value in lines if colon and name.strip(" \t"))
+
+
+def _as_text(raw: str) -> str:
+    try:
+        return raw.encode("latin-1").decode()
+    except UnicodeDecodeError:
+        return raw
 
 
 def _words(value: str) -> list[str]:

@@ -22,7 +22,7 @@ BodySink = Callable[[bytes], object]
 
 
 class ResponseParser:
-    """Gives the body as it was sent to `wire`, and without chunk framing to `payload`."""
+    """Parses one response. It gives the body as it was sent to `wire`, and without chunk framing to `payload`."""
 
     def __init__(
         self,
@@ -31,7 +31,6 @@ class ResponseParser:
         limit: int = UNLIMITED,
         *,
         limit_for: Callable[[int, Fields], int] | None = None,
-        head_only: bool = False,
     ) -> None:
         self.head: ResponseHead | None = None
         self.size = 0  #: of the payload so far
@@ -41,7 +40,6 @@ class ResponseParser:
         self._payload = payload
         self._limit = limit
         self._limit_for = limit_for
-        self._head_only = head_only
         self._pending = bytearray()  # an unfinished head or chunk line
         self._at_status_line = False
         self._interim = 0
@@ -127,7 +125,7 @@ class ResponseParser:
         if not head.chunked:
             # Of conflicting lengths wait for the longest; `finish` accepts the others.
             self._left = max(head.lengths) if head.lengths else UNLIMITED
-        if self._head_only or head.status in (204, 304):
+        if head.status in (204, 304):
             self.done = True
             self._clean = head.status != 204 or not (head.chunked or any(head.lengths))
         elif not head.chunked and self._left == 0:

@@ -22,6 +22,8 @@ class ProxyReport(FetchError):
 
 
 class Proxy:
+    """The proxy of `network.proxy`: its address, its credentials, and the checks that tell its faults from a site's."""
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self.secure = parts.scheme == "https"

@@ -21,6 +21,8 @@ PROXY_TIMEOUT = 5.0
 
 
 class Route:
+    """Opens connections as the `network` settings say: directly or through the proxy, with or without TLS."""
+
     def __init__(self, network: Network) -> None:
         self.proxy = Proxy(network.proxy.get_secret_value()) if network.proxy else None
         self._ports = network.ports
@@ -42,7 +44,7 @@ class Route:
         return await self._secure(request, addresses, deadline, timings, self._contexts.lenient, problem)
 
     async def check_proxy(self, proxy: Proxy) -> None:
-        """After a failure that could be either's: raise if the proxy is to blame, and not the site."""
+        """Raises if the proxy is to blame for a failure that could also be the site's."""
         connection = await self._connect_to_proxy(proxy)
         try:
             if not proxy.has_answered:
@@ -137,7 +139,7 @@ async def _open_tunnel(proxy: Proxy, connection: HttpConnection, request: Reques
 async def _ask_proxy(
     connection: HttpConnection, method: str, target: str, host: str, headers: Headers, timeout: float
 ) -> ResponseHead:
-    parser = ResponseParser(discard, discard, head_only=True)
+    parser = ResponseParser(discard, discard, limit=0)  # what follows the head may be the tunnel
     await connection.ask(request_bytes(method, target, host, headers), parser, timeout)
     assert parser.head is not None
     return parser.head

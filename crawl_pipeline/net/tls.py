@@ -32,7 +32,7 @@ _CAUSES = {  # by OpenSSL's X509_V_ERR_ number
 
 
 class Contexts:
-    """Made on first use: reading Mozilla's authorities takes as long as many requests."""
+    """The strict and the lenient TLS context. Each is made on first use, as loading authorities is slow."""
 
     def __init__(self, ca_bundle: Path | None) -> None:
         self._ca_bundle = ca_bundle
@@ -76,7 +76,7 @@ def trust(context: ssl.SSLContext, bundle: Path) -> None:
 
 
 class TlsLayer:
-    """One session. After each call, `outgoing` may hold bytes for the peer."""
+    """One TLS session. After each call, `outgoing` may hold bytes for the peer."""
 
     def __init__(self, context: ssl.SSLContext, host: str) -> None:
         self.established = False
@@ -111,7 +111,7 @@ class TlsLayer:
             self._incoming.write(data[start : start + _RECORD])
             try:
                 if not self.established:
-                    self._shake_hands()
+                    self._handshake()
                 while self._incoming.pending and not self.closed:
                     pieces.append(self._session.read(_RECORD))
                     self.closed = not pieces[-1]
@@ -136,7 +136,7 @@ class TlsLayer:
             pass  # OpenSSL accepts certificates that this stricter reader does not
         return Tls(self._session.version() or "", issuer, expires, problem)
 
-    def _shake_hands(self) -> None:
+    def _handshake(self) -> None:
         self._session.do_handshake()
         if self._own_name_check:
             names = (self._session.getpeercert() or {}).get("subjectAltName", ())

@@ -56,9 +56,9 @@ async def test_raw_bytes_in_location(web, fetcher, sent, location):
 
 @both_schemes
 async def test_connections_are_reused_until_spoilt(web, fetcher, origin):
-    web.site("a.test", {"/": OK, "/stray": OK + b"x", "/head": HEAD + b"Content-Length: 5\r\n\r\n"})
+    web.site("a.test", {"/": OK, "/stray": OK + b"x", "/same": b"HTTP/1.1 304 X\r\nContent-Length: 5\r\n\r\n"})
     first = await fetcher.get(f"{origin}/")
-    second = await fetcher.get(f"{origin}/head", method="HEAD")
+    second = await fetcher.get(f"{origin}/same")
     await fetcher.get(f"{origin}/stray")
     await fetcher.get(f"{origin}/")
     fetcher.close_idle("a.test")

@@ -7,7 +7,6 @@ from dnslib import AAAA, CNAME, QTYPE, RCODE, RR, A, DNSRecord
 
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net import dns
-from crawl_pipeline.net import dns as lookup
 from crawl_pipeline.net.dns import Resolver
 from crawl_pipeline.net.exchange import FetchError, Phase
 from tests.net.rig import no_descriptors, until
@@ -154,7 +153,7 @@ async def test_the_cache_is_bounded_in_size_and_time(monkeypatch):
         for host in "abc":
             await resolver.outcome(f"{host}.test")
         assert [bool(resolver.cached(f"{host}.test")) for host in "abc"] == [False, True, True]
-        monkeypatch.setattr(lookup, "_MAX_TTL", 0.05)
+        monkeypatch.setattr(dns, "_MAX_TTL", 0.05)
         await resolver.outcome("d.test")
         await until(lambda: resolver.cached("d.test") is None)
 

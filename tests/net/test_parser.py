@@ -134,9 +134,9 @@ def test_endless_framing_is_capped(endless):
     assert result.capped and len(result.wire) < 300_000
 
 
-@pytest.mark.parametrize(("status", "head_only"), [(204, False), (304, False), (200, True)])
-def test_no_body_is_not_a_capped_body(status, head_only):
-    result = parse(b"HTTP/1.1 %d X\r\nContent-Length: 5\r\n\r\n" % status, limit=0, head_only=head_only)
+@pytest.mark.parametrize("status", [204, 304])
+def test_no_body_is_not_a_capped_body(status):
+    result = parse(b"HTTP/1.1 %d X\r\nContent-Length: 5\r\n\r\n" % status, limit=0)
     assert result.whole and not result.capped
 
 
