@@ -2,12 +2,11 @@
 
 import re
 
-from crawl_pipeline.parse.charsets import charset_parameter, declared_codec, to_utf8
+from crawl_pipeline.parse.charsets import css_charset, to_utf8
 from crawl_pipeline.parse.link_list import Link, LinkList
 
 MAX_CSS_BYTES = 8 * 2**20
 
-_CHARSET = re.compile(rb'@charset "([\w.:-]{1,40})";')
 # No alternative can fail after reading far: a string or comment left open runs to its end, as in CSS Syntax 3.
 _STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
 _TOKEN = re.compile(
@@ -22,10 +21,8 @@ _ESCAPE = re.compile(r"\\(?:([0-9a-fA-F]{1,6})\s?|\n|(.))", re.S)
 
 
 def css_links(body: bytes, content_type: str | None, url: str) -> list[Link]:
-    rule = _CHARSET.match(body)
-    declared = charset_parameter(content_type) or (declared_codec(rule[1].decode()) if rule else None)
     found = LinkList(url)
-    add_css_links(found, to_utf8(body[:MAX_CSS_BYTES], declared or "utf-8")[0].decode())
+    add_css_links(found, to_utf8(body[:MAX_CSS_BYTES], content_type, css_charset)[0].decode())
     return found.links
 
 

@@ -7,9 +7,6 @@ import polars as pl
 
 from crawl_pipeline.parse.signatures import BANDS, SAMPLES
 
-#: The columns that hold a `Signature`.
-
-
 #: Of 64 samples, so near copies share about 85% of their three-word shingles.
 MIN_AGREEMENT = 55
 

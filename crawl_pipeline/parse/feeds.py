@@ -25,6 +25,8 @@ _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89
 
 
 class Item(msgspec.Struct, frozen=True):
+    """One entry of a feed."""
+
     id: str  #: the feed's own, else the URL, else a digest of the item
     url: str | None
     title: str | None
@@ -35,6 +37,8 @@ class Item(msgspec.Struct, frozen=True):
 
 
 class Feed(msgspec.Struct, frozen=True):
+    """A feed in any of the formats, with its distinct items."""
+
     title: str | None
     ttl: float | None  #: the seconds for which the publisher asks not to be asked again
     items: list[Item]

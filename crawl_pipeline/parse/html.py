@@ -4,7 +4,7 @@ import re
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
-from crawl_pipeline.parse.charsets import charset_label, charset_parameter, declared_codec, to_utf8, xml_charset
+from crawl_pipeline.parse.charsets import html_charset, to_utf8
 from crawl_pipeline.parse.markup_limits import within_limits
 from crawl_pipeline.policy.media import media_type
 
@@ -13,14 +13,10 @@ MAX_HTML_BYTES = 16 * 2**20
 HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
 UNKNOWN_TYPES = frozenset({"unknown/unknown", "application/unknown", "*/*"})
 _SNIFFED = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*+(?:<\?xml[^>]*+>\s*+)?(?:<!--.*?-->\s*+)*+"
+    rb"\s*+(?:<\?xml[^>]*+>\s*+)?(?:<!--.*?-->\s*+)*+"
     rb"<(?:!doctype\s+html|html|head|body|script|iframe|frameset|h[1-6]|div|font|table|a|style|title|meta|b|br|p)[\s/>]",
     re.I | re.S,
 )
-# The standard looks at 1,024 bytes first, but browsers start again when they meet a later declaration.
-_META_BYTES = 16_384
-_META = re.compile(rb"<!--.*?(?:-->|\Z)|<meta[\s/]([^>]*+)", re.I | re.S)
-_META_ATTRIBUTE = re.compile(rb"""([^\s/=]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|(\S*+)))?""")
 # Read as HTML, one of these would stay open and swallow the rest of the page.
 _EMPTY_IN_XHTML = re.compile(rb"<(script|style|title|textarea|iframe)\b([^<>]*+)(?<=/)>")
 
@@ -45,11 +41,9 @@ class Document:
 
 
 def parse_html(body: bytes, content_type: str | None, url: str) -> Document:
-    """The charset comes from the BOM, else the header, else a meta tag, else detection."""
     kind = media_type(content_type)
     plain = kind == "text/plain"
-    declared = charset_parameter(content_type) or (None if plain else _meta_charset(body) or xml_charset(body))
-    markup, encoding = to_utf8(body[:MAX_HTML_BYTES], declared)
+    markup, encoding = to_utf8(body[:MAX_HTML_BYTES], content_type, None if plain else html_charset)
     if kind == "application/xhtml+xml":
         markup = _EMPTY_IN_XHTML.sub(rb"<\1\2></\1>", markup)
     if plain:
@@ -60,19 +54,8 @@ def parse_html(body: bytes, content_type: str | None, url: str) -> Document:
 
 
 def is_html(content_type: str | None, body: bytes) -> bool:
-    """By the declared type. Like a browser, it looks at the bytes only when the type is missing or meaningless."""
+    """The declared type decides. As in a browser, the bytes count only when the type is missing or meaningless."""
     declared = media_type(content_type) or ""
     if "/" in declared and declared not in UNKNOWN_TYPES:
         return declared in HTML_TYPES
-    return _SNIFFED.match(body[:2048].replace(b"\0", b"").lstrip(b"\xff\xfe")) is not None
-
-
-def _meta_charset(body: bytes) -> str | None:
-    for meta in _META.findall(body, 0, _META_BYTES):
-        attributes = {name.lower(): b"".join(value).decode("latin-1") for name, *value in _META_ATTRIBUTE.findall(meta)}
-        label = attributes.get(b"charset")
-        if label is None and attributes.get(b"http-equiv", "").lower() == "content-type":
-            label = charset_label(attributes.get(b"content"))
-        if label and (codec := declared_codec(label)):
-            return codec
-    return None
+    return _SNIFFED.match(to_utf8(body[:2048], None, lambda _: "utf-8")[0]) is not None

@@ -11,9 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from crawl_pipeline.parse.charsets import charset_parameter, to_utf8, xml_charset
-
-_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
+from crawl_pipeline.parse.charsets import to_utf8, xml_charset
 
 MAX_TAGS = 3_000_000
 MAX_DEPTH = 32
@@ -27,27 +25,13 @@ _TOKEN = re.compile(
 )
 _ATTRIBUTE = re.compile(rb"""([\w.:-]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s"']*+)))?""")
 _REFERENCE = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});")
-
-
-def epoch_of(text: str | None) -> float | None:
-    """Seconds since 1970, or None for anything else. A time without a zone is taken as UTC."""
-    text = (text or "").strip()
-    if not text or len(text) > 64:
-        return None
-    if partial := _YEAR_OR_MONTH.fullmatch(text):
-        text += "-01" if partial[1] else "-01-01"
-    for parse in (datetime.fromisoformat, parsedate_to_datetime):
-        try:
-            moment = parse(text.upper().replace(" UTC", " +0000"))
-        except (ValueError, OverflowError, IndexError):
-            continue
-        # Software writes the years 1 and 9999 for "unknown", and tables cannot always hold them.
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if 1900 <= moment.year < 2200 else None
-    return None
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 
 
 @dataclass(slots=True)
 class Element:
+    """One XML element, with its children."""
+
     name: str  #: in lower case, with its prefix unless that is the root's
     raw_attributes: bytes = b""
     start: int = 0
@@ -76,8 +60,10 @@ class Element:
 
 
 class XmlReader:
+    """Reads one body: `find_root` says what kind of document it is, and `records` then yields its entries."""
+
     def __init__(self, body: bytes, content_type: str | None = None) -> None:
-        self.data = to_utf8(body, charset_parameter(content_type) or xml_charset(body))[0]
+        self.data = to_utf8(body, content_type, xml_charset)[0]
         self.truncated = False
         self.root = Element("")  #: while `records` runs, it gathers the elements that are in no record
         self._prefix = ""
@@ -143,6 +129,23 @@ class XmlReader:
             for element in stack[stack.index(record) :]:
                 element.parts.clear()
             yield record
+
+
+def epoch_of(text: str | None) -> float | None:
+    """Returns a feed's or sitemap's date as seconds since 1970, or None. A time without a zone is taken as UTC."""
+    text = (text or "").strip()
+    if not text or len(text) > 64:
+        return None
+    if partial := _YEAR_OR_MONTH.fullmatch(text):
+        text += "-01" if partial[1] else "-01-01"
+    for parse in (datetime.fromisoformat, parsedate_to_datetime):
+        try:
+            moment = parse(text.upper().replace(" UTC", " +0000"))
+        except (ValueError, OverflowError, IndexError):
+            continue
+        # Software writes the years 1 and 9999 for "unknown", and tables cannot always hold them.
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if 1900 <= moment.year < 2200 else None
+    return None
 
 
 def _unescaped(raw: bytes) -> str:

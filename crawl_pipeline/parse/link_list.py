@@ -23,6 +23,8 @@ _HAS_PATH = re.compile(r"https?://|[\w./][^:]*+\Z")
 
 
 class Link(msgspec.Struct, frozen=True, gc=False):
+    """One link of a page or stylesheet."""
+
     target: str  #: a canonical http or https URL
     text: str
     kind: str

@@ -1,4 +1,4 @@
-"""The links of a page, as a browser reads them."""
+"""The links of a page, as a browser reads them, and the robots directives that say whether to follow them."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -12,9 +12,6 @@ from crawl_pipeline.parse.css import add_css_links
 from crawl_pipeline.parse.html import Document
 from crawl_pipeline.parse.link_list import REQUISITE_KINDS, Link, LinkList
 from crawl_pipeline.policy.urls import InvalidUrl, parse
-
-# These are written "name: value", which otherwise means that what follows is for the agent of that name.
-_WITH_VALUE = frozenset({"unavailable_after", "max-snippet", "max-image-preview", "max-video-preview"})
 
 __all__ = ["REQUISITE_KINDS", "Link", "PageLinks", "links_of", "robots_directives"]
 
@@ -50,38 +47,6 @@ _RELATIONS = {
     **dict.fromkeys(("next", "prev"), "link"),
 }
 _PRELOADS = {"style": "stylesheet", "script": "script", "image": "image", "font": "font"}
-
-
-class Directives(NamedTuple):
-    noindex: bool
-    nofollow: bool
-
-
-def robots_directives(headers: Iterable[tuple[str, str]], agent: str, metas: Iterable[str] = ()) -> Directives:
-    """What the headers ask of this agent, with the content of any meta tags that apply. The strictest wins."""
-    words = {word for content in metas for part in content.lower().split(",") for word in _words(part)}
-    for name, value in headers:
-        if name.lower() == "x-robots-tag":
-            words.update(_header_words(value.lower(), agent.lower()))
-    return Directives(bool(words & {"noindex", "none"}), bool(words & {"nofollow", "none"}))
-
-
-def _header_words(value: str, agent: str) -> Iterable[str]:
-    applies = True
-    for part in value.split(","):
-        prefix, colon, rest = part.strip().partition(":")
-        # A date such as "Friday, 25 Jun 2027 15:00:00 GMT" has a colon too, but an agent's name has no space.
-        if colon and prefix not in _WITH_VALUE and " " not in prefix.strip():
-            applies, part = prefix.strip() in (agent, "*", "robots"), rest
-        if applies:
-            yield from _words(part)
-
-
-def _words(part: str) -> list[str]:
-    # "max-image-preview: none" does not mean "none".
-    return part.partition(":")[0].replace(";", " ").split()
-
-
 _PRELOADS |= dict.fromkeys(("audio", "video", "track"), "media")
 _FEED_TYPES = frozenset({"application/rss+xml", "application/atom+xml", "application/rdf+xml", "application/feed+json"})
 _NODES_IN_LINK_TEXT = 60
@@ -89,9 +54,13 @@ _NODES_IN_LINK_TEXT = 60
 _REFRESH = re.compile(r"\s*+[\d.]++(?:\s*+[;,]|\s)\s*+(?:url\s*+=\s*+)?(?:'([^']*+)|\"([^\"]*+)|(.*+))", re.I | re.S)
 _SRCSET = re.compile(r"([^\s,]\S*+)(?:(?<=,)|[^,]*+)")
 _CANONICAL_HEADER = re.compile(r"<([^<>]*+)>[^<]*?;\s?rel=\"?canonical\b", re.I)
+# These are written "name: value", which otherwise means that what follows is for the agent of that name.
+_WITH_VALUE = frozenset({"unavailable_after", "max-snippet", "max-image-preview", "max-video-preview"})
 
 
 class PageLinks(msgspec.Struct, frozen=True):
+    """The links of one page, and what it asks of crawlers."""
+
     links: list[Link]
     canonical: str | None
     noindex: bool
@@ -102,7 +71,7 @@ class PageLinks(msgspec.Struct, frozen=True):
 def links_of(
     document: Document, *, strip_params: Collection[str] = (), headers: Sequence[tuple[str, str]] = (), agent: str = ""
 ) -> PageLinks:
-    """`agent` is our product token: meta tags and X-Robots-Tag headers may address it by name."""
+    """Reads a page's links. `agent` is our product token, which meta tags and X-Robots-Tag headers may address."""
     found = LinkList(document.url, document.encoding, strip_params)
     _add_header_links(found, headers)
     nodes = document.tree.css(_CANDIDATES)
@@ -140,6 +109,19 @@ def links_of(
     return PageLinks(links, canonical, noindex, nofollow, found.truncated or document.truncated)
 
 
+def merged_links(plain: PageLinks, rendered: PageLinks) -> PageLinks:
+    """The plain page's links, and then those that only the rendered one has."""
+    known = {(link.target, link.kind) for link in plain.links}
+    added = [link for link in rendered.links if (link.target, link.kind) not in known]
+    return PageLinks(
+        plain.links + added,
+        plain.canonical or rendered.canonical,
+        plain.noindex or rendered.noindex,
+        plain.nofollow or rendered.nofollow,
+        plain.truncated or rendered.truncated,
+    )
+
+
 def _base(url: str, nodes: list[LexborNode]) -> str:
     for node in nodes:
         if node.tag == "base" and "href" in node.attributes:
@@ -163,7 +145,7 @@ def _add_header_links(found: LinkList, headers: Iterable[tuple[str, str]]) -> No
 
 
 def _add_anchor(found: LinkList, node: LexborNode, reference: str, attributes: _Attributes) -> bool:
-    """Whether it had anything to add."""
+    """Returns whether the anchor had anything to add."""
     target = found.resolve(reference, "link")
     if not target or not found.lacks(target, "link"):
         return False
@@ -174,7 +156,7 @@ def _add_anchor(found: LinkList, node: LexborNode, reference: str, attributes: _
 
 
 def _anchor_text(anchor: LexborNode) -> str:
-    """Its words, or else those of its image. Anchors can nest, so only the start of each is read."""
+    """Returns an anchor's words, or else those of its image. Anchors can nest, so only the start of each is read."""
     text = alternative = ""
     for node in islice(anchor.traverse(include_text=True), 1, _NODES_IN_LINK_TEXT):
         tag = node.tag
@@ -214,14 +196,31 @@ def _add_srcset(found: LinkList, srcset: str | None) -> None:
         found.add(candidate[1].rstrip(","), "image")
 
 
-def merged_links(plain: PageLinks, rendered: PageLinks) -> PageLinks:
-    """The plain page's links, and then those that only the rendered one has."""
-    known = {(link.target, link.kind) for link in plain.links}
-    added = [link for link in rendered.links if (link.target, link.kind) not in known]
-    return PageLinks(
-        plain.links + added,
-        plain.canonical or rendered.canonical,
-        plain.noindex or rendered.noindex,
-        plain.nofollow or rendered.nofollow,
-        plain.truncated or rendered.truncated,
-    )
+class Directives(NamedTuple):
+    noindex: bool
+    nofollow: bool
+
+
+def robots_directives(headers: Iterable[tuple[str, str]], agent: str, metas: Iterable[str] = ()) -> Directives:
+    """What the headers ask of this agent, with the content of any meta tags that apply. The strictest wins."""
+    words = {word for content in metas for part in content.lower().split(",") for word in _words(part)}
+    for name, value in headers:
+        if name.lower() == "x-robots-tag":
+            words.update(_header_words(value.lower(), agent.lower()))
+    return Directives(bool(words & {"noindex", "none"}), bool(words & {"nofollow", "none"}))
+
+
+def _header_words(value: str, agent: str) -> Iterable[str]:
+    applies = True
+    for part in value.split(","):
+        prefix, colon, rest = part.strip().partition(":")
+        # A date such as "Friday, 25 Jun 2027 15:00:00 GMT" has a colon too, but an agent's name has no space.
+        if colon and prefix not in _WITH_VALUE and " " not in prefix.strip():
+            applies, part = prefix.strip() in (agent, "*", "robots"), rest
+        if applies:
+            yield from _words(part)
+
+
+def _words(part: str) -> list[str]:
+    # "max-image-preview: none" does not mean "none".
+    return part.partition(":")[0].replace(";", " ").split()

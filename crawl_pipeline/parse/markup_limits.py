@@ -8,15 +8,6 @@ too small or too plain to suffer much from any of these. The others are rewritte
 import re
 from functools import cache
 
-MAX_BLOCK_DEPTH = 4
-MAX_INLINE_DEPTH = 3
-
-_BLOCKS = "li|p|div|td|tr|th|ul|ol|dl|dt|dd|pre|h[1-6]|section|article|blockquote"
-_INLINE = "span|a|code|em|strong|b|i|small|sub|sup|abbr|cite|time"
-# No value holds a bracket, so every "<" starts a tag, wherever the parser may believe the element to begin.
-_ATTRIBUTES = r"""(?:[ \t\r\n]++[\w:-]++(?:="[^"<>]*+"|='[^'<>]*+')?+){0,32}+ ?+"""
-
-
 MAX_TAGS = 300_000
 MAX_DEPTH = 256
 MAX_ATTRIBUTES = 256
@@ -72,37 +63,17 @@ _TOKEN = re.compile(
     re.S,
 )
 
-
-def plain_element_end(markup: bytes, start: int) -> int | None:
-    """Where the element that begins at `start` ends, if it is plain."""
-    found = _plain().match(markup, start)
-    return found.end() if found else None
-
-
-@cache
-def _plain() -> re.Pattern[bytes]:
-    return re.compile(f"<(?:{_any_element(MAX_BLOCK_DEPTH)})".encode())
-
-
-def _any_element(depth: int) -> str:
-    inline = _inline_element(f"inline{depth}", MAX_INLINE_DEPTH)
-    return f"{inline}|{_element(f'block{depth}', _BLOCKS, _any_element(depth - 1))}" if depth else inline
-
-
-def _inline_element(label: str, depth: int) -> str:
-    void = f"(?:br|img){_ATTRIBUTES}/?>"
-    return f"{_element(f'{label}_{depth}', _INLINE, _inline_element(label, depth - 1))}|{void}" if depth else void
-
-
-def _element(label: str, names: str, child: str) -> str:
-    """All but its first "<"."""
-    # The lookahead lets no group fail halfway, which inside a possessive repeat is a SystemError (CPython gh-101955).
-    start = rf"(?=(?:{names})[ >])(?P<{label}>\w++){_ATTRIBUTES}>"
-    return rf"{start}[^<]*+(?:<(?!/)(?:{child})[^<]*+)*+</(?P={label})>"
+# What a plain element may hold.
+MAX_BLOCK_DEPTH = 4
+MAX_INLINE_DEPTH = 3
+_BLOCKS = "li|p|div|td|tr|th|ul|ol|dl|dt|dd|pre|h[1-6]|section|article|blockquote"
+_INLINE = "span|a|code|em|strong|b|i|small|sub|sup|abbr|cite|time"
+# No value holds a bracket, so every "<" starts a tag, wherever the parser may believe the element to begin.
+_ATTRIBUTES = r"""(?:[ \t\r\n]++[\w:-]++(?:="[^"<>]*+"|='[^'<>]*+')?+){0,32}+ ?+"""
 
 
 def within_limits(markup: bytes) -> tuple[bytes, bool]:
-    """Markup that is safe to parse, and whether some was cut off its end."""
+    """Returns markup that is safe to parse, and whether some was cut off its end."""
     return (markup, False) if _is_harmless(markup) else _rewritten(markup)
 
 
@@ -143,7 +114,7 @@ def _copy_size(tag: bytes) -> int:
 
 
 def _rewritten(markup: bytes) -> tuple[bytes, bool]:
-    """Well nested, without comments, and with `span` for formatting outside plain elements. Text and links all stay."""
+    """Nests the markup well, drops comments, and writes `span` for formatting outside plain elements. Text stays."""
     markup = markup.replace(b"\v", b" ")  # White space to our patterns, but not to the parser.
     out = bytearray()
     stack: list[bytes] = []
@@ -201,3 +172,36 @@ def _rewritten(markup: bytes) -> tuple[bytes, bool]:
             position = end
         stack.append(name)
     return bytes(out), position < len(markup)
+
+
+def plain_element_end(markup: bytes, start: int) -> int | None:
+    """Returns where the element that begins at `start` ends, if it is plain and so cannot slow the parser.
+
+    One step of a regular expression recognises it. It is shallow, all its tags are ordinary and closed in order, and
+    none has many attributes. No block stands inside an anchor or a formatting element, so the parser never has one of
+    those to copy into paragraph after paragraph.
+    """
+    found = _plain().match(markup, start)
+    return found.end() if found else None
+
+
+@cache
+def _plain() -> re.Pattern[bytes]:
+    return re.compile(f"<(?:{_any_element(MAX_BLOCK_DEPTH)})".encode())
+
+
+def _any_element(depth: int) -> str:
+    inline = _inline_element(f"inline{depth}", MAX_INLINE_DEPTH)
+    return f"{inline}|{_element(f'block{depth}', _BLOCKS, _any_element(depth - 1))}" if depth else inline
+
+
+def _inline_element(label: str, depth: int) -> str:
+    void = f"(?:br|img){_ATTRIBUTES}/?>"
+    return f"{_element(f'{label}_{depth}', _INLINE, _inline_element(label, depth - 1))}|{void}" if depth else void
+
+
+def _element(label: str, names: str, child: str) -> str:
+    """Returns the pattern of an element, less its first "<"."""
+    # The lookahead lets no group fail halfway, which inside a possessive repeat is a SystemError (CPython gh-101955).
+    start = rf"(?=(?:{names})[ >])(?P<{label}>\w++){_ATTRIBUTES}>"
+    return rf"{start}[^<]*+(?:<(?!/)(?:{child})[^<]*+)*+</(?P={label})>"

@@ -51,6 +51,8 @@ _DATE_PART = re.compile(rb"(?:[0-4]?\d|5[0-3]|(?:19|2\d)\d\d)(?:st|nd|rd|th|am|p
 
 
 class Signature(msgspec.Struct, frozen=True):
+    """What `duplicate_groups` needs to tell whether two pages are copies."""
+
     digest: str  #: 16 hex digits, equal for exact copies
     bands: tuple[int, ...] | None  #: 64 one-byte MinHash samples in 8 numbers; None for a text too short to judge
 

@@ -22,6 +22,8 @@ _ABSOLUTE = re.compile(rb"^[ \t]*+(https?://\S++)[ \t]*+$", re.I | re.M)
 
 
 class Entry(msgspec.Struct, frozen=True):
+    """A URL that a sitemap lists, with its hints."""
+
     url: str  #: canonical, and on any host: scope is for the caller to judge
     lastmod: float | None = None
     changefreq: str | None = None
@@ -29,6 +31,8 @@ class Entry(msgspec.Struct, frozen=True):
 
 
 class Sitemap(msgspec.Struct, frozen=True):
+    """What one sitemap or sitemap index lists."""
+
     entries: list[Entry]
     children: list[Entry]  #: the sitemaps that an index names
     truncated: bool  #: it went past a limit, or was cut short

@@ -1,4 +1,4 @@
-"""What a page says: its title, main text, language and structured data."""
+"""What a page says: its title, main text, language and structured data, and which blocks its whole site repeats."""
 
 import re
 
@@ -9,13 +9,22 @@ from selectolax.lexbor import LexborHTMLParser
 from crawl_pipeline.parse.blocks import main_blocks
 from crawl_pipeline.parse.html import Document
 
+MAX_TITLE = 1_000
+MAX_TEXT = 2_000_000
+MAX_JSON_LD_SCRIPTS = 100
+MAX_JSON_LD_SIZE = 1_000_000
+
+_WRAPPER_START = re.compile(r"(?:\s|<!--|<!\[CDATA\[|//|/\*|\*/)*+")
+
+# For telling the language.
 _SAMPLE = 600
-_MIN_SHARE = 50
+_MIN_LANGUAGE_PERCENT = 50
 # The detector refuses text that holds control characters or noncharacters.
 _REFUSED = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff\U0001fffe\U0001ffff]")
 _RENAMED = {"iw": "he", "jw": "jv", "in": "id", "nb": "no"}
 _TAG = re.compile(r"\s*([a-z]{2})(?![a-z])", re.I | re.A)
 
+# For `Boilerplate`.
 MIN_PAGES = 5
 MIN_SHARE = 0.5
 MAX_COUNTERS = 500_000
@@ -25,12 +34,66 @@ MAX_BLOCKS_COUNTED = 2_000
 _ENOUGH_CHARACTERS = 200
 _ENOUGH_SHARE = 0.2
 
-MAX_TITLE = 1_000
-MAX_TEXT = 2_000_000
-MAX_JSON_LD_SCRIPTS = 100
-MAX_JSON_LD_SIZE = 1_000_000
 
-_WRAPPER_START = re.compile(r"(?:\s|<!--|<!\[CDATA\[|//|/\*|\*/)*+")
+class Page(msgspec.Struct, frozen=True):
+    """The text of one page, and what it says about itself."""
+
+    title: str | None
+    text: str  #: headings and paragraphs, with a blank line between each two
+    language: str | None  #: ISO 639-1
+    json_ld: list[str]  #: each a valid JSON object or array
+    truncated: bool = False  #: the text went on beyond its limit
+
+
+def read_page(document: Document) -> Page:
+    tree = document.tree
+    text = "\n\n".join(main_blocks(tree))
+    text, cut = text[:MAX_TEXT], len(text) > MAX_TEXT
+    root = tree.root.attributes if tree.root else {}
+    language = language_of(text, root.get("lang") or root.get("xml:lang"))
+    return Page(_title(tree), text, language, _json_ld(tree), cut)
+
+
+def merged_pages(plain: Page, rendered: Page) -> Page:
+    """The rendered text, and then the blocks that only the plain page has."""
+    shown = rendered.text.split("\n\n")
+    known = set(shown)
+    blocks = shown + [block for block in plain.text.split("\n\n") if block not in known]
+    return Page(
+        rendered.title or plain.title,
+        "\n\n".join(filter(None, blocks)),
+        rendered.language or plain.language,
+        list(dict.fromkeys(rendered.json_ld + plain.json_ld)),
+        plain.truncated or rendered.truncated,
+    )
+
+
+def _title(tree: LexborHTMLParser) -> str | None:
+    # A <title> in the body may be the tooltip of a drawing.
+    for selector in ("head > title", ":not(svg, symbol, g, path) > title", "meta[property='og:title']", "h1"):
+        if (node := tree.css_first(selector)) is not None:
+            text = node.attributes.get("content") if node.tag == "meta" else node.text()
+            if title := " ".join((text or "").lstrip()[: 10 * MAX_TITLE].split())[:MAX_TITLE]:
+                return title
+    return None
+
+
+def _json_ld(tree: LexborHTMLParser) -> list[str]:
+    found: list[str] = []
+    for script in tree.css("script[type*='ld+json' i]")[:MAX_JSON_LD_SCRIPTS]:
+        source = script.text(deep=False)
+        if len(source) > MAX_JSON_LD_SIZE:
+            continue
+        # Old templates wrap a script in a comment or CDATA, and many leave line breaks inside strings.
+        wrapper = _WRAPPER_START.match(source)
+        source = source[wrapper.end() if wrapper else 0 :].rstrip(" \t\r\n/*;").removesuffix("-->").removesuffix("]]>")
+        try:
+            value = msgspec.json.decode(source.rstrip(" \t\r\n/*").replace("\n", " ").replace("\t", " "))
+            if isinstance(value, dict | list):
+                found.append(msgspec.json.encode(value).decode())
+        except (msgspec.DecodeError, RecursionError):
+            continue
+    return found
 
 
 def language_of(text: str, declared: str | None = None) -> str | None:
@@ -40,7 +103,7 @@ def language_of(text: str, declared: str | None = None) -> str | None:
     sample = _REFUSED.sub(" ", text)
     try:
         reliable, _, guesses = pycld2.detect(sample, isPlainText=True)
-        if reliable and guesses[0][2] >= _MIN_SHARE:
+        if reliable and guesses[0][2] >= _MIN_LANGUAGE_PERCENT:
             return _code(guesses[0][1])
         if not (hint := _code(declared or "")):
             return None
@@ -57,7 +120,7 @@ def _code(tag: str) -> str | None:
 
 
 class Boilerplate:
-    """Give every page to `count`, then each to `strip`. Sites may come in any order, and mixed.
+    """Removes the blocks that a site's pages repeat. Give every page to `count`, in any order, then each to `strip`.
 
     When the counters run out, all are lowered and the rarest forgotten (Misra and Gries, 1982). A count is therefore
     never too high: a lack of memory can leave boilerplate in, but cannot take a page's own text out.
@@ -90,62 +153,3 @@ class Boilerplate:
         repeated = max(MIN_PAGES, MIN_SHARE * pages)
         kept = "\n\n".join([block for block in text.split("\n\n") if counts.get(hash((site, block)), 0) < repeated])
         return kept if len(kept) >= min(_ENOUGH_CHARACTERS, _ENOUGH_SHARE * len(text)) else text
-
-
-class Page(msgspec.Struct, frozen=True):
-    title: str | None
-    text: str  #: headings and paragraphs, with a blank line between each two
-    language: str | None  #: ISO 639-1
-    json_ld: list[str]  #: each a valid JSON object or array
-    truncated: bool = False  #: the text went on beyond its limit
-
-
-def read_page(document: Document) -> Page:
-    tree = document.tree
-    text = "\n\n".join(main_blocks(tree))
-    text, cut = text[:MAX_TEXT], len(text) > MAX_TEXT
-    root = tree.root.attributes if tree.root else {}
-    language = language_of(text, root.get("lang") or root.get("xml:lang"))
-    return Page(_title(tree), text, language, _json_ld(tree), cut)
-
-
-def _title(tree: LexborHTMLParser) -> str | None:
-    # A <title> in the body may be the tooltip of a drawing.
-    for selector in ("head > title", ":not(svg, symbol, g, path) > title", "meta[property='og:title']", "h1"):
-        if (node := tree.css_first(selector)) is not None:
-            text = node.attributes.get("content") if node.tag == "meta" else node.text()
-            if title := " ".join((text or "").lstrip()[: 10 * MAX_TITLE].split())[:MAX_TITLE]:
-                return title
-    return None
-
-
-def _json_ld(tree: LexborHTMLParser) -> list[str]:
-    found: list[str] = []
-    for script in tree.css("script[type*='ld+json' i]")[:MAX_JSON_LD_SCRIPTS]:
-        source = script.text(deep=False)
-        if len(source) > MAX_JSON_LD_SIZE:
-            continue
-        # Old templates wrap a script in a comment or CDATA, and many leave line breaks inside strings.
-        wrapper = _WRAPPER_START.match(source)
-        source = source[wrapper.end() if wrapper else 0 :].rstrip(" \t\r\n/*;").removesuffix("-->").removesuffix("]]>")
-        try:
-            value = msgspec.json.decode(source.rstrip(" \t\r\n/*").replace("\n", " ").replace("\t", " "))
-            if isinstance(value, dict | list):
-                found.append(msgspec.json.encode(value).decode())
-        except (msgspec.DecodeError, RecursionError):
-            continue
-    return found
-
-
-def merged_pages(plain: Page, rendered: Page) -> Page:
-    """The rendered text, and then the blocks that only the plain page has."""
-    shown = rendered.text.split("\n\n")
-    known = set(shown)
-    blocks = shown + [block for block in plain.text.split("\n\n") if block not in known]
-    return Page(
-        rendered.title or plain.title,
-        "\n\n".join(filter(None, blocks)),
-        rendered.language or plain.language,
-        list(dict.fromkeys(rendered.json_ld + plain.json_ld)),
-        plain.truncated or rendered.truncated,
-    )

@@ -1,9 +1,10 @@
-"""Which kind of file a URL or a media type stands for. A page is not a file."""
+"""Content types: their media type and charset, and the kind of file that a type or a URL stands for."""
+
+# ruff: noqa: SIM905  (a list of words reads better than a column of strings)
 
 import re
 from functools import lru_cache
 
-# ruff: noqa: SIM905  (a list of words reads better than a column of strings)
 from crawl_pipeline.policy.urls import Url
 
 _CHARSET = re.compile(r""";\s*charset\s*=\s*["']?([\w.:-]{1,40})""", re.IGNORECASE)
@@ -55,13 +56,13 @@ def charset(content_type: str | None) -> str | None:
 
 
 def kind_of_url(url: Url) -> str | None:
-    """By the ending of the path. None for a page, and where only the response can tell."""
+    """Tells the kind from the ending of the path. Returns None for a page, and where only the response can tell."""
     _, dot, extension = url.path.rpartition("/")[2].partition(";")[0].rpartition(".")
     return _BY_EXTENSION.get(extension.lower()) if dot else None
 
 
 def kind_of_type(content_type: str | None) -> str | None:
-    """None for a page (HTML, plain text, XML and feeds), and for a missing or meaningless type."""
+    """Returns None for a page (HTML, plain text, XML and feeds), and for a missing or meaningless type."""
     family, _, subtype = (media_type(content_type) or "").partition("/")
     if not subtype or f"{family}/{subtype}" in _PAGE_TYPES:
         return None

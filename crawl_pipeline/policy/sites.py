@@ -1,4 +1,4 @@
-"""Lists of domains and URL prefixes: the opt-outs, and the hosts that redirects may not leave."""
+"""What follows from a host: its site, its shard, its spellings, and whether a list of hosts covers it."""
 
 import hashlib
 from collections.abc import Iterable
@@ -10,44 +10,26 @@ from publicsuffixlist import PSLFILE, PublicSuffixList
 from crawl_pipeline.policy.urls import InvalidUrl, Url, canonical
 
 
-@cache
-def _suffixes() -> PublicSuffixList:
-    # The copy bundled with the package, private section included. An unknown suffix counts as one label.
-    return PublicSuffixList(accept_unknown=True, only_icann=False)
-
-
-def suffix_endings() -> set[str]:
-    """The last two labels of every rule. An ASCII name's site is its own last two, unless they or `*.tld` are here."""
-    lines = Path(PSLFILE).read_text("utf-8").lower().splitlines()
-    rules = (line.split()[0].lstrip("!") for line in lines if line.strip() and not line.startswith("//"))
-    return {".".join(rule.split(".")[-2:]) for rule in rules if "." in rule}
-
-
-def is_address(host: str) -> bool:
-    """For a parsed URL's host, where the standard has already rewritten every spelling of an address."""
-    return ":" in host or host.rpartition(".")[2].isdigit()
-
-
 @lru_cache(maxsize=20_000)
 def site_of(host: str) -> str:
     """The registered domain. An address, or a name that is itself a public suffix, is its own site."""
     if is_address(host):
         return host
-    return str(_suffixes().privatesuffix(host) or host)
+    return str(_suffixes(only_icann=False).privatesuffix(host) or host)
 
 
 def registered_domain(host: str) -> str:
     """As `site_of`, but without the list's private section: all of github.io is one."""
-    return str(_registry_suffixes().privatesuffix(host) or host)
+    return str(_suffixes(only_icann=True).privatesuffix(host) or host)
 
 
-@cache
-def _registry_suffixes() -> PublicSuffixList:
-    return PublicSuffixList(accept_unknown=True, only_icann=True)
+def is_address(host: str) -> bool:
+    """Says whether a parsed URL's host is an IP address. Parsing has already rewritten every odd form of one."""
+    return ":" in host or host.rpartition(".")[2].isdigit()
 
 
 def shard_of(site: str, shards: int) -> int:
-    """Stable across machines and releases: stored waves depend on it."""
+    """Returns a site's shard, the same on every machine and in every release: stored waves depend on it."""
     return int.from_bytes(hashlib.blake2b(site.encode(), digest_size=8).digest()) % shards
 
 
@@ -59,7 +41,10 @@ def spellings_of(url: Url) -> list[str]:
 
 
 class HostList:
-    """A domain covers its subdomains. A prefix holds for http and https, and with or without `www.`."""
+    """Domains and URL prefixes, such as the opt-outs or the hosts that redirects may not leave.
+
+    A domain covers its subdomains. A prefix holds for http and https, and with or without `www.`.
+    """
 
     def __init__(self, entries: Iterable[str]) -> None:
         self._domains: set[str] = set()
@@ -91,7 +76,6 @@ class HostList:
         self._domains |= other._domains
         for host, prefixes in other._prefixes.items():
             self._prefixes[host] = tuple({*self._prefixes.get(host, ()), *prefixes})
-        self.unreadable = other.unreadable
 
     def _add(self, entry: str) -> None:
         entry = entry.removeprefix("*").removeprefix(".")
@@ -103,3 +87,16 @@ class HostList:
             self._domains.add(url.host)
         else:
             self._prefixes[host] = (*self._prefixes.get(host, ()), url.target)
+
+
+def suffix_endings() -> set[str]:
+    """The last two labels of every rule. An ASCII name's site is its own last two, unless they or `*.tld` are here."""
+    lines = Path(PSLFILE).read_text("utf-8").lower().splitlines()
+    rules = (line.split()[0].lstrip("!") for line in lines if line.strip() and not line.startswith("//"))
+    return {".".join(rule.split(".")[-2:]) for rule in rules if "." in rule}
+
+
+@cache
+def _suffixes(*, only_icann: bool) -> PublicSuffixList:
+    # The copy bundled with the package. An unknown suffix counts as one label.
+    return PublicSuffixList(accept_unknown=True, only_icann=only_icann)
