@@ -1,6 +1,5 @@
 """The opt-out file, which may change while a wave runs."""
 
-import codecs
 import logging
 import re
 from pathlib import Path
@@ -8,20 +7,23 @@ from pathlib import Path
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.policy.sites import HostList
 from crawl_pipeline.policy.urls import Url, without_credentials
+from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, decode_file
 
 MAX_BYTES = 20_000_000
+_MAX_FAULTS_SHOWN = 5
 
 log = logging.getLogger(__name__)
 
 
 class OptOuts:
+    """The domains and URL prefixes that must not be requested. A file with a bad line is refused at the start."""
+
     def __init__(self, file: Path | None) -> None:
         self.file = file
         self._stamp = self._stat()
-        entries = _read(file) if file else []
-        self._list, self._is_empty = HostList(entries), not entries
-        if self._list.unreadable:
-            raise BadInput(self._unreadable())
+        self._list, self._is_empty = HostList([]), True
+        if file:
+            self._load(file)
 
     def covers(self, url: Url) -> bool:
         return self._list.covers(url)
@@ -37,16 +39,22 @@ class OptOuts:
             return
         self._stamp = stamp
         try:
-            entries = _read(self.file)
+            self._load(self.file)
         except BadInput as error:
-            log.warning("%s The opt-outs that were read earlier stay in force.", error)
-            return
+            log.warning("%s The opt-outs that were read earlier stay in force, as do any good lines.", error)
+        else:
+            self.warn_if_empty()
+
+    def _load(self, file: Path) -> None:
+        """Puts the good lines in force, and then raises `BadInput` if there are others."""
+        entries = _read(file)
+        found = HostList(entry for entry in entries if not UNDECODED.search(entry))
         # An editor may be caught halfway through saving, so a line that has gone holds until the next pass.
-        self._list.update(HostList(entries))
+        self._list.update(found)
         self._is_empty = not entries
-        self.warn_if_empty()
-        if self._list.unreadable:
-            log.warning("%s", self._unreadable())
+        if bad := sorted([*filter(UNDECODED.search, entries), *found.unreadable], key=entries.__getitem__):
+            faults = " ".join(f"Line {entries[entry]} {_fault(entry)}." for entry in bad[:_MAX_FAULTS_SHOWN])
+            raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(bad):,}). {faults}")
 
     def _stat(self) -> tuple[int, int] | None:
         try:
@@ -54,12 +62,9 @@ class OptOuts:
         except OSError:
             return None
 
-    def _unreadable(self) -> str:
-        line = without_credentials(self._list.unreadable[0])[:100]
-        return f"The opt-out file {self.file} holds {line!r}. Write one domain or URL prefix on each line."
 
-
-def _read(file: Path) -> list[str]:
+def _read(file: Path) -> dict[str, int]:
+    """Returns each entry with the number of its line."""
     try:
         with file.open("rb") as stream:
             data = stream.read(MAX_BYTES + 1)
@@ -67,10 +72,14 @@ def _read(file: Path) -> list[str]:
         raise BadInput(f"Cannot read the opt-out file {file} (politeness.opt_out): {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise BadInput(f"The opt-out file {file} is larger than 20 MB.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    lines = (re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;").strip('"') for line in text.splitlines())
-    return [line for line in lines if line]
+    entries: dict[str, int] = {}
+    for number, line in enumerate(decode_file(data).splitlines(), 1):
+        if entry := re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;").strip('"'):
+            entries.setdefault(entry, number)
+    return entries
+
+
+def _fault(entry: str) -> str:
+    if UNDECODED.search(entry):
+        return NOT_UTF8
+    return f"holds {without_credentials(entry)[:100]!r}. Write one domain or URL prefix on each line"

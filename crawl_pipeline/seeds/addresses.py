@@ -9,9 +9,12 @@ import polars as pl
 
 from crawl_pipeline.policy.sites import is_address, site_of, suffix_endings
 from crawl_pipeline.policy.urls import MAX_URL_LENGTH, InvalidUrl, Url, canonical, without_credentials
+from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED
 
 
 class Address(NamedTuple):
+    """An address as typed, and what it means. An invalid one has no `url`, and `detail` says why."""
+
     input: str
     url: str | None
     host: str | None
@@ -34,10 +37,12 @@ _PLAIN_PATH = r"^[A-Za-z0-9._~!$&()*+,;=:/?-]*$"
 
 
 def read_address(text: str, strip_params: Sequence[str] = ()) -> Address:
-    """The rule. `with_addresses` gives the same results, faster."""
+    """Reads one address. This is the rule: `with_addresses` gives the same results, faster."""
     shown = without_credentials(text)[:MAX_URL_LENGTH]
     bare = not _SCHEME.match(text)
     try:
+        if UNDECODED.search(text):
+            raise InvalidUrl(f"the address {NOT_UTF8}")
         url = _bare_url(text, strip_params) if bare else canonical(text, strip_params=strip_params)
         if not is_address(url.host) and not (len(url.host) <= 253 and _DNS_NAME.fullmatch(url.host)):
             raise InvalidUrl("the host is not a domain name")

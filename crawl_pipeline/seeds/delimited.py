@@ -6,17 +6,18 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from crawl_pipeline.seeds.layout import (
+from crawl_pipeline.seeds.cells import (
     HEAD_ROWS,
     Cells,
+    CellTable,
     address_counts,
     find_layout,
+    in_batches,
     is_address,
     is_address_name,
     is_data,
 )
-from crawl_pipeline.seeds.limits import MAX_LINE, Unreadable
-from crawl_pipeline.seeds.tables import CellTable, in_batches
+from crawl_pipeline.seeds.files import MAX_LINE, Unreadable
 
 _PLAIN = ""
 _SPACES = " "

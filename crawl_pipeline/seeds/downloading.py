@@ -1,4 +1,4 @@
-"""Fetching a list that is given by its URL."""
+"""Downloads a list that is given by its URL."""
 
 import socket
 import ssl
@@ -13,7 +13,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.exchange import FetchError
 from crawl_pipeline.net.guard import public_only
 from crawl_pipeline.policy.urls import InvalidUrl, Url, parse
-from crawl_pipeline.seeds.limits import MAX_BYTES, Unreadable
+from crawl_pipeline.seeds.files import MAX_BYTES, Unreadable
 from crawl_pipeline.study.network import Network
 
 MAX_REDIRECTS = 10
@@ -22,7 +22,7 @@ MAX_SECONDS = 3600.0
 
 
 def download(url: str, target: Path, network: Network, user_agent: str) -> None:
-    """`target` appears whole or not at all."""
+    """Saves the list at `target`, which appears whole or not at all."""
     try:
         source = parse(url)
     except InvalidUrl as error:

@@ -1,10 +1,9 @@
-"""From a file to its entries. Each step works a batch at a time, so memory hardly grows with the list."""
+"""Reads a list into its entries, and takes `top` and `sample`. Each step works in batches, so memory stays flat."""
 
 import hashlib
-import re
+import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,24 +12,26 @@ import polars as pl
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.seeds.addresses import with_addresses
-from crawl_pipeline.seeds.delimited import read_delimited
-from crawl_pipeline.seeds.limits import MAX_OPML_BYTES, Unreadable, check_rows
-from crawl_pipeline.seeds.opml import is_opml, read_opml
-from crawl_pipeline.seeds.parquet import read_parquet
-from crawl_pipeline.seeds.parts import BIN_ROWS, join_files
-from crawl_pipeline.seeds.sampling import choose
-from crawl_pipeline.seeds.tables import CellTable
-from crawl_pipeline.seeds.text import encoding_of, lines_of, start_of
-from crawl_pipeline.seeds.unpacking import unpack
-from crawl_pipeline.seeds.workbooks import read_workbook
-from crawl_pipeline.study.settings import Seeds
+from crawl_pipeline.seeds.cells import CellTable
+from crawl_pipeline.seeds.files import Unreadable, check_rows
+from crawl_pipeline.seeds.formats import open_table
+from crawl_pipeline.study.settings import Seeds, SeedSample
+from crawl_pipeline.study.text_files import NOT_UTF8
 from crawl_pipeline.tables.bins import Bins, by_hash
 
 COLUMNS = ("seed_row", "rank", "input", "url", "host", "site", "bare", "userinfo", "problem", "detail", "columns")
 
 
+#: About as many rows as are held in memory at once.
+BIN_ROWS = 200_000
+
+log = logging.getLogger(__name__)
+
+
 @dataclass(frozen=True)
 class SeedList:
+    """A list that has been read: one entry for each row that was taken."""
+
     entries: Path  #: a Parquet file with `COLUMNS`, in `seed_row` order
     rows: int
     fingerprint: str
@@ -45,48 +46,17 @@ def read_list(file: Path, seeds: Seeds, *, strip_params: Sequence[str], scratch:
         work = Path(folder)
         records = Bins(work)
         try:
-            with _table(file, seeds.column, work) as table:
+            with open_table(file, seeds.column, work) as table:
                 ranks = _set_aside(table, records)
         except Unreadable as error:
             raise BadInput(f"Cannot read the seed list {file}: {error}.") from None
-        taken = choose(ranks, seeds.top, seeds.sample)
+        if table.undecoded:
+            log.warning("The seed list %s. Until then, an address with such bytes is invalid_url.", NOT_UTF8)
+        taken = _choose(ranks, seeds.top, seeds.sample)
         rows = int(taken.sum())
         batches = (with_addresses(batch, strip_params) for batch in _numbered(records.drain(), taken))
         fingerprint = _write_entries(batches, rows, work, entries)
     return SeedList(entries, rows, fingerprint, _describe(table, ranks, rows))
-
-
-@contextmanager
-def _table(file: Path, column: int | str | None, work: Path) -> Iterator[CellTable]:
-    try:
-        if not file.is_fifo():
-            file.open("rb").close()
-    except OSError as error:
-        raise Unreadable(str(error.strerror).lower()) from None
-    file, kind = unpack(file, work)
-    if kind == "xlsx":
-        with file.open("rb") as stream:
-            yield read_workbook(stream, column)
-    else:
-        yield read_parquet(file, column) if kind == "parquet" else _read_text(file, column)
-
-
-def _read_text(file: Path, column: int | str | None) -> CellTable:
-    encoding = encoding_of(file)
-    start = start_of(file, encoding)
-    if is_opml(start):
-        if file.stat().st_size > MAX_OPML_BYTES:
-            raise Unreadable(f"it is larger than the limit of {MAX_OPML_BYTES // 10**6} MB for OPML")
-        table = read_opml(file.read_text(encoding, "replace"), column)
-    elif re.match(r"<(!doctype|!--|\?xml|html|head|body|urlset|rss|feed)", start, re.IGNORECASE):
-        raise Unreadable("it is a web page or XML, not a list. If it was downloaded, use the link to the raw file")
-    elif re.match(r'\{\s*"|\[\s*["{\[]', start):
-        raise Unreadable("it is JSON. Save the list as CSV, or with one address on each line")
-    else:
-        table = read_delimited(lines_of(file, encoding), column)
-    if encoding != "utf-8":
-        table.kind += f" in {encoding.upper()}"
-    return table
 
 
 def _set_aside(table: CellTable, records: Bins) -> pl.Series:
@@ -135,8 +105,8 @@ def _fingerprinted(batch: pl.DataFrame) -> bytes:
 def _repeats(by_url: Bins) -> pl.DataFrame:
     """Each `seed_row` whose URL came before, in order, and the `first` row that had it."""
     repeats = [pl.DataFrame(schema={"seed_row": pl.Int64, "first": pl.Int64})]
-    for pile in by_url.drain():
-        firsts = pile.select("seed_row", first=pl.col("seed_row").min().over("url"))
+    for rows in by_url.drain():
+        firsts = rows.select("seed_row", first=pl.col("seed_row").min().over("url"))
         repeats.append(firsts.filter(pl.col("first") < pl.col("seed_row")))
     return pl.concat(repeats).sort("seed_row")
 
@@ -162,6 +132,57 @@ def _describe(table: CellTable, ranks: pl.Series, rows: int) -> str:
         notes.append(f"entries without a rank: {ranks.null_count():,}")
     if table.comments:
         notes.append(f"comment lines: {table.comments:,}")
+    if table.undecoded:
+        notes.append(f"entries with bytes that are not UTF-8: {table.undecoded:,}")
     if rows < len(ranks):
         notes.append(f"{rows:,} of {len(ranks):,} entries taken")
     return "".join(character if character.isprintable() else " " for character in "; ".join(notes))
+
+
+def shuffle_key(number: pl.Expr, seed: int, purpose: str) -> pl.Expr:
+    """A distinct, random-looking UInt64 for each number: SplitMix64, whose arithmetic wraps around as Polars' does.
+
+    `purpose` keeps the order of fetching independent of the sample when both have the same seed.
+    """
+    start = int.from_bytes(hashlib.sha256(f"{purpose} {seed}".encode()).digest()[:8])
+    key = number.cast(pl.UInt64) * _word(0x9E3779B97F4A7C15) + _word(start)
+    key = key.xor(key // _word(2**30)) * _word(0xBF58476D1CE4E5B9)
+    key = key.xor(key // _word(2**27)) * _word(0x94D049BB133111EB)
+    return key.xor(key // _word(2**31))
+
+
+def _word(value: int) -> pl.Expr:
+    return pl.lit(value, pl.UInt64)
+
+
+def _choose(ranks: pl.Series, top: int | None, sample: SeedSample | None) -> pl.Series:
+    """Says for each entry whether it is taken. A list without ranks is ranked by its order."""
+    entries = ranks.to_frame("rank").with_row_index("at")
+    if ranks.null_count() == len(ranks):
+        entries = entries.with_columns(rank=pl.col("at").cast(pl.Int64) + 1)
+    if top is not None and top < len(entries):
+        entries = entries.sort("rank", nulls_last=True, maintain_order=True).head(top)
+    if sample is not None and sample.size < len(entries):
+        entries = _draw(entries, sample)
+    return pl.repeat(False, len(ranks), eager=True).scatter(entries["at"].sort(), True)
+
+
+def _draw(entries: pl.DataFrame, sample: SeedSample) -> pl.DataFrame:
+    shuffled = entries.sort(shuffle_key(pl.col("at"), sample.seed, "sample"))
+    if sample.by == "random":
+        return shuffled.head(sample.size)
+    # Ranks 1-10, 11-100 and so on take turns, so what a small stratum cannot fill is shared among the others.
+    stratum = (pl.col("rank") - 1).clip(0).cast(pl.String).str.len_bytes()
+    strata = shuffled.select("at", stratum=stratum).partition_by("stratum")
+    turns = pl.concat(part.head(sample.size).with_row_index("turn") for part in strata)
+    return turns.sort("turn", "stratum", nulls_last=True).head(sample.size)
+
+
+def join_files(parts: list[Path], target: Path) -> None:
+    """Makes one Parquet file of several, and removes them."""
+    if len(parts) == 1:
+        parts[0].replace(target)
+        return
+    pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(target, row_group_size=50_000)
+    for part in parts:
+        part.unlink()

@@ -1,4 +1,4 @@
-"""Dealing entries to shards, shuffled so that a wave cut short has not lost one end of the ranking."""
+"""Splits the entries into shards, shuffled so that a wave cut short has not lost one end of the ranking."""
 
 import itertools
 import tempfile
@@ -11,8 +11,7 @@ import polars as pl
 
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.sites import shard_of
-from crawl_pipeline.seeds.parts import BIN_ROWS, join_files
-from crawl_pipeline.seeds.sampling import shuffle_key
+from crawl_pipeline.seeds.entries import BIN_ROWS, join_files, shuffle_key
 from crawl_pipeline.tables.bins import Bins
 
 
@@ -32,11 +31,11 @@ def split_into_shards(entries: Path, *, shards: int, shuffle_seed: int, folder: 
     scan = pl.scan_parquet(entries.absolute(), glob=False, hive_partitioning=False)
     parts: defaultdict[int, list[Path]] = defaultdict(list)
     counts: Counter[tuple[int, str | None]] = Counter()
-    hands = []
+    files = []
     with tempfile.TemporaryDirectory(dir=folder.absolute()) as work:
-        for pile in _in_order(scan, shards, shuffle_seed, Bins(Path(work))):
-            counts.update({(shard, problem): n for shard, problem, n in pile.group_by("shard", "problem").len().rows()})
-            for (shard,), rows in pile.partition_by("shard", as_dict=True, include_key=False).items():
+        for batch in _in_order(scan, shards, shuffle_seed, Bins(Path(work))):
+            counts.update({(shard, kind): n for shard, kind, n in batch.group_by("shard", "problem").len().rows()})
+            for (shard,), rows in batch.partition_by("shard", as_dict=True, include_key=False).items():
                 parts[shard].append(Path(work, f"{shard}-{len(parts[shard])}"))
                 rows.write_parquet(parts[shard][-1])
         nothing = pl.DataFrame(schema=scan.collect_schema())
@@ -47,23 +46,23 @@ def split_into_shards(entries: Path, *, shards: int, shuffle_seed: int, folder: 
             else:
                 nothing.write_parquet(path)
             skipped, failed = counts[shard, Reason.DUPLICATE], counts[shard, Reason.INVALID_URL]
-            hands.append(ShardFile(path, counts[shard, None] + skipped + failed, skipped, failed))
-    return hands
+            files.append(ShardFile(path, counts[shard, None] + skipped + failed, skipped, failed))
+    return files
 
 
-def _in_order(scan: pl.LazyFrame, shards: int, seed: int, piles: Bins) -> Iterator[pl.DataFrame]:
-    """All entries with their `shard`, by shard and then shuffled, in piles of even size however uneven the shards."""
+def _in_order(scan: pl.LazyFrame, shards: int, seed: int, bins: Bins) -> Iterator[pl.DataFrame]:
+    """Yields the entries with their `shard`, by shard and shuffled, in bins of even size however uneven the shards."""
     numbers = [_shards_of(batch["site"], shards) for batch in _batches(scan.select("site"))]
     sizes = dict(pl.concat(numbers).value_counts().rows())
     size = pl.Series([sizes.get(shard, 0) for shard in range(shards)])
     start = pl.Series([0, *itertools.accumulate(size)])
-    key = shuffle_key(pl.col("seed_row"), seed, "deal")
+    key = shuffle_key(pl.col("seed_row"), seed, "deal")  # A stored shuffle seed gives its order only with this salt.
     for batch, shard in zip(_batches(scan), numbers, strict=True):
         # Keys are uniform, so a key's share of their range says about where in its shard the row will stand.
         place = start.gather(shard) + (key // 2**40).cast(pl.Int64) * size.gather(shard) // 2**24
-        piles.spread(batch.with_columns(shard), place // BIN_ROWS)
-    for pile in piles.drain():
-        yield pile.sort("shard", key)
+        bins.spread(batch.with_columns(shard), place // BIN_ROWS)
+    for rows in bins.drain():
+        yield rows.sort("shard", key)
 
 
 def _batches(scan: pl.LazyFrame) -> Iterator[pl.DataFrame]:

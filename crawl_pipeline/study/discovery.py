@@ -1,4 +1,4 @@
-"""Finding the study files that Dagster shows."""
+"""Finds the study files that Dagster shows."""
 
 import os
 import re
@@ -7,11 +7,12 @@ from pathlib import Path
 
 from crawl_pipeline.demo.install import install_demo
 from crawl_pipeline.study.loading import MAX_STUDY_BYTES
+from crawl_pipeline.study.text_files import decode_file
 
 STUDIES_VARIABLE = "CRAWL_PIPELINE_STUDIES"
 DEMO_FOLDER = "crawl-pipeline-demo"
 #: Read as text, so that a study with broken YAML is still found, and can show its error.
-_STUDY_KEY = re.compile(rb"""(?:^|[{,]\s*)["']?(?:seeds|contact)["']?\s*:""", re.MULTILINE)
+_STUDY_KEY = re.compile(r"""(?:^|[{,]\s*)["']?(?:seeds|contact)["']?\s*:""", re.MULTILINE)
 
 
 def study_places(environment: Mapping[str, str], folder: Path) -> list[Path]:
@@ -36,9 +37,7 @@ def _looks_like_a_study(file: Path) -> bool:
     if file.suffix not in (".yaml", ".yml") or not file.is_file():
         return False
     try:
-        with file.open("rb") as stream:  # dropping the zero bytes reads UTF-16 too
-            return bool(
-                _STUDY_KEY.search(stream.read(MAX_STUDY_BYTES).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe"))
-            )
+        with file.open("rb") as stream:
+            return bool(_STUDY_KEY.search(decode_file(stream.read(MAX_STUDY_BYTES))))
     except OSError:
         return True  # loading it says why it cannot be read

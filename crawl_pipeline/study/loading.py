@@ -1,6 +1,5 @@
-"""Reading a study file, with errors that name the key and the fix."""
+"""Reads a study file, with errors that name the key and the fix."""
 
-import difflib
 import os
 from pathlib import Path
 from typing import Any, get_args
@@ -11,6 +10,7 @@ from pydantic_core import ErrorDetails
 
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.study.settings import NAME, NAME_RULE, StudySettings
+from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, decode_file
 
 MAX_STUDY_BYTES = 4_000_000
 _EXAMPLES = {"name": "top-sites", "contact": "https://example.org/our-crawl", "seeds": "top-1m.csv"}
@@ -36,8 +36,17 @@ def check_wave_name(name: str) -> str:
     return name
 
 
+class _Undecoded(Exception):
+    """A key or value on this line holds bytes that could not be decoded."""
+
+
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which YAML would let the last one win, and aliases, which can multiply without limit."""
+    """Refuses a repeated key (YAML lets the last win), aliases (they multiply without limit) and undecoded bytes."""
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        if UNDECODED.search(text := super().construct_scalar(node)):
+            raise _Undecoded(node.start_mark.line + 1)
+        return text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -61,13 +70,16 @@ def _read_yaml(file: Path) -> dict[str, Any]:
         raise BadInput(f"Cannot read the study file {file}: {error.strerror}. {_instead_of(file)}") from None
     if len(data) > MAX_STUDY_BYTES:
         raise BadInput(f"{file} is larger than 4 MB, so it is not a study file. A seed list goes under `seeds:`.")
+    text = decode_file(data)
     try:
-        settings = yaml.load(data, _Loader)
+        settings = yaml.load(text, _Loader)
+    except _Undecoded as line:
+        raise BadInput(f"{file}, line {line} {NOT_UTF8}.") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInput(f"{file}{line} is not valid YAML: {error.problem}.{_hint(error, data)}") from None
+        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(f"{file}{place} is not valid YAML: {error.problem}.{_hint(error, text)}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise BadInput(f"{file} is not YAML text in UTF-8 or UTF-16: {str(error).splitlines()[0]}.") from None
+        raise BadInput(f"{file} is not YAML text: {str(error).splitlines()[0]}.{_hint(error, text)}") from None
     if not isinstance(settings, dict):
         raise BadInput(f"{file} is not a study: it needs the keys name, contact and seeds. `init` writes one.")
     return settings
@@ -78,13 +90,17 @@ def _instead_of(file: Path) -> str:
     return next((f"Did you mean {other}?" for other in meant), "`init` writes a new one.")
 
 
-def _hint(error: yaml.MarkedYAMLError, data: bytes) -> str:
-    if "\\t" in str(error.problem):
+def _hint(error: Exception, text: str) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and "\\t" in str(error.problem):
         return " Indent with spaces, not tabs."
-    if data.lstrip().startswith(b"```"):
+    if text.lstrip().startswith("```"):
         return " Remove the lines of ``` that were copied with it."
-    lines = (number for number, line in enumerate(data.splitlines(), 1) if "\N{NO-BREAK SPACE}".encode() in line)
-    return next((f" Line {number} has a no-break space; type a plain one." for number in lines), "")
+    for number, line in enumerate(text.splitlines(), 1):
+        if "\N{NO-BREAK SPACE}" in line:
+            return f" Line {number} has a no-break space; type a plain one."
+        if UNDECODED.search(line.partition("#")[0]):
+            return f" Line {number} {NOT_UTF8}."
+    return ""
 
 
 def setting_keys(section: type[BaseModel] = StudySettings, prefix: str = "") -> list[str]:
@@ -113,6 +129,8 @@ def _explain(problem: ErrorDetails) -> str:
 
 def _nearest(key: str) -> str:
     """The known key that is spelt most alike, in the same section if that is close, else in any."""
+    import difflib  # Only a faulty study needs it.
+
     section, _, name = key.lower().rpartition(".")
 
     def likeness(known: str) -> float:

@@ -1,4 +1,4 @@
-"""The settings that say how requests are made: `politeness`, `fetch`, `retry` and `network`."""
+"""The settings that say how requests are made: `politeness`, `fetch`, `retry`, `network` and `browser`."""
 
 import ipaddress
 import re
@@ -14,21 +14,6 @@ _SECRET_HEADER = re.compile(r"auth|cookie|token|secret|key|passw|session|signatu
 _OWN_HEADERS = {"host", "user-agent", "connection", "content-length", "transfer-encoding", "upgrade", "te"}
 
 Port = Annotated[int, Field(ge=1, le=65535)]
-
-
-class Browser(Section):
-    executable: StudyPath | None = Field(None, description="Chromium. Default: the one on PATH, else Playwright's own.")
-    count: int = Field(2, ge=1, le=64, description="Browsers per worker. Each renders one page at a time.")
-    pages_each: int = Field(200, ge=1, description="A browser is replaced after this many pages.")
-    max_memory: Size = written("1GB", gt=0, description="Or when its processes together use more than this.")
-    timeout: Duration = written("30s", gt=0, description="For one rendering. It grows by `retry.timeout_factor`.")
-    per_host: int = Field(4, ge=1, le=16, description="Subresource requests in flight to one host, over all shards.")
-    max_requests: int = Field(300, ge=0, le=10_000, description="Subresources that one page may ask for.")
-    screenshot: bool = Field(False, description="Also archive a picture of the first screen.")
-
-
-def is_secret_header(name: str) -> bool:
-    return _SECRET_HEADER.search(name) is not None
 
 
 class Politeness(Section):
@@ -80,6 +65,8 @@ class Retry(Section):
 
 
 class Network(Section):
+    """How this machine reaches the web, and what it trusts there."""
+
     allow_private: bool = Field(False, description="Allow loopback, private and other non-public addresses.")
     ca_bundle: StudyPath | None = Field(None, description="A PEM file of authorities to trust besides Mozilla's.")
     insecure_tls: bool = Field(False, description="Fetch despite a bad certificate or legacy TLS, and flag the row.")
@@ -113,6 +100,21 @@ class Network(Section):
             return None
         parts = urlsplit(proxy.get_secret_value())
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+class Browser(Section):
+    executable: StudyPath | None = Field(None, description="Chromium. Default: the one on PATH, else Playwright's own.")
+    count: int = Field(2, ge=1, le=64, description="Browsers per worker. Each renders one page at a time.")
+    pages_each: int = Field(200, ge=1, description="A browser is replaced after this many pages.")
+    max_memory: Size = written("1GB", gt=0, description="Or when its processes together use more than this.")
+    timeout: Duration = written("30s", gt=0, description="For one rendering. It grows by `retry.timeout_factor`.")
+    per_host: int = Field(4, ge=1, le=16, description="Subresource requests in flight to one host, over all shards.")
+    max_requests: int = Field(300, ge=0, le=10_000, description="Subresources that one page may ask for.")
+    screenshot: bool = Field(False, description="Also archive a picture of the first screen.")
+
+
+def is_secret_header(name: str) -> bool:
+    return _SECRET_HEADER.search(name) is not None
 
 
 def is_url(text: str, *schemes: str) -> bool:

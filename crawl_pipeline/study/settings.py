@@ -61,6 +61,8 @@ class SeedSample(Section):
 
 
 class Seeds(Section):
+    """Where the seed list is, and which of its entries are taken."""
+
     source: str = Field(min_length=1, max_length=8192, description="A path, or a URL that is fetched once and pinned.")
     column: int | str | None = Field(None, description="The column of addresses: its name, or its number from 1.")
     top: int | None = Field(None, ge=1, description="Take only the first N entries by rank.")
@@ -106,6 +108,8 @@ class Compare(Section):
 
 
 class StudySettings(Section):
+    """Everything that one study file says, checked and with its defaults."""
+
     name: str = Field(description="Names the study's folder in the store and its assets in Dagster.")
     contact: str = Field(max_length=500, description="A page about your crawl, or a `mailto:`; in the User-Agent.")
     agent: str = Field("crawl-pipeline", description="The product token, for the User-Agent and robots.txt.")

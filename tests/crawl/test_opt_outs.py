@@ -1,6 +1,7 @@
 import pytest
 
 from crawl_pipeline.crawl.opt_outs import OptOuts
+from crawl_pipeline.errors import BadInput
 from crawl_pipeline.policy.urls import parse
 
 
@@ -20,3 +21,40 @@ def test_a_file_that_is_emptied_during_a_pass_is_warned_of_and_still_holds(tmp_p
     opt_outs.refresh()
     assert caplog.text.count("has no entries") == 1
     assert opt_outs.covers(parse("https://a.test/"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_files_saved_on_windows(tmp_path, encoding):
+    (file := tmp_path / "out.txt").write_bytes("bücher.test\r\nhttps://a.test/privé/\r\n".encode(encoding))
+    covers = OptOuts(file).covers
+    assert covers(parse("http://bücher.test/")) and covers(parse("http://a.test/privé/1"))
+    assert not covers(parse("http://a.test/"))
+
+
+def test_an_undecodable_comment_is_harmless(tmp_path):
+    (file := tmp_path / "out.txt").write_bytes("# по почте\na.test # просили\n".encode("cp1251"))
+    assert OptOuts(file).covers(parse("https://a.test/"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("пример.рф".encode("cp1251"), "bytes that are not UTF-8"),
+        ("https://b.test/privé/".encode("cp1252"), "bytes that are not UTF-8"),
+        ("https://b.test/x".encode("utf-16-le"), "bytes that are not UTF-8"),
+        (b"not a domain", "'not a domain'. Write one domain"),
+    ],
+)
+def test_a_bad_entry_is_refused_with_its_line(tmp_path, line, message):
+    (file := tmp_path / "out.txt").write_bytes(b"# asked\r\na.test\r\n" + line)
+    with pytest.raises(BadInput, match=f"Line 3 holds {message}"):
+        OptOuts(file)
+
+
+def test_bad_lines_during_a_pass_undo_nothing_and_hold_nothing_up(tmp_path, caplog):
+    (file := tmp_path / "out.txt").write_text("пример.рф\n", "utf-8")
+    opt_outs = OptOuts(file)
+    file.write_text("пример.рф\nnot a domain\nlate.test\n", "cp1251")
+    opt_outs.refresh()
+    assert opt_outs.covers(parse("https://пример.рф/")) and opt_outs.covers(parse("https://late.test/"))
+    assert "Line 1 holds bytes that are not UTF-8" in caplog.text and "Line 2 holds 'not a domain'" in caplog.text

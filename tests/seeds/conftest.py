@@ -37,6 +37,6 @@ def read(tmp_path_factory):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr("crawl_pipeline.seeds.tables._BATCH_BYTES", 20_000)
-    monkeypatch.setattr("crawl_pipeline.seeds.entries.PILE_ROWS", 150)
-    monkeypatch.setattr("crawl_pipeline.seeds.sharding.PILE_ROWS", 150)
+    monkeypatch.setattr("crawl_pipeline.seeds.cells._BATCH_BYTES", 20_000)
+    monkeypatch.setattr("crawl_pipeline.seeds.entries.BIN_ROWS", 150)
+    monkeypatch.setattr("crawl_pipeline.seeds.sharding.BIN_ROWS", 150)

@@ -98,8 +98,8 @@ def test_the_fingerprint_follows_the_entries(read):
 def test_batch_sizes_change_nothing(read, request, tmp_path):
     def run(folder):
         seeds = read(LONG, sample=590)
-        hands = split_into_shards(seeds.path, shards=2, shuffle_seed=1, folder=tmp_path / folder)
-        return seeds.fingerprint, seeds.entries.rows(), [pl.read_parquet(hand.path).rows() for hand in hands]
+        files = split_into_shards(seeds.path, shards=2, shuffle_seed=1, folder=tmp_path / folder)
+        return seeds.fingerprint, seeds.entries.rows(), [pl.read_parquet(file.path).rows() for file in files]
 
     whole = run("whole")
     request.getfixturevalue("small_batches")
@@ -125,23 +125,23 @@ def test_a_sample_by_rank_shares_out_what_small_strata_cannot_fill(read):
 
 
 @pytest.mark.parametrize("shards", [1, 5])
-def test_dealing(read, small_batches, tmp_path, shards):
+def test_each_entry_goes_to_its_shard_in_shuffled_order(read, small_batches, tmp_path, shards):
     seeds = read(LONG)
-    hands = split_into_shards(seeds.path, shards=shards, shuffle_seed=7, folder=tmp_path)
-    dealt = [pl.read_parquet(hand.path) for hand in hands]
-    assert pl.concat(dealt).sort("seed_row").equals(seeds.entries)
-    assert sorted(tmp_path.iterdir()) == [hand.path for hand in hands]
-    assert (hands[0].failed, sum(hand.skipped for hand in hands)) == (1, 150)
-    for shard, (hand, rows) in enumerate(zip(hands, dealt, strict=True)):
-        assert hand.rows == len(rows)
+    files = split_into_shards(seeds.path, shards=shards, shuffle_seed=7, folder=tmp_path)
+    frames = [pl.read_parquet(file.path) for file in files]
+    assert pl.concat(frames).sort("seed_row").equals(seeds.entries)
+    assert sorted(tmp_path.iterdir()) == [file.path for file in files]
+    assert (files[0].failed, sum(file.skipped for file in files)) == (1, 150)
+    for shard, (file, rows) in enumerate(zip(files, frames, strict=True)):
+        assert file.rows == len(rows)
         assert {shard_of(site, shards) for site in rows["site"].drop_nulls()} == {shard}
         assert 220 < rows["rank"].head(len(rows) // 2).mean() < 380
     other = split_into_shards(seeds.path, shards=shards, shuffle_seed=8, folder=tmp_path / "other")
-    assert not pl.read_parquet(other[0].path).equals(dealt[0])
+    assert not pl.read_parquet(other[0].path).equals(frames[0])
 
 
 def test_empty_shards_get_a_file(read, tmp_path):
     seeds = read("a.test")
-    hands = split_into_shards(seeds.path, shards=3, shuffle_seed=0, folder=tmp_path)
-    assert sorted(hand.rows for hand in hands) == [0, 0, 1]
-    assert all(pl.read_parquet(hand.path).schema == seeds.entries.schema for hand in hands)
+    files = split_into_shards(seeds.path, shards=3, shuffle_seed=0, folder=tmp_path)
+    assert sorted(file.rows for file in files) == [0, 0, 1]
+    assert all(pl.read_parquet(file.path).schema == seeds.entries.schema for file in files)

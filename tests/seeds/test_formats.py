@@ -63,7 +63,9 @@ SAVED = {
     "case and stray spaces": " 1 ,A.TEST\xa0\n2,\u200bBÜCHER.test\n1000, HTTPS://C.test/Path \n",
     "CRLF and BOM": RANKED.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": RANKED.replace("\n", "\r"),
-    **{encoding: RANKED.encode(encoding) for encoding in ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    **{encoding: f"\ufeff{RANKED}".encode(encoding) for encoding in ("utf-16-le", "utf-16-be")},
+    "two files joined": RANKED.replace("\n2,", '\n\ufeff"2",'),
+    "padded with zeros": RANKED + "\0\0",
     "gzip": gzip.compress(RANKED.encode()),
     "zip": zipped({"top/list.csv": RANKED, "__MACOSX/top/._list.csv": "x", "README.md": "Hello"}),
     "xlsx": workbook(Notes=[["From", "https://lists.test/"]], List=[["Top sites"], [], ["Rank", "Domain"], *ROWS]),
@@ -122,6 +124,44 @@ def test_what_is_passed_over_is_counted(read):
     )
 
 
+def test_excel_s_windows_csv_is_crawled_if_its_addresses_are_ascii(read, caplog):
+    text = "Rang;Domain;Catégorie\r\n1;a.test;Café\r\n2;b.test;x\r\n1\xa0000;https://c.test/;Müller\r\n"
+    clean = read(text)
+    assert not caplog.text
+    seeds = read(text.encode("cp1252"))
+    assert (seeds.fingerprint, seeds["rank"], seeds["problem"]) == (clean.fingerprint, [1, 2, 1000], [None] * 3)
+    assert json.loads(seeds["columns"][0]) == {"Cat\ufffdgorie": "Caf\ufffd"}
+    assert seeds.described == f"{clean.described}; entries with bytes that are not UTF-8: 2"
+    assert "Save the file as UTF-8" in caplog.text
+    with pytest.raises(BadInput, match=r"no column 'Catégorie'.*not UTF-8"):
+        read(text.encode("cp1252"), column="Catégorie")
+
+
+@pytest.mark.parametrize("form", ["{}\n", '<outline xmlUrl="{}"/>'])
+@pytest.mark.parametrize(
+    ("address", "encoding"),
+    [("bücher.test", "cp1252"), ("http://b.test/é", "cp1252"), ("пример.рф", "cp1251"), ("日本.test", "cp932")],
+)
+def test_an_undecodable_address_is_never_guessed(read, form, address, encoding):
+    seeds = read("".join(map(form.format, ["a.test", address])).encode(encoding))
+    assert (seeds["url"], seeds["problem"]) == (["https://a.test/", None], [None, "invalid_url"])
+    assert "not UTF-8" in seeds["detail"][1]
+
+
+def test_utf_16_that_was_appended_to_utf_8_is_named(read):
+    seeds = read(b"a.test\n" * 100 + "b.test".encode("utf-16-le"))
+    assert seeds["url"][-1] is None and "not UTF-8" in seeds["detail"][-1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_where_a_block_of_text_ends_changes_nothing(read, monkeypatch, encoding):
+    text = 'url,note\r\nbücher.test,"😀\r\né"\r\n' + "日本.test,😀\r" * 5
+    whole = read(text).entries
+    for size in range(17, 29):
+        monkeypatch.setattr("crawl_pipeline.seeds.formats.MAX_LINE", size)
+        assert read(text.encode(encoding)).entries.equals(whole)
+
+
 def test_parquet_columns_of_any_type(read):
     seeds = read(parquet(pl.DataFrame({"*": ["a.test"], "tags": [["x"]], "^n$": [None], "raw": [b"\xff"], "n": [1.5]})))
     assert json.loads(seeds["columns"][0]) == {"tags": '["x"]', "^n$": "", "raw": "\ufffd", "n": "1.5"}
@@ -138,13 +178,13 @@ def test_an_ambiguous_column_must_be_chosen(read):
 
 def test_sloppy_opml(read):
     seeds = read(
-        """<?xml version="1.0" encoding="koi8-r"?><opml><head><url>https://app.test/</url></head><body>
+        """<?xml version="1.0"?><opml><head><url>https://app.test/</url></head><body>
         <outline text="Новости">
           <outline text="Q&A: "why" > <b>how</b>" xmlUrl="http://a.test/?x=1&copy=2&amp;y" htmlUrl="http://a.test/"/>
           <!-- <outline xmlUrl="http://gone.test/"/> -->
           <OUTLINE TITLE='B &amp; C' XMLURL='http://b.test/feed'></OUTLINE>
         </outline>
-        <outline type=link url=http://c.test/ >""".encode("koi8-r")
+        <outline type=link url=http://c.test/ >"""
     )
     assert seeds["url"] == ["http://a.test/?x=1&copy=2&y", "http://b.test/feed", "http://c.test/"]
     assert json.loads(seeds["columns"][1]) == {"htmlUrl": "", "title": "B & C", "folder": "Новости"}
@@ -178,7 +218,10 @@ REFUSED = {
     "web page": ["<!DOCTYPE html>\n<p>Sign in\na.test\n"],
     "JSON": ['[\n"a.test"\n]'],
     "old or password-protected Excel": [b"\xd0\xcf\x11\xe0"],
-    "not text": [bytes(range(256))],
+    "not text in UTF-8.*Save it as UTF-8": [
+        bytes(range(256)),
+        *map(RANKED.encode, ("utf-16-le", "utf-16-be", "utf-32")),
+    ],
 }
 
 
@@ -190,7 +233,7 @@ def test_refusals_name_the_cause(read, why):
 
 
 def test_too_many_rows(read, monkeypatch):
-    monkeypatch.setattr("crawl_pipeline.seeds.limits.MAX_ROWS", 2)
+    monkeypatch.setattr("crawl_pipeline.seeds.files.MAX_ROWS", 2)
     with pytest.raises(BadInput, match="limit of 2 rows"):
         read(RANKED)
 

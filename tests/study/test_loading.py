@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.study import load_study
+from crawl_pipeline.study.discovery import study_files
 from crawl_pipeline.study.values import parse_duration, parse_size, write_duration, write_size
 
 REQUIRED = "name: top\ncontact: mailto:lab@example.org\nseeds: list.csv\n"
@@ -31,9 +32,24 @@ def test_a_tilde_is_the_home_folder_or_else_part_of_the_name(load, tmp_path, mon
     assert (study.seeds.source, study.store) == (str(tmp_path / "~list.csv"), str(tmp_path / "home/data"))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows(load, encoding):
-    assert load(REQUIRED.replace("\n", "\r\n"), encoding).name == "top"
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_files_saved_on_windows_are_found_and_read(load, tmp_path, encoding):
+    assert load(f"# étude\n{REQUIRED}".replace("\n", "\r\n"), encoding).name == "top"
+    assert study_files([tmp_path]) == [tmp_path / "study.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "line"),
+    [
+        (REQUIRED + "vantage: 'lab #1, Zürich'", "cp1252", 4),
+        (REQUIRED.replace("list", "список"), "cp1251", 3),
+        (REQUIRED.replace(" ", "\xa0", 1), "cp1252", 1),
+        (REQUIRED, "utf-16-le", 1),
+    ],
+)
+def test_an_undecodable_setting_is_refused_with_its_line(load, text, encoding, line):
+    with pytest.raises(BadInput, match=f"[Ll]ine {line} holds bytes that are not UTF-8"):
+        load(text, encoding)
 
 
 @pytest.mark.parametrize(
