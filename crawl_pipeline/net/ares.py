@@ -35,7 +35,7 @@ class Channel:
         self._sockets: set[int] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._retired = False
-        self._closed = False
+        self.closed = False
         try:
             self._ares = pycares.Channel(
                 flags=_FLAGS, timeout=2, tries=3, sock_state_cb=self._watch, socket_receive_buffer_size=1 << 20
@@ -83,23 +83,19 @@ class Channel:
         if not self._waiting:
             self.close()
 
-    @property
-    def closed(self) -> bool:
-        return self._closed
-
     def close(self) -> None:
-        if self._closed:
+        if self.closed:
             return
         self._ares.cancel()
         for descriptor in list(self._sockets):
             self._watch(descriptor, False, False)
         if self._timer is not None:
             self._timer.cancel()
-        self._closed = True
+        self.closed = True
         self._ares.close()
 
     def _watch(self, descriptor: int, readable: bool, writable: bool) -> None:
-        if self._closed:  # pycares destroys a channel on another thread
+        if self.closed:  # pycares destroys a channel on another thread
             return
         self._loop.remove_reader(descriptor)
         self._loop.remove_writer(descriptor)

@@ -3,7 +3,6 @@
 import asyncio
 import re
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pycares
+from cachetools import TLRUCache
 from pycares import errno as codes
 
 from crawl_pipeline.net.ares import Channel, Reply
@@ -71,12 +71,12 @@ class Resolver:
         self._hosts = _read_hosts(hosts_file)
         self._interval = 1 / rate if rate else 0.0
         self._next_turn = 0.0
-        self._cache: OrderedDict[str, tuple[float, DnsAnswer]] = OrderedDict()
+        self._cache: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, lambda _, answer, now: now + answer.ttl)
         self._lookups: dict[str, _Lookup] = {}
 
     def cached(self, host: str) -> tuple[str, ...] | None:
         """The addresses, if they are known without waiting."""
-        answer = self._remembered(host) or _answer_locally(host, self._hosts)
+        answer = self._cache.get(host) or _answer_locally(host, self._hosts)
         return answer.addresses if answer and answer.addresses else None
 
     async def resolve(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ class Resolver:
     async def timed(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[tuple[str, ...], float]:
         """The addresses and the seconds they took. Neither that nor `timeout` counts the wait for the rate limit."""
         seconds = 0.0
-        answer = (None if fresh else self._remembered(host)) or _answer_locally(host, self._hosts)
+        answer = (None if fresh else self._cache.get(host)) or _answer_locally(host, self._hosts)
         if answer is None:
             answer, seconds = await self._join_lookup(host, timeout)
         if not answer.addresses:
@@ -107,7 +107,9 @@ class Resolver:
         return "resolved" if answer.addresses else answer.reason.value
 
     def forget_failures(self) -> None:
-        self._cache = OrderedDict((host, entry) for host, entry in self._cache.items() if entry[1].addresses)
+        with self._cache.timer:  # which holds the clock still, so that nothing expires on the way
+            for host in [host for host, answer in self._cache.items() if not answer.addresses]:
+                del self._cache[host]
 
     async def close(self) -> None:
         tasks = [lookup.task for lookup in self._lookups.values()]
@@ -116,10 +118,6 @@ class Resolver:
         for channel in (self._channel, *self._retired):
             channel.close()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-    def _remembered(self, host: str) -> DnsAnswer | None:
-        entry = self._cache.get(host)
-        return entry[1] if entry is not None and entry[0] > time.monotonic() else None
 
     async def _join_lookup(self, host: str, timeout: float) -> tuple[DnsAnswer, float]:
         if (lookup := self._lookups.get(host)) is None:
@@ -144,10 +142,7 @@ class Resolver:
             await asyncio.sleep(wait)
         answer = await _ask(self._channel_for, host)
         if answer.ttl:
-            self._cache[host] = time.monotonic() + answer.ttl, answer
-            self._cache.move_to_end(host)
-            if len(self._cache) > MAX_CACHED:
-                self._cache.popitem(last=False)
+            self._cache[host] = answer
         return answer
 
     def _take_turn(self) -> float:
