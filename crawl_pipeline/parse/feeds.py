@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from crawl_pipeline.parse.lenient_xml import MAX_VALUE_BYTES, Element, XmlReader, epoch_of
-from crawl_pipeline.policy.urls import InvalidUrl, canonical
+from crawl_pipeline.policy.urls import canonical_href
 
 MAX_FEED_BYTES = 50 * 2**20
 MAX_JSON_FEED_BYTES = 10 * 2**20
@@ -184,7 +184,4 @@ def _line(text: str) -> str | None:
 
 
 def _url(reference: str, base: str | None) -> str | None:
-    try:
-        return canonical(reference, base).href if reference else None
-    except InvalidUrl:
-        return None
+    return canonical_href(reference, base) if reference else None

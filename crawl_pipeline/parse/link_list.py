@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from crawl_pipeline.policy.urls import MAX_URL_LENGTH, InvalidUrl, canonical
+from crawl_pipeline.policy.urls import MAX_URL_LENGTH, canonical_href
 
 MAX_LINKS = 20_000
 MAX_LINK_TEXT = 200
@@ -20,6 +20,7 @@ _MAX_TARGET_CHARACTERS = 8_000_000
 _MAX_REFERENCES = 5 * MAX_LINKS
 _LONGEST_REMEMBERED = 400
 _HAS_PATH = re.compile(r"https?://|[\w./][^:]*+\Z")
+_remembered = lru_cache(maxsize=20_000)(canonical_href)
 
 
 class Link(msgspec.Struct, frozen=True, gc=False):
@@ -97,20 +98,10 @@ def _target(reference: str, base: str, strip_params: tuple[str, ...]) -> str | N
     """The pages of a site share most of their links, so a target is remembered by as little of the base as it needs."""
     if _HAS_PATH.match(reference) and reference.isascii() and len(reference) + len(base) <= _LONGEST_REMEMBERED:
         return _remembered(reference, _needed_part(base, reference), strip_params)
-    return _canonical(reference, base, strip_params)
+    return canonical_href(reference, base, strip_params)
 
 
 def _needed_part(base: str, reference: str) -> str:
     if reference.startswith(("/", "http://", "https://")):
         return "/".join(base.split("/", 3)[:3])
     return base.partition("?")[0].rpartition("/")[0] + "/"
-
-
-def _canonical(reference: str, base: str, strip_params: tuple[str, ...]) -> str | None:
-    try:
-        return canonical(reference, base, strip_params).href
-    except InvalidUrl:
-        return None
-
-
-_remembered = lru_cache(maxsize=20_000)(_canonical)

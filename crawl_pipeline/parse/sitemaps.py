@@ -10,7 +10,7 @@ import msgspec
 from crawl_pipeline.parse.feeds import read_feed
 from crawl_pipeline.parse.lenient_xml import XmlReader, epoch_of
 from crawl_pipeline.policy.freshness import CHANGE_RATES
-from crawl_pipeline.policy.urls import InvalidUrl, canonical
+from crawl_pipeline.policy.urls import canonical_href
 
 MAX_URLS = 50_000
 MAX_SITEMAP_BYTES = 50 * 2**20
@@ -94,7 +94,7 @@ def _xml_records(reader: XmlReader, base: str) -> Iterator[tuple[bool, Entry | N
     for record in reader.records(("url", "sitemap")):
         location = record.value("loc") or record.text
         # A path from the root is a common slip. Other text that is not a URL would resolve to a page never meant.
-        url = _url(location, base if location.startswith("/") else None)
+        url = canonical_href(location, base if location.startswith("/") else None)
         changefreq = record.value("changefreq").lower()
         lastmod, priority = epoch_of(record.value("lastmod")), _priority(record.value("priority"))
         entry = Entry(url, lastmod, changefreq if changefreq in CHANGE_RATES else None, priority) if url else None
@@ -104,15 +104,8 @@ def _xml_records(reader: XmlReader, base: str) -> Iterator[tuple[bool, Entry | N
 def _text_records(data: bytes, cut: bool) -> Iterator[tuple[bool, Entry | None]]:
     data = data.replace(b"\r", b"\n")
     for line in _ABSOLUTE.finditer(data, 0, data.rfind(b"\n") + 1 if cut else len(data)):
-        url = _url(line[1].decode(), None)
+        url = canonical_href(line[1].decode())
         yield False, Entry(url) if url else None
-
-
-def _url(text: str, base: str | None) -> str | None:
-    try:
-        return canonical(text, base).href
-    except InvalidUrl:
-        return None
 
 
 def _priority(text: str) -> float | None:

@@ -94,6 +94,14 @@ def canonical(text: str, base: str | None = None, strip_params: Collection[str] 
     return msgspec.structs.replace(url, href=url.origin + target, target=target)
 
 
+def canonical_href(text: str, base: str | None = None, strip_params: Collection[str] = ()) -> str | None:
+    """Returns the canonical URL, or None if the text is not one."""
+    try:
+        return canonical(text, base, strip_params).href
+    except InvalidUrl:
+        return None
+
+
 def without_credentials(text: str) -> str:
     """Text that may be a URL, valid or not, less any `user:password@`."""
     return _USERINFO.sub(r"\1", text.translate(_IGNORED_BY_PARSERS)) if "@" in text else text
