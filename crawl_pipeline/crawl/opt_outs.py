@@ -48,11 +48,11 @@ class OptOuts:
     def _load(self, file: Path) -> None:
         """Puts the good lines in force, and then raises `BadInput` if there are others."""
         entries = _read(file)
-        found = HostList(entry for entry in entries if not UNDECODED.search(entry))
+        found = HostList(entry for entry in entries if not _is_garbled(entry))
         # An editor may be caught halfway through saving, so a line that has gone holds until the next pass.
         self._list.update(found)
         self._is_empty = not entries
-        if bad := sorted([*filter(UNDECODED.search, entries), *found.unreadable], key=entries.__getitem__):
+        if bad := sorted([*filter(_is_garbled, entries), *found.unreadable], key=entries.__getitem__):
             faults = " ".join(f"Line {entries[entry]} {_fault(entry)}." for entry in bad[:_MAX_FAULTS_SHOWN])
             raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(bad):,}). {faults}")
 
@@ -79,7 +79,12 @@ def _read(file: Path) -> dict[str, int]:
     return entries
 
 
+def _is_garbled(entry: str) -> bool:
+    # UTF-8 that was appended to a UTF-16 file decodes as one foreign word, which would pass for a top-level domain.
+    return bool(UNDECODED.search(entry)) or not (entry.isascii() or "." in entry or "\u3002" in entry)
+
+
 def _fault(entry: str) -> str:
     if UNDECODED.search(entry):
         return NOT_UTF8
-    return f"holds {without_credentials(entry)[:100]!r}. Write one domain or URL prefix on each line"
+    return f"holds {without_credentials(entry)[:100]!r}. Write one domain or URL prefix on each line, all in UTF-8"

@@ -36,16 +36,12 @@ def check_wave_name(name: str) -> str:
     return name
 
 
-class _Undecoded(Exception):
-    """A key or value on this line holds bytes that could not be decoded."""
-
-
 class _Loader(yaml.SafeLoader):
     """Refuses a repeated key (YAML lets the last win), aliases (they multiply without limit) and undecoded bytes."""
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
         if UNDECODED.search(text := super().construct_scalar(node)):
-            raise _Undecoded(node.start_mark.line + 1)
+            raise UnicodeError(f"line {node.start_mark.line + 1} {NOT_UTF8}")
         return text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -73,11 +69,11 @@ def _read_yaml(file: Path) -> dict[str, Any]:
     text = decode_file(data)
     try:
         settings = yaml.load(text, _Loader)
-    except _Undecoded as line:
-        raise BadInput(f"{file}, line {line} {NOT_UTF8}.") from None
+    except UnicodeError as error:
+        raise BadInput(f"{file}, {error}.") from None
     except yaml.MarkedYAMLError as error:
-        place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInput(f"{file}{place} is not valid YAML: {error.problem}.{_hint(error, text)}") from None
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(f"{file}{line} is not valid YAML: {error.problem}.{_hint(error, text)}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise BadInput(f"{file} is not YAML text: {str(error).splitlines()[0]}.{_hint(error, text)}") from None
     if not isinstance(settings, dict):

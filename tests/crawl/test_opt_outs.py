@@ -51,6 +51,13 @@ def test_a_bad_entry_is_refused_with_its_line(tmp_path, line, message):
         OptOuts(file)
 
 
+@pytest.mark.parametrize("appended", [b"b.test", b"late.test\n", b"b.test\n"])
+def test_utf_8_that_was_appended_to_utf_16_is_refused(tmp_path, appended):
+    (file := tmp_path / "out.txt").write_bytes("a.test\r\n".encode("utf-16") + appended)
+    with pytest.raises(BadInput, match=r"Line 2 holds .*UTF-8"):
+        OptOuts(file)
+
+
 def test_bad_lines_during_a_pass_undo_nothing_and_hold_nothing_up(tmp_path, caplog):
     (file := tmp_path / "out.txt").write_text("пример.рф\n", "utf-8")
     opt_outs = OptOuts(file)
