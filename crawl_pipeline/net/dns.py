@@ -1,9 +1,8 @@
-"""The resolver that a shard's requests share: cached, coalesced and held to a rate."""
+"""From a host to its addresses: the resolver that a shard's requests share, and what its answers mean."""
 
 import asyncio
 import re
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pycares
+from cachetools import TLRUCache
 from pycares import errno as codes
 
 from crawl_pipeline.net.ares import Channel, Reply
@@ -19,7 +19,9 @@ from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
 
 MAX_ADDRESSES = 16  # of each family
+MAX_CACHED = 50_000
 
+_NAMES_PER_CHANNEL = 5_000
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _MIN_TTL, _MAX_TTL, _NEGATIVE_TTL = 60, 3600, 300
 # Some servers never answer for one family. IPv4 is waited for longer, as many machines have nothing else.
@@ -33,11 +35,10 @@ _FAILURES = {
     codes.ARES_ECONNREFUSED: "the resolver cannot be reached",
 }
 
-MAX_CACHED = 50_000
-_NAMES_PER_CHANNEL = 5_000
-
 
 class DnsAnswer(NamedTuple):
+    """A host's addresses, or the reason why it has none."""
+
     addresses: tuple[str, ...] = ()  #: IPv4 first
     ttl: int = 0
     reason: Reason = Reason.OK
@@ -47,7 +48,118 @@ class DnsAnswer(NamedTuple):
 NO_ANSWER = DnsAnswer(reason=Reason.DNS_ERROR, detail=_FAILURES[codes.ARES_ETIMEOUT])
 
 
-def read_hosts(path: Path) -> dict[str, tuple[str, ...]]:
+@dataclass(slots=True)
+class _Lookup:
+    """A lookup in flight, which ends when its last caller leaves."""
+
+    task: asyncio.Task[DnsAnswer]
+    turn: float  #: when the rate limit lets it start
+    callers: int = 0
+
+
+class Resolver:
+    """Asks `servers`, or the system's if there are none, about at most `rate` names a second (0: any number).
+
+    Answers are cached, and callers that want one name share a lookup. Hosts are spelt as in `Url.host`.
+    """
+
+    def __init__(self, servers: Sequence[str], rate: int, *, hosts_file: Path = Path("/etc/hosts")) -> None:
+        self._channel = Channel(servers)
+        self.servers = self._channel.servers
+        self.pending = 0  #: callers now waiting
+        self._retired: list[Channel] = []
+        self._hosts = _read_hosts(hosts_file)
+        self._interval = 1 / rate if rate else 0.0
+        self._next_turn = 0.0
+        self._cache: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, lambda _, answer, now: now + answer.ttl)
+        self._lookups: dict[str, _Lookup] = {}
+
+    def cached(self, host: str) -> tuple[str, ...] | None:
+        """The addresses, if they are known without waiting."""
+        answer = self._cache.get(host) or _answer_locally(host, self._hosts)
+        return answer.addresses if answer and answer.addresses else None
+
+    async def resolve(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[str, ...]:
+        return (await self.timed(host, timeout, fresh=fresh))[0]
+
+    async def timed(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[tuple[str, ...], float]:
+        """The addresses and the seconds they took. Neither that nor `timeout` counts the wait for the rate limit."""
+        seconds = 0.0
+        answer = (None if fresh else self._cache.get(host)) or _answer_locally(host, self._hosts)
+        if answer is None:
+            answer, seconds = await self._join_lookup(host, timeout)
+        if not answer.addresses:
+            raise FetchError(answer.reason, answer.detail, Phase.DNS)
+        return answer.addresses, seconds
+
+    async def recheck(self, host: str, timeout: float) -> str:
+        """A second opinion, past every cache: `resolved`, `nxdomain`, `no_address` or `dns_error`."""
+        answer = _answer_locally(host, self._hosts)
+        if answer is None:
+            await asyncio.sleep(self._take_turn() - time.monotonic())
+            channel = Channel(self.servers[1:] + self.servers[:1])
+            try:
+                answer = await asyncio.wait_for(_ask(lambda _: channel, host), timeout)
+            except TimeoutError:
+                answer = NO_ANSWER
+            finally:
+                channel.close()
+        return "resolved" if answer.addresses else answer.reason.value
+
+    def forget_failures(self) -> None:
+        with self._cache.timer:  # which holds the clock still, so that nothing expires on the way
+            for host in [host for host, answer in self._cache.items() if not answer.addresses]:
+                del self._cache[host]
+
+    async def close(self) -> None:
+        tasks = [lookup.task for lookup in self._lookups.values()]
+        for task in tasks:
+            task.cancel()
+        for channel in (self._channel, *self._retired):
+            channel.close()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _join_lookup(self, host: str, timeout: float) -> tuple[DnsAnswer, float]:
+        if (lookup := self._lookups.get(host)) is None:
+            turn = self._take_turn()
+            lookup = self._lookups[host] = _Lookup(asyncio.create_task(self._look_up(host, turn)), turn)
+        now = time.monotonic()
+        began = max(now, lookup.turn)
+        lookup.callers += 1
+        self.pending += 1
+        try:
+            await asyncio.wait((lookup.task,), timeout=began - now + timeout)
+            return lookup.task.result() if lookup.task.done() else NO_ANSWER, max(time.monotonic() - began, 0.0)
+        finally:
+            self.pending -= 1
+            lookup.callers -= 1
+            if not lookup.callers:
+                lookup.task.cancel()
+                del self._lookups[host]
+
+    async def _look_up(self, host: str, turn: float) -> DnsAnswer:
+        if (wait := turn - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        answer = await _ask(self._channel_for, host)
+        if answer.ttl:
+            self._cache[host] = answer
+        return answer
+
+    def _take_turn(self) -> float:
+        turn = max(time.monotonic(), self._next_turn)
+        self._next_turn = turn + self._interval
+        return turn
+
+    def _channel_for(self, host: str) -> Channel:
+        """A channel that will really ask, and whose own cache stays small."""
+        if host in self._channel.answered or len(self._channel.answered) >= _NAMES_PER_CHANNEL:
+            old, self._channel = self._channel, Channel(self.servers)
+            old.retire()
+            self._retired = [channel for channel in (*self._retired, old) if not channel.closed]
+        return self._channel
+
+
+def _read_hosts(path: Path) -> dict[str, tuple[str, ...]]:
     try:
         lines = path.read_text("utf-8", errors="replace").lower().splitlines()
     except OSError:
@@ -61,7 +173,7 @@ def read_hosts(path: Path) -> dict[str, tuple[str, ...]]:
     return hosts
 
 
-def answer_locally(host: str, hosts: dict[str, tuple[str, ...]]) -> DnsAnswer | None:
+def _answer_locally(host: str, hosts: dict[str, tuple[str, ...]]) -> DnsAnswer | None:
     """The answer for a name that no server needs to be asked about."""
     if (":" in host or host[-1:].isdigit()) and _is_address(host):
         return DnsAnswer((host,))
@@ -76,7 +188,7 @@ def answer_locally(host: str, hosts: dict[str, tuple[str, ...]]) -> DnsAnswer | 
     return None
 
 
-async def ask(channel_for: Callable[[str], Channel], host: str) -> DnsAnswer:
+async def _ask(channel_for: Callable[[str], Channel], host: str) -> DnsAnswer:
     # c-ares fits its timeouts to the usual answer, and so may give up on a slow zone within two seconds.
     give_up = time.monotonic() + _PATIENCE
     while (answer := await _ask_once(channel_for(host), host)) == NO_ANSWER and time.monotonic() < give_up:
@@ -116,117 +228,3 @@ def _is_address(text: str) -> bool:
     except ValueError:
         return False
     return True
-
-
-@dataclass(slots=True)
-class _Lookup:
-    task: asyncio.Task[DnsAnswer]
-    turn: float  #: when the rate limit lets it start
-    callers: int = 0
-
-
-class Resolver:
-    """Asks `servers`, or the system's if there are none, about at most `rate` names a second (0: any number).
-
-    Hosts are spelt as in `Url.host`.
-    """
-
-    def __init__(self, servers: Sequence[str], rate: int, *, hosts_file: Path = Path("/etc/hosts")) -> None:
-        self._channel = Channel(servers)
-        self.servers = self._channel.servers
-        self.pending = 0  #: callers now waiting
-        self._retired: list[Channel] = []
-        self._hosts = read_hosts(hosts_file)
-        self._interval = 1 / rate if rate else 0.0
-        self._next_turn = 0.0
-        self._cache: OrderedDict[str, tuple[float, DnsAnswer]] = OrderedDict()
-        self._lookups: dict[str, _Lookup] = {}
-
-    def cached(self, host: str) -> tuple[str, ...] | None:
-        """The addresses, if they are known without waiting."""
-        answer = self._remembered(host) or answer_locally(host, self._hosts)
-        return answer.addresses if answer and answer.addresses else None
-
-    async def resolve(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[str, ...]:
-        return (await self.timed(host, timeout, fresh=fresh))[0]
-
-    async def timed(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[tuple[str, ...], float]:
-        """The addresses and the seconds they took. Neither that nor `timeout` counts the wait for the rate limit."""
-        seconds = 0.0
-        answer = (None if fresh else self._remembered(host)) or answer_locally(host, self._hosts)
-        if answer is None:
-            answer, seconds = await self._join_lookup(host, timeout)
-        if not answer.addresses:
-            raise FetchError(answer.reason, answer.detail, Phase.DNS)
-        return answer.addresses, seconds
-
-    async def recheck(self, host: str, timeout: float) -> str:
-        """A second opinion, past every cache: `resolved`, `nxdomain`, `no_address` or `dns_error`."""
-        answer = answer_locally(host, self._hosts)
-        if answer is None:
-            await asyncio.sleep(self._take_turn() - time.monotonic())
-            channel = Channel(self.servers[1:] + self.servers[:1])
-            try:
-                answer = await asyncio.wait_for(ask(lambda _: channel, host), timeout)
-            except TimeoutError:
-                answer = NO_ANSWER
-            finally:
-                channel.close()
-        return "resolved" if answer.addresses else answer.reason.value
-
-    def forget_failures(self) -> None:
-        self._cache = OrderedDict((host, entry) for host, entry in self._cache.items() if entry[1].addresses)
-
-    async def close(self) -> None:
-        tasks = [lookup.task for lookup in self._lookups.values()]
-        for task in tasks:
-            task.cancel()
-        for channel in (self._channel, *self._retired):
-            channel.close()
-        await asyncio.gather(*tasks, return_exceptions=True)
-
-    def _remembered(self, host: str) -> DnsAnswer | None:
-        entry = self._cache.get(host)
-        return entry[1] if entry is not None and entry[0] > time.monotonic() else None
-
-    async def _join_lookup(self, host: str, timeout: float) -> tuple[DnsAnswer, float]:
-        if (lookup := self._lookups.get(host)) is None:
-            turn = self._take_turn()
-            lookup = self._lookups[host] = _Lookup(asyncio.create_task(self._look_up(host, turn)), turn)
-        now = time.monotonic()
-        began = max(now, lookup.turn)
-        lookup.callers += 1
-        self.pending += 1
-        try:
-            await asyncio.wait((lookup.task,), timeout=began - now + timeout)
-            return lookup.task.result() if lookup.task.done() else NO_ANSWER, max(time.monotonic() - began, 0.0)
-        finally:
-            self.pending -= 1
-            lookup.callers -= 1
-            if not lookup.callers:
-                lookup.task.cancel()
-                del self._lookups[host]
-
-    async def _look_up(self, host: str, turn: float) -> DnsAnswer:
-        if (wait := turn - time.monotonic()) > 0:
-            await asyncio.sleep(wait)
-        answer = await ask(self._channel_for, host)
-        if answer.ttl:
-            self._cache[host] = time.monotonic() + answer.ttl, answer
-            self._cache.move_to_end(host)
-            if len(self._cache) > MAX_CACHED:
-                self._cache.popitem(last=False)
-        return answer
-
-    def _take_turn(self) -> float:
-        turn = max(time.monotonic(), self._next_turn)
-        self._next_turn = turn + self._interval
-        return turn
-
-    def _channel_for(self, host: str) -> Channel:
-        """A channel that will really ask, and whose own cache stays small."""
-        if host in self._channel.answered or len(self._channel.answered) >= _NAMES_PER_CHANNEL:
-            old, self._channel = self._channel, Channel(self.servers)
-            old.retire()
-            self._retired = [channel for channel in (*self._retired, old) if not channel.closed]
-        return self._channel

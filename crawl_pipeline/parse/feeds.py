@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from crawl_pipeline.parse.lenient_xml import MAX_VALUE_BYTES, Element, XmlReader, epoch_of
-from crawl_pipeline.policy.urls import InvalidUrl, canonical
+from crawl_pipeline.policy.urls import canonical_href
 
 MAX_FEED_BYTES = 50 * 2**20
 MAX_JSON_FEED_BYTES = 10 * 2**20
@@ -25,6 +25,8 @@ _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89
 
 
 class Item(msgspec.Struct, frozen=True):
+    """One entry of a feed."""
+
     id: str  #: the feed's own, else the URL, else a digest of the item
     url: str | None
     title: str | None
@@ -35,6 +37,8 @@ class Item(msgspec.Struct, frozen=True):
 
 
 class Feed(msgspec.Struct, frozen=True):
+    """A feed in any of the formats, with its distinct items."""
+
     title: str | None
     ttl: float | None  #: the seconds for which the publisher asks not to be asked again
     items: list[Item]
@@ -180,7 +184,4 @@ def _line(text: str) -> str | None:
 
 
 def _url(reference: str, base: str | None) -> str | None:
-    try:
-        return canonical(reference, base).href if reference else None
-    except InvalidUrl:
-        return None
+    return canonical_href(reference, base) if reference else None
