@@ -56,7 +56,8 @@ class Wave:
         return dict(self.table("outcomes").select(pl.coalesce("input", "url"), "reason").rows())
 
     def body(self, url):
-        return self.files.response(self.row(url)).content(10**8).data
+        archive = self.files.archive
+        return archive.read(archive.place_of(self.row(url))).response().content(10**8).data
 
     def read(self, path):
         return self.store.get(f"{layout.published(self.manifest.wave)}/{path}")

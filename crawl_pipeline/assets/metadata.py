@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from crawl_pipeline.report.attrition import attrition_notes, attrition_rows, read_attrition
-from crawl_pipeline.report.writeup.escaping import fenced
+from crawl_pipeline.report.writeup.formatting import fenced
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.wave import layout

@@ -40,7 +40,6 @@ def fail_abandoned_runs(instance: dg.DagsterInstance, context: Context) -> None:
             if run and not run.is_finished and Presence.of(run) == presence:
                 end = instance.report_run_canceled if run.status == RunStatus.CANCELING else instance.report_run_failed
                 end(run, f"{cause} The wave resumes from its last commit.")
-                instance.event_log_storage.free_concurrency_slots_for_run(run.run_id)
                 if presence:
                     presence.lock(context.machine).unlink(missing_ok=True)
 

@@ -1,6 +1,5 @@
 """The stage `seed_list`: pinning the seed list, and beginning a wave with it."""
 
-import hashlib
 import secrets
 import shutil
 import tempfile
@@ -23,7 +22,8 @@ from crawl_pipeline.net.client import check_network
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.policy.urls import without_credentials
-from crawl_pipeline.seeds import download, read_list, split_into_shards
+from crawl_pipeline.seeds import read_list, split_into_shards
+from crawl_pipeline.seeds.pinning import is_as_pinned, list_file, selection_of
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import check_same_settings
 from crawl_pipeline.storage.formats import encode, fingerprint, load
@@ -94,16 +94,8 @@ def _read(context: Context, pinned: PinnedList | None, scratch: Path) -> PinnedL
     """Reads the study's list, which must equal the pinned one if there is one, and otherwise is stored."""
     study, store, seeds = context.study, context.store, context.study.seeds
     source = without_credentials(seeds.source).partition("?")[0] if seeds.is_url else Path(seeds.source).name
-    selection = _selection(study)
-    file = scratch / "source"
-    if not seeds.is_url:
-        file = Path(seeds.source)
-    elif pinned and pinned.selection["url"] == selection["url"]:  # a URL is fetched once
-        with file.open("wb") as copy:
-            copy.writelines(store.read(f"{layout.pinned_list(pinned.fingerprint)}/source"))
-    else:
-        download(seeds.source, file, study.network, study.user_agent)
-    if pinned and pinned.selection == selection and pinned.source_sha256 == _sha256(file):
+    file = list_file(study, store, pinned, scratch)
+    if pinned and is_as_pinned(study, pinned, file):
         return pinned
 
     parsed = read_list(file, seeds, strip_params=study.fetch.strip_params, scratch=scratch)
@@ -116,20 +108,8 @@ def _read(context: Context, pinned: PinnedList | None, scratch: Path) -> PinnedL
     with store.writer(f"{folder}/source") as stored, file.open("rb") as original:  # a copy: the user may edit theirs
         shutil.copyfileobj(original, stored, 1 << 20)
     store.put_file(f"{folder}/entries.parquet", parsed.entries)
-    now = datetime.now(UTC)
+    selection, now = selection_of(study), datetime.now(UTC)
     return PinnedList(parsed.fingerprint, parsed.rows, source, stored.file.sha256, selection, parsed.described, now)
-
-
-def _selection(study: StudySettings) -> Summary:
-    url = fingerprint(study.seeds.source) if study.seeds.is_url else None  # it may hold a secret
-    chosen = study.seeds.model_dump(mode="json", include={"column", "top", "sample"})
-    return chosen | {"strip_params": study.fetch.strip_params, "url": url}
-
-
-def _sha256(file: Path) -> str | None:
-    with suppress(OSError), file.open("rb") as stream:  # `read_list` says what is wrong with it
-        return hashlib.file_digest(stream, "sha256").hexdigest()
-    return None
 
 
 def _changed(pinned: PinnedList, source: str, now: str, rows: int) -> BadInput:

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
 from crawl_pipeline.archive.reader import ArchiveReader
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.net.content import StoredResponse
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest
@@ -49,10 +47,6 @@ class WaveFiles:
     def parts(self, folder: str) -> Iterator[pl.LazyFrame]:
         """Scans a folder's files one at a time. Each is small enough to collect."""
         return (self._scan([location]) for location in self.locations(folder))
-
-    def response(self, row: Mapping[str, Any]) -> StoredResponse:
-        """Reads the record that a row of `outcomes` or `index` points at. A revisit record has no body."""
-        return self.archive.read(self.archive.place_of(row)).response()
 
     def _scan(self, locations: list[str]) -> pl.LazyFrame:
         return pl.scan_parquet(locations, storage_options=self.store.scan_options(), glob=False)

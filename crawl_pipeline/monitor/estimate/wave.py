@@ -13,13 +13,14 @@ from crawl_pipeline.monitor.amounts import about_size, about_time
 from crawl_pipeline.monitor.baseline import last_wave
 from crawl_pipeline.monitor.estimate.assumptions import Assumption, Assumptions, is_alike, measure
 from crawl_pipeline.monitor.estimate.workload import Workload, workload_of
-from crawl_pipeline.seeds import download, read_list
-from crawl_pipeline.storage.formats import FORMAT_VERSION, fingerprint, load
+from crawl_pipeline.seeds import read_list
+from crawl_pipeline.seeds.pinning import is_as_pinned, list_file
+from crawl_pipeline.storage.formats import FORMAT_VERSION, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.store.schemes import is_url
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.records import PinnedList, StudyRecord
+from crawl_pipeline.storage.wave.records import StudyRecord
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.monitoring import Bill
 
@@ -174,26 +175,20 @@ def estimate_wave(study: StudySettings, store: Store, fleet: Fleet) -> Estimate:
     pinned = record.seeds if record and not study.seeds.repin else None
     assume = Assumptions(measure(store, last) if last and is_alike(study, last) else None)
     with local_faults(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
-        file = _list_file(study, store, pinned, Path(folder))
-        seeds = read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=Path(folder))
-        work = workload_of(study, pl.scan_parquet(seeds.entries, glob=False), assume)
+        file = list_file(study, store, pinned, Path(folder))
+        if pinned and is_as_pinned(study, pinned, file):
+            location = store.location(f"{layout.pinned_list(pinned.fingerprint)}/entries.parquet")
+            entries, has_changed = pl.scan_parquet(location, storage_options=store.scan_options(), glob=False), False
+        else:
+            seeds = read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=Path(folder))
+            entries = pl.scan_parquet(seeds.entries, glob=False)
+            has_changed = pinned is not None and pinned.fingerprint != seeds.fingerprint
+        work = workload_of(study, entries, assume)
     found = estimate(study, work, fleet, assume, store.free_bytes())
     if last and not assume.last:
         found.warnings.append(f"Wave {last.wave} was another kind of crawl, so its figures are not used.")
-    if pinned and pinned.fingerprint != seeds.fingerprint:
+    if has_changed:
         found.warnings.append("This is not the list that the study has pinned. `run` refuses it without seeds.repin.")
     if record and record.shards != study.shards:
         found.warnings.append(f"The first wave fixed `shards` at {record.shards}, so `run` refuses {study.shards}.")
     return found
-
-
-def _list_file(study: StudySettings, store: Store, pinned: PinnedList | None, scratch: Path) -> Path:
-    file = scratch / "source"
-    if not study.seeds.is_url:
-        return Path(study.seeds.source)
-    if pinned and pinned.selection["url"] == fingerprint(study.seeds.source):
-        with file.open("wb") as copy:
-            copy.writelines(store.read(f"{layout.pinned_list(pinned.fingerprint)}/source"))
-    else:
-        download(study.seeds.source, file, study.network, study.user_agent)
-    return file

@@ -72,4 +72,4 @@ class WaveFigures:
 
     @cached_property
     def effort(self) -> work.Effort:
-        return work.effort(self.manifest, self.prices, on_s3=self.files.store.location().startswith("s3://"))
+        return work.effort(self.manifest, self.prices, on_s3=self.files.store.is_remote)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from crawl_pipeline.stages.stage import NotReady
 
 from crawl_pipeline.api import open_study
 from crawl_pipeline.dataset.compare import changes
@@ -13,7 +14,6 @@ from crawl_pipeline.dataset.compare.results import CHANGES
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
 from crawl_pipeline.demo.web import Web
 from crawl_pipeline.errors import Interrupted, OwnFault
-from crawl_pipeline.stages.stage import NotReady
 from crawl_pipeline.stages.wave_comparison import wave_comparison
 from crawl_pipeline.storage.store.local import LocalStore
 from tests.dataset.export.commands import chunked, command, gzipped, output, tagged

@@ -1,3 +1,0 @@
-from crawl_pipeline.report.writeup.formatting import fenced
-
-__all__ = ["fenced"]
