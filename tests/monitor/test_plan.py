@@ -99,6 +99,17 @@ def test_the_last_wave_and_its_pinned_list_replace_the_defaults(web, study):
     assert ["refuses" in warning for warning in found["warnings"]] == [True, True]
 
 
+def test_a_pinned_list_stays_pinned_although_a_later_release_would_read_it_otherwise(study, monkeypatch):
+    trial = study(["a.test", "b.test"])
+    trial.crawl()
+    for reader in ("monitor.estimate.wave", "stages.seed_list"):
+        monkeypatch.setattr(f"crawl_pipeline.{reader}.read_list", None)
+
+    found = plan(trial)
+    assert found["seeds"] == 2 and not any("pinned" in warning for warning in found["warnings"])
+    assert trial.crawl("w2").manifest.seeds == trial.wave("w1").manifest.seeds
+
+
 def test_a_bucket_and_a_proxy_are_on_the_bill(study):
     prices = {"thousand_requests": 0.005, "proxy_gb": 4, "storage_gb_month": 0.02, "storage_months": 12}
     trial = study(SITES, store="s3://bucket", network={"proxy": "http://127.0.0.1:1"}, prices=prices)
