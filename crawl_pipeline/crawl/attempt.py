@@ -1,4 +1,4 @@
-"""One try at one URL: its redirects and, for a bare domain, its fallbacks."""
+"""One try at one URL: its redirects and, for a bare domain, its spellings."""
 
 from collections.abc import Sequence
 
@@ -6,12 +6,13 @@ from crawl_pipeline.archive.writer import base32
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.history import Earlier, History
-from crawl_pipeline.crawl.requests import REDIRECTS, Requests, cookies_for, redirect_target
+from crawl_pipeline.crawl.requests import REDIRECTS, cookies_for, redirect_target
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
-from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason, is_retryable, reason_for_status
+from crawl_pipeline.outcomes import Reason, reason_for_status
 from crawl_pipeline.parse.signals import challenge
+from crawl_pipeline.policy.fate import Event, Facts, Fate, best_failure, decide
 from crawl_pipeline.policy.sites import HostList, spellings_of
 from crawl_pipeline.policy.urls import Url, split
 from crawl_pipeline.storage.ledger.changes import Kind
@@ -21,35 +22,39 @@ from crawl_pipeline.study import StudySettings
 _LARGEST_CHALLENGE = 8192
 
 
-class Attempts:
-    def __init__(
-        self, study: StudySettings, door: Door, requests: Requests, history: History, explorers: Sequence[Explorer]
-    ) -> None:
-        self._study, self._door, self._requests, self._history = study, door, requests, history
+class Fetcher:
+    """Makes an attempt's requests, hop by hop and spelling by spelling."""
+
+    def __init__(self, study: StudySettings, door: Door, history: History, explorers: Sequence[Explorer]) -> None:
+        self._study, self._door, self._history = study, door, history
         self._explorers, self._max_redirects = explorers, study.fetch.max_redirects
         self._allowed = allowed_hosts(study)
 
-    async def run(self, visit: Visit) -> None:
+    async def fetch(self, visit: Visit) -> None:
         """Leaves the reason in the visit. `NotNow` leaves a trail from which a later call goes on."""
         trail = visit.trail
-        variants = spellings_of(split(visit.job.url)) if visit.job.bare else []
+        spellings = spellings_of(split(visit.pending.url)) if visit.pending.bare else []
         while not visit.reason:
             try:
                 visit.reason = await self._follow(visit)
             except FetchError as error:
-                unanswered = not trail.hops and error.phase < Phase.RESPONSE and error.reason in NETWORK_FAILURES
-                if not variants or not unanswered:
+                facts = Facts(
+                    reason=error.reason,
+                    is_bare=bool(spellings),
+                    spellings_left=len(spellings[trail.variant + 1 :]),
+                    got_through=bool(trail.hops) or error.phase >= Phase.RESPONSE,
+                )
+                if (fate := decide(Event.REQUEST_FAILED, facts)) is Fate.END_ATTEMPT:
                     visit.reason, visit.detail = error.reason, error.detail
                     break
                 trail.failures.append((error.phase, error.reason, error.detail))
                 trail.variant += 1
-                if trail.variant == len(variants):
-                    # The one that got furthest. Among equals, the first that another pass might mend.
-                    _, visit.reason, visit.detail = max(trail.failures, key=lambda f: (f[0], is_retryable(f[1])))
-                    return
-                trail.next_url = variants[trail.variant]
-        if variants and trail.hops:
-            trail.answered_as = variants[trail.variant]
+                if fate is Fate.NEXT_SPELLING:
+                    trail.next_url = spellings[trail.variant]
+                else:
+                    _, visit.reason, visit.detail = best_failure(trail.failures)
+        if spellings and trail.hops:
+            trail.answered_as = spellings[trail.variant]
 
     async def _follow(self, visit: Visit) -> str:
         trail = visit.trail
@@ -63,7 +68,7 @@ class Attempts:
                 return self._read(exchange, earlier, visit)
             elif original := await self._history.response(url.href):
                 visit.mark_revisit(earlier.original, inherited=original.headers)
-                visit.reading = FetchedPage(url.href, original, self._study)
+                visit.page = FetchedPage(url.href, original, self._study)
                 return Reason.OK
             # Otherwise the original has been lost and is now forgotten, so the page is asked for again, in full.
 
@@ -71,7 +76,7 @@ class Attempts:
         if len(visit.trail.hops) > self._max_redirects:
             raise FetchError(Reason.TOO_MANY_REDIRECTS, f"more than {self._max_redirects} redirects")
         target = redirect_target(redirect)
-        if self._allowed and target.host != split(visit.job.url).host and not self._allowed.covers(target):
+        if self._allowed and target.host != split(visit.pending.url).host and not self._allowed.covers(target):
             raise FetchError(Reason.OUT_OF_SCOPE, f"redirects to {target.host}, outside fetch.allowed_hosts")
         for explorer in self._explorers:
             explorer.check_redirect(target, visit)
@@ -81,18 +86,18 @@ class Attempts:
         opening = exchange.opening if _may_be_challenge(exchange) else lambda size: b""
         visit.findings.challenge = challenge(exchange.status, exchange.headers.first, opening)
         if (reason := reason_for_status(exchange.status)) == Reason.OK:
-            visit.reading = FetchedPage(exchange.url.href, exchange, self._study) if self._explorers else None
+            visit.page = FetchedPage(exchange.url.href, exchange, self._study) if self._explorers else None
             is_whole = exchange.status == 200 and not exchange.truncated
             if earlier and is_whole and earlier.original.digest == base32(exchange.payload_sha1):
                 visit.mark_revisit(earlier.original)
         return reason
 
     def _earlier(self, url: Url, visit: Visit) -> Earlier | None:
-        is_feed = self._study.mode == "feed" and visit.job.kind in (Kind.SEED, Kind.FEED)
+        is_feed = self._study.mode == "feed" and visit.pending.kind in (Kind.SEED, Kind.FEED)
         return self._history.capture(url.href) if self._study.revisit or is_feed else None
 
     async def _hop(self, url: Url, earlier: Earlier | None, visit: Visit) -> Exchange:
-        request = self._requests.new(url, visit)
+        request = self._door.requests.new(url, visit)
         if earlier:
             request.headers += earlier.conditions()
         if visit.trail.hops and (cookies := cookies_for(url, visit.trail.hops)):

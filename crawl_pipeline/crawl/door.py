@@ -1,197 +1,57 @@
-"""The one way out to the web: opt-outs, the address guard, robots.txt, then the host's turn."""
+"""The one way out to the web for a page or anything it needs: only what robots.txt allows gets to the sender."""
 
-import time
-import zlib
-from collections.abc import Awaitable, Callable
-from itertools import cycle
+from cachetools import LRUCache
 
-from crawl_pipeline.crawl.opt_outs import OptOuts
-from crawl_pipeline.crawl.recent import Recent
-from crawl_pipeline.crawl.recorder import Recorder
+from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.robots import Robots
-from crawl_pipeline.crawl.scheduler import Scheduler
+from crawl_pipeline.crawl.sender import REMEMBERED_HOSTS, Sender
 from crawl_pipeline.crawl.visit import Visit
-from crawl_pipeline.net.client import Client
-from crawl_pipeline.net.dns import Resolver
-from crawl_pipeline.net.exchange import Exchange, FetchError, Phase, Request
-from crawl_pipeline.net.guard import public_only
+from crawl_pipeline.net.exchange import Exchange, FetchError, Request
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy import robots
-from crawl_pipeline.policy.pacing import HostHealth, Pace, retry_after
-from crawl_pipeline.policy.sites import site_of
-from crawl_pipeline.policy.urls import Url
-from crawl_pipeline.storage.gate.base import TurnRequest
-from crawl_pipeline.storage.ledger.changes import note
-from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.policy.pacing import HostHealth
 from crawl_pipeline.study import StudySettings
-from crawl_pipeline.study.network import Network
-
-#: The first few `nxdomain` answers of a pass are checked again, and after that one name in this many.
-_ALWAYS_RECHECKED, _RECHECK_ONE_IN = 5, 20
-
-_REMEMBERED_HOSTS = 50_000
-_HOLD_MARGIN = 5.0
-
-
-class Addresses:
-    def __init__(self, resolver: Resolver, network: Network) -> None:
-        self._resolver, self._guarded = resolver, not network.allow_private
-        # Behind a proxy the guard still needs our own lookup. Without the guard, the proxy may know better.
-        self._proxy_may_resolve = network.allow_private and network.proxy is not None
-        self._rechecks = 0
-        self._gone: Recent[bool] = Recent(10_000)
-
-    async def of(self, host: str, visit: Visit) -> tuple[tuple[str, ...], float]:
-        """The addresses, and the seconds that the lookup took."""
-        addresses, seconds = self._resolver.cached(host), 0.0
-        if addresses is None:
-            try:
-                addresses, seconds = await self._resolver.timed(host, visit.timeout)
-            except FetchError as error:
-                if self._proxy_may_resolve:
-                    return (), 0.0
-                if error.reason == Reason.NXDOMAIN:
-                    await self._recheck(host, visit)
-                raise
-            visit.trail.dns_time = (visit.trail.dns_time or 0) + seconds
-        return (public_only(addresses) if self._guarded else addresses), seconds
-
-    async def _recheck(self, host: str, visit: Visit) -> None:
-        sampled = self._rechecks < _ALWAYS_RECHECKED or zlib.crc32(host.encode()) % _RECHECK_ONE_IN == 0
-        if not sampled or self._gone.get(host):
-            return
-        self._rechecks += 1
-        verdict = await self._resolver.recheck(host, visit.timeout)
-        if visit.findings.dns_recheck != "resolved":
-            visit.findings.dns_recheck = verdict
-        if verdict == "resolved":
-            self._resolver.forget_failures()
-            raise FetchError(Reason.DNS_ERROR, "NXDOMAIN at first, but a second lookup found the name", Phase.DNS)
-        self._gone.put(host, True)
 
 
 class Door:
-    def __init__(
-        self,
-        study: StudySettings,
-        ledger: Ledger,
-        recorder: Recorder,
-        scheduler: Scheduler,
-        addresses: Addresses,
-        client: Client,
-        new_request: Callable[[Url, Visit], Request],
-    ) -> None:
-        self._delay, self._max_wait = study.politeness.delay, study.politeness.max_wait
-        self._recorder, self._scheduler = recorder, scheduler
-        self._addresses, self._client, self.new_request = addresses, client, new_request
-        self.opt_outs = OptOuts(study.politeness.opt_out)
-        self.robots = Robots(ledger, study.agent, self._fetch_robots)
-        self._paces: Recent[Pace] = Recent(_REMEMBERED_HOSTS)
-        self._pulses: Recent[HostHealth] = Recent(_REMEMBERED_HOSTS)
-        # A page's subresources do not wait for the delay. They share a few turns of their own at each host.
-        self._side_doors = [f"#{number}" for number in range(study.browser.per_host * (study.render != "never"))]
-        self._next_side_door = cycle(self._side_doors)
-        for host, until in ledger.notes("pause", float):
-            if until > time.time():
-                self._pause(host, until)
+    """Sends a request unless its host has opted out, forbids it in robots.txt, or is plainly down."""
+
+    def __init__(self, study: StudySettings, requests: Requests, sender: Sender, robots: Robots) -> None:
+        self.requests, self.robots, self.opt_outs = requests, robots, sender.opt_outs
+        self._sender, self._max_wait = sender, study.politeness.max_wait
+        self._health: LRUCache[str, HostHealth] = LRUCache(REMEMBERED_HOSTS)
 
     async def fetch(self, request: Request, visit: Visit) -> Exchange:
         """Raises `FetchError` with the reason for the URL, or `NotNow`."""
         url = request.url
-        self._check_opt_outs(url)
+        self._sender.check_opt_outs(url)
         rules = await self.robots.rules_for(url, visit)
-        self._obey_crawl_delay(url.host, rules.crawl_delay)  # even for a forbidden URL: another shard may be next
+        self._sender.obey_crawl_delay(url.host, rules.crawl_delay)  # even if forbidden: another shard may be next
         if not rules.allows(url):
             raise FetchError(Reason.ROBOTS_DENIED, f"forbidden by {url.origin}/robots.txt")
         if rules.crawl_delay > self._max_wait:
             raise FetchError(Reason.WAIT_TOO_LONG, f"{url.host} asks for a Crawl-delay of {rules.crawl_delay:g} s")
 
-        pulse = self._pulses.ensure(url.origin, HostHealth)
-        if pulse.pass_over():
+        health = self._health.setdefault(url.origin, HostHealth())
+        if health.pass_over():
             visit.findings.not_requested = True
-            raise FetchError(pulse.reason, f"not requested: {url.host} had not answered {pulse.silences} times running")
+            raise FetchError(
+                health.reason, f"not requested: {url.host} had not answered {health.silences} times running"
+            )
         try:
-            exchange = await self._send(request, visit)
+            exchange = await self._sender.send(request, visit)
         except FetchError as error:
             if error.reason in (Reason.TIMEOUT, Reason.CONNECT_ERROR) and not error.partial:
-                pulse.fell_silent(error.reason)
+                health.fell_silent(error.reason)
             raise
-        pulse.answered()
+        health.answered()
         return exchange
 
     async def fetch_aside(self, request: Request, visit: Visit, role: str) -> Exchange:
-        """A request that serves an attempt without being one of its hops. It is archived at once."""
-        return await self._archived(self.fetch(request, visit), role)
+        """Fetches what serves an attempt without being one of its hops, and archives it at once."""
+        return await self._sender.archived(self.fetch(request, visit), role)
 
     def forget_failures(self) -> None:
+        """Forgets every failure of a lookup, a robots.txt or a host, since it may have been our own."""
+        self._sender.forget_failures()
         self.robots.forget_failures()
-        self._pulses.clear()
-
-    async def _fetch_robots(self, url: Url, visit: Visit) -> Exchange:
-        request = self.new_request(url, visit)
-        request.max_body = robots.MAX_BYTES
-        return await self._archived(self._send(request, visit), "robots")
-
-    async def _archived(self, sending: Awaitable[Exchange], role: str) -> Exchange:
-        try:
-            exchange = await sending
-        except FetchError as error:
-            if error.partial:
-                self._recorder.archive(error.partial, role)
-            raise
-        self._recorder.archive(exchange, role)
-        return exchange
-
-    async def _send(self, request: Request, visit: Visit) -> Exchange:
-        url, host = request.url, request.url.host
-        self._check_opt_outs(url)
-        addresses, lookup_time = await self._addresses.of(host, visit)
-        pace = self._paces.ensure(host, Pace)
-        side_door = next(self._next_side_door) if visit.is_subresource and url.target != "/robots.txt" else ""
-        address, hold = min(addresses, default=None), request.timeout + _HOLD_MARGIN
-        rest = pace.backoff if side_door else pace.rest(self._delay, self._max_wait)
-        wish = TurnRequest(host + side_door, site_of(host), address, hold, rest)
-        # An attempt waits as long as need be in its own host's queue. Elsewhere it is parked rather than wait long.
-        finishing = bool(visit.reason)
-        patience = None if finishing or host == visit.job.host else 2 + 2 * self._delay
-        await self._scheduler.take(wish, visit.job.id, patience=patience, finishing=finishing)
-        try:
-            self._check_opt_outs(url)  # the wait may have been long
-            request.timeout = max(request.timeout - lookup_time, 0.001)
-            exchange = await self._client.send(request, addresses)
-            self._learn(exchange, pace)
-            if exchange.timings.connect is not None:
-                visit.opened[url.origin] = exchange.timings
-            return exchange
-        except FetchError as error:
-            if error.partial:
-                self._learn(error.partial, pace)
-            raise
-        finally:
-            pace.last_response = time.time()
-            rest = pace.backoff if side_door else pace.rest(self._delay, self._max_wait)
-            self._scheduler.give_back(wish, pace.last_response + rest)
-
-    def _pause(self, host: str, until: float) -> None:
-        for door in ("", *self._side_doors):
-            self._scheduler.pause(host + door, until)
-
-    def _learn(self, exchange: Exchange, pace: Pace) -> None:
-        pace.answered(exchange.status, exchange.timings.first_byte or 0)
-        if exchange.status >= 400 and (asked := exchange.header("retry-after")):
-            now = time.time()
-            until = now + retry_after(asked, exchange.header("date"), now)
-            self._pause(exchange.url.host, until)
-            self._recorder.add(note("pause", exchange.url.host, until))
-
-    def _obey_crawl_delay(self, host: str, crawl_delay: float) -> None:
-        if not 0 < crawl_delay <= self._max_wait:
-            return
-        if crawl_delay > (pace := self._paces.ensure(host, Pace)).crawl_delay:
-            pace.crawl_delay = crawl_delay
-            if pace.last_response:  # its rest was reckoned before the rules were known
-                self._scheduler.pause(host, pace.last_response + crawl_delay)
-
-    def _check_opt_outs(self, url: Url) -> None:
-        if self.opt_outs.file and self.opt_outs.covers(url):
-            raise FetchError(Reason.OPTED_OUT, f"{url.host} is in the opt-out file", Phase.RESPONSE)
+        self._health.clear()

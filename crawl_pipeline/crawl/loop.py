@@ -1,38 +1,50 @@
-"""One round of one shard: how the parts are wired, and the order in which they stop."""
+"""One pass of one shard: how its parts are wired, how hosts are started, and the order in which all stops.
+
+Each part calls only those that are built before it:
+
+    Lanes -> Fetcher -> explorers -> Door -> Robots -> Sender -> Scheduler -> PassControl -> Canary, Recorder
+"""
 
 import asyncio
 import logging
 import resource
 import threading
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
 from contextlib import AsyncExitStack, closing, suppress
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from crawl_pipeline.crawl import outages
-from crawl_pipeline.crawl.attempt import Attempts
-from crawl_pipeline.crawl.door import Addresses, Door
-from crawl_pipeline.crawl.explore.choosing import explorers_for
+from crawl_pipeline.crawl.attempt import Fetcher
+from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.discoveries import Seen
-from crawl_pipeline.crawl.explore.explorer import Explorer
+from crawl_pipeline.crawl.explore.explorer import Explorer, FollowingExplorer, FreshnessExplorer, TextExplorer
+from crawl_pipeline.crawl.explore.feeds import FeedExplorer
+from crawl_pipeline.crawl.explore.files import FileExplorer, RequisiteExplorer
+from crawl_pipeline.crawl.explore.paths import PathExplorer
+from crawl_pipeline.crawl.explore.scopes import Scopes
+from crawl_pipeline.crawl.explore.site import SiteExplorer
 from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.lanes import Lanes
-from crawl_pipeline.crawl.outages import Stalls
+from crawl_pipeline.crawl.outages import Canary, CanaryCheck, Stalls
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.requests import Requests
-from crawl_pipeline.crawl.scheduler import Scheduler
+from crawl_pipeline.crawl.robots import Robots
+from crawl_pipeline.crawl.scheduler import PassControl, Scheduler
+from crawl_pipeline.crawl.sender import Sender
 from crawl_pipeline.errors import BadInput, Interrupted, OwnFault
 from crawl_pipeline.net.client import Client
 from crawl_pipeline.net.dns import Resolver
-from crawl_pipeline.storage.gate.base import Gate
+from crawl_pipeline.storage.gate.turns import Gate
 from crawl_pipeline.storage.ledger.changes import note
 from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.parse_cache import ParseCache
 from crawl_pipeline.storage.store.disk import check_room
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Gap
 from crawl_pipeline.study import StudySettings
+
+COMMIT_SECONDS = 0.4
 
 _RESERVED = 96  # the ledger, the store, DNS, Dagster's databases
 _PER_REQUEST = 3  # two sockets while address families race, and a file for a large body
@@ -40,119 +52,96 @@ _MOST_IDLE = 4096
 
 log = logging.getLogger(__name__)
 
-COMMIT_SECONDS = 0.4
-
-
-class Sockets(NamedTuple):
-    in_flight: int
-    idle: int
-
-
-def fit_sockets(concurrency: int) -> Sockets:
-    wanted = _RESERVED + _PER_REQUEST * concurrency + _MOST_IDLE
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with suppress(ValueError, OSError):
-            raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
-            soft = raised
-    available = (wanted if soft == resource.RLIM_INFINITY else soft) - _RESERVED
-    in_flight = min(concurrency, available // (_PER_REQUEST + 1))
-    if in_flight < 1:
-        raise OwnFault(f"This process may open only {soft} files. Raise the limit with `ulimit -n 4096`.")
-    if in_flight < concurrency:
-        log.warning(
-            "Only %d files may be open (ulimit -n), so concurrency is %d, not %d.", soft, in_flight, concurrency
-        )
-    return Sockets(in_flight, min(available - _PER_REQUEST * in_flight, _MOST_IDLE))
-
 
 async def crawl_pass(
-    study: StudySettings, journal: Journal, gate: Gate, history: History, round: int, stop: threading.Event
+    study: StudySettings, journal: Journal, gate: Gate, history: History, pass_number: int, stop: threading.Event
 ) -> None:
-    """Attempt every URL that is due in this round. Raises `Interrupted`, after committing, if asked to stop."""
-    sockets = fit_sockets(study.fetch.concurrency)
+    """Attempts every URL that is due in this pass. Raises `Interrupted`, after committing, if asked to stop."""
+    slots, idle_sockets = _fit_sockets(study.fetch.concurrency)
     async with AsyncExitStack() as stack:
         resolver = Resolver(study.network.resolvers, study.network.dns_rate)
         stack.push_async_callback(resolver.close)
-        client = stack.enter_context(closing(Client(study.network, spool_folder=journal.folder, max_idle=sockets.idle)))
+        client = stack.enter_context(closing(Client(study.network, spool_folder=journal.folder, max_idle=idle_sockets)))
         gate.reclaim(time.time())
-        await _Pass(study, journal, gate, history, round, stop, resolver, client, sockets.in_flight).run()
+        await _Pass(study, journal, gate, history, pass_number, stop, resolver, client, slots).run()
 
 
 class _Pass:
+    """Builds the parts, keeps a lane running for as many hosts as there is room for, and commits as they go."""
+
     def __init__(
         self,
         study: StudySettings,
         journal: Journal,
         gate: Gate,
         history: History,
-        round: int,
+        pass_number: int,
         stop: threading.Event,
         resolver: Resolver,
         client: Client,
         slots: int,
     ) -> None:
-        self._study, self._journal, self._round, self._stop = study, journal, round, stop
-        self._resolver, self._client = resolver, client
+        self._study, self._journal, self._pass_number, self._resolver = study, journal, pass_number, resolver
         self._active: dict[str, asyncio.Task[None]] = {}
-        self._stirred = asyncio.Event()
-        self._fault: BaseException | None = None
         self._gaps: list[Gap] = []
+        self._forgotten_at = 0.0
 
         ledger, requests = journal.ledger, Requests(study, journal.ledger)
-        self._frontier = Frontier(ledger, round)
-        self._recorder = Recorder(journal)
-        self._scheduler = Scheduler(
-            gate,
-            slots=slots,
-            max_wait=study.politeness.max_wait,
-            may_start=self._may_fetch,
-            starting=ledger.claim,
-            on_room=self._stirred.set,
-            on_fault=self._fail,
-        )
-        addresses = Addresses(resolver, study.network)
-        self._door = Door(study, ledger, self._recorder, self._scheduler, addresses, client, requests.new)
-        self._seen = Seen(ledger)
-        renderer = None
-        if study.render != "never":
-            from crawl_pipeline.crawl.render.rendering import Renderer  # Playwright is an extra
-
-            renderer = Renderer(study, self._door, self._recorder, self._seen, self._is_stopping)
-        explorers = explorers_for(study, journal, self._seen, self._door, history, round, renderer)
+        self._frontier, self._seen, self._recorder = Frontier(ledger, pass_number), Seen(ledger), Recorder(journal)
+        self._stalls = Stalls()
+        self._canary = Canary(study, resolver, client, requests.headers) if study.canary else None
+        self._control = PassControl(stop, journal.lease, self._recorder, self._canary)
+        self._scheduler = Scheduler(gate, ledger, self._control, slots=slots, max_wait=study.politeness.max_wait)
+        sender = Sender(study, ledger, self._recorder, self._scheduler, resolver, client)
+        self._door = Door(study, requests, sender, Robots(ledger, study.agent, requests, sender))
+        explorers = list(self._explorers(history))
         self._most_lanes = min((explorer.most_lanes for explorer in explorers), default=Explorer.most_lanes)
-        self._stalls = Stalls(self._after_gap)
         self._lanes = Lanes(
             study=study,
-            round=round,
+            pass_number=pass_number,
             worker=journal.lease.owner.name,
             ledger=ledger,
             frontier=self._frontier,
             recorder=self._recorder,
-            attempts=Attempts(study, self._door, requests, history, explorers),
-            opt_outs=self._door.opt_outs,
+            control=self._control,
+            door=self._door,
+            fetcher=Fetcher(study, self._door, history, explorers),
             explorers=explorers,
             stalls=self._stalls,
-            is_stopping=self._is_stopping,
-            forget_failures=self._forget_failures,
+            canary=self._canary,
         )
-        self._probe = partial(outages.probe, study, resolver, client, requests.headers)
-        self._canary = None
-        if study.canary:
-            self._canary = self._lanes.canary = outages.Canary(
-                self._probe,
-                delay=study.politeness.delay,
-                confirm=self._lanes.record,
-                take_back=self._lanes.take_back,
-                recovered=self._after_gap,
-            )
+
+    def _explorers(self, history: History) -> Iterator[Explorer]:
+        """Yields those that the study needs, in the order of their hooks. A plain list has none, and pays for none."""
+        study, ledger, seen, number = self._study, self._journal.ledger, self._seen, self._pass_number
+        scopes = Scopes(ledger, study) if study.mode != "list" or study.requisites else None
+        following: FollowingExplorer | None = None
+        if scopes and study.mode == "site":
+            following = SiteExplorer(study, scopes, seen, number, self._door.robots, ledger)
+        elif scopes and study.mode == "feed":
+            following = FeedExplorer(study, scopes, seen, number, history)
+        if study.freshness.budget:  # first: what is not due costs no budget
+            yield FreshnessExplorer(history, following)
+        if following or study.files.fetch:
+            yield FileExplorer(study)
+        if study.render != "never":  # before all that read the page's links
+            from crawl_pipeline.crawl.render.rendering import Renderer  # Playwright is an extra
+
+            yield Renderer(study, self._door, self._recorder, seen, self._control)
+        if study.paths:
+            yield PathExplorer(study.paths, self._door, seen, number)
+        if scopes and study.requisites:  # before the links: an image that is both shown and linked is a requisite
+            yield RequisiteExplorer(scopes, seen, number, follows_links=study.mode == "site")
+        if following:
+            yield following
+        if following and study.extract:
+            yield TextExplorer(ParseCache(self._journal.folder.parent))
 
     async def run(self) -> None:
         await self._check_canary_at_start()
         ended = asyncio.Event()
         upkeep = self._spawn(self._keep_up(ended))
-        watch = self._spawn(self._canary.watch()) if self._canary else None
+        watch = self._spawn(self._watch_canary(self._canary)) if self._canary else None
 
         await self._work()
 
@@ -164,17 +153,17 @@ class _Pass:
             await explorer.close()
         if watch and self._canary:
             watch.cancel()
-            await asyncio.wait([self._spawn(self._canary.settle())])
+            await asyncio.wait([self._spawn(self._empty_canary(self._canary))])
         self._scheduler.tick()
         ended.set()
         await asyncio.wait([upkeep])
-        if not self._is_stopping():
-            self._recorder.add(note("round ended", str(self._round), time.time()))
+        if not self._control.is_stopping:
+            self._recorder.add(note("round ended", str(self._pass_number), time.time()))
         await self._finish()
 
     async def _work(self) -> None:
         idle_since = None
-        while not self._is_stopping():
+        while not self._control.is_stopping:
             if await self._admit() or self._active:
                 idle_since = None
                 await self._wait()
@@ -183,20 +172,21 @@ class _Pass:
             if await self._admit():
                 continue
             idle_since = idle_since or time.time()
-            if (self._canary and not self._canary.vouches_for(idle_since)) or not self._may_fetch():
+            if (self._canary and not self._canary.vouches_for(idle_since)) or not self._control.may_fetch:
                 await self._wait()
-            elif suspect := self._frontier.next_suspect():
-                self._start(suspect.host, self._lanes.attempt(suspect))
-                while self._active and not self._is_stopping():
+            elif self._frontier.to_try_alone:
+                suspect = self._frontier.to_try_alone.popleft()
+                self._start(suspect.host, self._lanes.attempt(suspect, alone=True))
+                while self._active and not self._control.is_stopping:
                     await self._wait()
                 await self._commit()
             elif self._frontier.is_drained():
                 return
 
     async def _admit(self) -> bool:
-        """Start on further hosts while there are slots that no request is ready for. True if any were started."""
+        """Starts further hosts while there are slots that no request is ready for, and says whether it started any."""
         started = False
-        while self._may_fetch() and not self._is_stopping():
+        while self._control.may_fetch and not self._control.is_stopping:
             room = min(self._scheduler.spare_slots - self._resolver.pending, self._most_lanes - len(self._active))
             if room <= 0 or (hosts := self._frontier.hosts(room, self._active)) is None:
                 break
@@ -210,7 +200,7 @@ class _Pass:
     def _start(self, host: str, work: Coroutine[Any, Any, None]) -> None:
         def ended(_: asyncio.Task[None]) -> None:
             del self._active[host]
-            self._stirred.set()
+            self._control.changed.set()
 
         self._active[host] = self._spawn(work)
         self._active[host].add_done_callback(ended)
@@ -220,16 +210,18 @@ class _Pass:
             try:
                 await work
             except Exception as fault:
-                self._fail(fault)
+                self._control.fail(fault)
 
         return asyncio.create_task(guarded())
 
     async def _wait(self) -> None:
-        self._stirred.clear()
-        timer = asyncio.get_running_loop().call_later(0.1, self._stirred.set)
-        await self._stirred.wait()
-        self._stalls.tick()
+        self._control.changed.clear()
+        timer = asyncio.get_running_loop().call_later(0.1, self._control.changed.set)
+        await self._control.changed.wait()
         timer.cancel()
+        if self._forgotten_at != (resumed := self._stalls.last_resumed()):
+            self._forgotten_at = resumed
+            self._door.forget_failures()  # what failed during a stall says nothing about the web
 
     async def _keep_up(self, ended: asyncio.Event) -> None:
         lease = self._journal.lease
@@ -248,10 +240,10 @@ class _Pass:
         try:
             await self._recorder.commit(seal=seal)
         except Exception as fault:
-            self._fail(fault)
+            self._control.fail(fault)
         self._seen.committed()
         self._journal.report_progress(self._canary.outage.cause if self._canary and self._canary.outage else None)
-        self._stirred.set()
+        self._control.changed.set()
 
     async def _finish(self) -> None:
         await self._commit(seal=True)
@@ -263,17 +255,17 @@ class _Pass:
                 self._gaps.append(outage)
             await self._record_gaps()
         except Exception as fault:
-            self._fail(fault)
-        if self._fault:
-            raise self._fault
-        if self._stop.is_set():
+            self._control.fail(fault)
+        if self._control.fault:
+            raise self._control.fault
+        if self._control.stop.is_set():
             raise Interrupted("Stopped on request.")
 
     async def _check_canary_at_start(self) -> None:
         if not self._canary:
             return
         store, answered = self._journal.lease.store, layout.canary_answered(self._journal.lease.wave)
-        problem, has_answered = await self._probe(), store.get(answered) is not None
+        problem, has_answered = await self._canary.probe(), store.get(answered) is not None
         if problem and has_answered:
             self._canary.begin_outage(problem)
         elif problem:
@@ -284,27 +276,46 @@ class _Pass:
         elif not has_answered:
             store.put(answered, b"{}")
 
-    def _after_gap(self, gap: Gap) -> None:
-        """What failed during a gap of our own says nothing about the web."""
-        self._forget_failures()
-        self._gaps.append(gap)
+    async def _watch_canary(self, canary: Canary) -> None:
+        while True:
+            await canary.wait_until_due()
+            self._act_on(await canary.check())
+            await asyncio.sleep(canary.rest)
 
-    def _forget_failures(self) -> None:
-        self._resolver.forget_failures()
-        self._door.forget_failures()
+    async def _empty_canary(self, canary: Canary) -> None:
+        """Asks once more at a stop, so that real failures need not be fetched again."""
+        if canary.holds_any:
+            self._act_on(await canary.check())
+        self._act_on(canary.release_all())
+
+    def _act_on(self, check: CanaryCheck) -> None:
+        for visit in check.released:
+            self._lanes.settle(visit, check.event)
+        if check.ended_outage:
+            self._door.forget_failures()
+            self._gaps.append(check.ended_outage)
 
     async def _record_gaps(self) -> None:
-        if gaps := self._gaps:
+        if gaps := self._gaps + self._stalls.take_interruptions():
             self._gaps = []
             await asyncio.to_thread(self._journal.lease.update, lambda head: head.gaps.extend(gaps))
 
-    def _may_fetch(self) -> bool:
-        canary_allows = not self._canary or self._canary.allows_fetching
-        return canary_allows and not self._fault and self._journal.lease.is_fresh and not self._recorder.is_congested
 
-    def _is_stopping(self) -> bool:
-        return self._fault is not None or self._stop.is_set()
-
-    def _fail(self, fault: BaseException) -> None:
-        self._fault = self._fault or fault
-        self._stirred.set()
+def _fit_sockets(concurrency: int) -> tuple[int, int]:
+    """Raises the limit on open files if it can. Returns how many requests may be in flight, and sockets kept idle."""
+    wanted = _RESERVED + _PER_REQUEST * concurrency + _MOST_IDLE
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+            soft = raised
+    available = (wanted if soft == resource.RLIM_INFINITY else soft) - _RESERVED
+    in_flight = min(concurrency, available // (_PER_REQUEST + 1))
+    if in_flight < 1:
+        raise OwnFault(f"This process may open only {soft} files. Raise the limit with `ulimit -n 4096`.")
+    if in_flight < concurrency:
+        log.warning(
+            "Only %d files may be open (ulimit -n), so concurrency is %d, not %d.", soft, in_flight, concurrency
+        )
+    return in_flight, min(available - _PER_REQUEST * in_flight, _MOST_IDLE)

@@ -20,6 +20,8 @@ MAX_SEGMENT_BYTES = 256_000_000
 
 
 class Recorder:
+    """Writes records to the open segment, and commits them with their changes a few times a second."""
+
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self._changes: list[Change] = []
@@ -34,7 +36,7 @@ class Recorder:
         return self._journal.segment.size > MAX_SEGMENT_BYTES
 
     def add(self, *changes: Change, then: Callable[[], None] | None = None) -> None:
-        """Whatever is added without an `await` in between is committed together."""
+        """Queues changes, and calls `then` after their commit. Those without an `await` between them go together."""
         self._changes += changes
         if then:
             self._after_commit.append(then)
@@ -46,7 +48,7 @@ class Recorder:
         return self._write(write_rendering, page, role, data)
 
     async def read_back(self, capture: Captured) -> StoredResponse:
-        """A response of an earlier round or process, whose segment is therefore sealed."""
+        """A response of an earlier pass or process, whose segment is therefore sealed."""
         lease = self._journal.lease
         if original := capture.original:
             place = f"{layout.published(original.wave)}/{original.filename}", original.offset, original.length
@@ -66,10 +68,10 @@ class Recorder:
 
     def archive_hops(self, visit: Visit) -> None:
         for exchange, original in visit.exchanges:
-            visit.trail.last = self.archive(exchange, visit.job.kind, original)
+            visit.trail.last = self.archive(exchange, visit.pending.kind, original)
 
     async def commit(self, *, seal: bool = False) -> None:
-        """Make the records durable, then the rows that point at them. With `seal`, also wait for the store."""
+        """Makes the records durable, then the rows that point at them. With `seal`, it also waits for the store."""
         async with self._committing:
             if self._sealing:  # results are made safe first, since the store may be slow or gone
                 await self._commit(rotate=False)

@@ -8,7 +8,6 @@ from urllib.parse import unquote_to_bytes
 
 import httpx
 
-from crawl_pipeline.crawl.frontier import PendingUrl
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Request
 from crawl_pipeline.net.headers import Fields
@@ -28,6 +27,44 @@ _MAX_COOKIES_PER_HOP = 50
 _DEFAULT_HEADERS = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8", "Accept-Encoding": "gzip, deflate, br, zstd"}
 
 
+class Requests:
+    """Makes requests with the study's headers, and with secrets only where they belong."""
+
+    def __init__(self, study: StudySettings, ledger: Ledger) -> None:
+        extra = [(name, value.get_secret_value()) for name, value in study.fetch.headers.items()]
+        replaced = {name.lower() for name, _ in extra}
+        self.headers = [
+            ("User-Agent", study.user_agent),
+            *(header for header in _DEFAULT_HEADERS.items() if header[0].lower() not in replaced),
+            *(header for header in extra if not is_secret_header(header[0])),
+        ]
+        self._secret = [header for header in extra if is_secret_header(header[0])]
+        self._max_body, self._ledger = study.fetch.max_body, ledger
+
+    def new(self, url: Url, visit: Visit) -> Request:
+        pending = visit.pending
+        may_have = self._secret or (pending.userinfo if pending.kind == Kind.SEED else self._some_seed_has_credentials)
+        credentials = self._credentials(url, visit) if may_have else []
+        return Request(url, list(self.headers), credentials=credentials, timeout=visit.timeout, max_body=self._max_body)
+
+    @cached_property
+    def _some_seed_has_credentials(self) -> bool:
+        return self._ledger.has_credentials()
+
+    def _credentials(self, url: Url, visit: Visit) -> list[tuple[str, str]]:
+        """Secret headers stay on the site of the seed, and its own credentials on its host, whatever a server names."""
+        row = self._ledger.seed_of(visit.pending)
+        seed, bare, userinfo = split(row.url), row.bare, row.userinfo
+        was_secure = (seed.scheme == "https" and not bare) or any(h.url.startswith("https:") for h in visit.trail.hops)
+        if (was_secure and url.scheme == "http") or site_of(url.host) != site_of(seed.host):
+            return []
+        if not userinfo or url.authority != seed.authority:
+            return self._secret
+        user, _, password = userinfo.partition(":")
+        basic = b64encode(unquote_to_bytes(user) + b":" + unquote_to_bytes(password)).decode()
+        return [("Authorization", f"Basic {basic}"), *(h for h in self._secret if h[0].lower() != "authorization")]
+
+
 def redirect_target(exchange: Exchange) -> Url:
     location = exchange.location()
     if not location:
@@ -39,7 +76,7 @@ def redirect_target(exchange: Exchange) -> Url:
 
 
 def cookies_for(url: Url, hops: Sequence[Hop]) -> str | None:
-    """The Cookie header that this attempt's earlier hops call for. Only those on the same site have a say."""
+    """Returns the Cookie header that this attempt's earlier hops call for. Only those on the same site have a say."""
     jar = None
     for hop in hops:
         cookies = [(name, value) for name, value in Fields(hop.headers) if name.lower() == "set-cookie"]
@@ -58,47 +95,3 @@ def cookies_for(url: Url, hops: Sequence[Hop]) -> str | None:
 def _as_request(url: Url) -> httpx.Request:
     # With a Host header given, httpx does not decode the name, which fails for emoji domains.
     return httpx.Request("GET", url.origin + url.path, headers={"Host": url.authority})
-
-
-class Requests:
-    def __init__(self, study: StudySettings, ledger: Ledger) -> None:
-        extra = [(name, value.get_secret_value()) for name, value in study.fetch.headers.items()]
-        replaced = {name.lower() for name, _ in extra}
-        self.headers = [
-            ("User-Agent", study.user_agent),
-            *(header for header in _DEFAULT_HEADERS.items() if header[0].lower() not in replaced),
-            *(header for header in extra if not is_secret_header(header[0])),
-        ]
-        self._secret = [header for header in extra if is_secret_header(header[0])]
-        self._max_body, self._db = study.fetch.max_body, ledger.db
-
-    def new(self, url: Url, visit: Visit) -> Request:
-        job = visit.job
-        may_have = self._secret or (job.userinfo if job.kind == Kind.SEED else self._some_seed_has_credentials)
-        credentials = self._credentials(url, visit) if may_have else []
-        return Request(url, list(self.headers), credentials=credentials, timeout=visit.timeout, max_body=self._max_body)
-
-    @cached_property
-    def _some_seed_has_credentials(self) -> bool:
-        return self._db.execute("SELECT 1 FROM urls WHERE userinfo != '' LIMIT 1").fetchone() is not None
-
-    def _credentials(self, url: Url, visit: Visit) -> list[tuple[str, str]]:
-        """Secret headers stay on the site of the seed, and its own credentials on its host, whatever a server names."""
-        href, bare, userinfo = self._seed_of(visit.job)
-        seed = split(href)
-        was_secure = (seed.scheme == "https" and not bare) or any(h.url.startswith("https:") for h in visit.trail.hops)
-        if (was_secure and url.scheme == "http") or site_of(url.host) != site_of(seed.host):
-            return []
-        if not userinfo or url.authority != seed.authority:
-            return self._secret
-        user, _, password = userinfo.partition(":")
-        basic = b64encode(unquote_to_bytes(user) + b":" + unquote_to_bytes(password)).decode()
-        return [("Authorization", f"Basic {basic}"), *(h for h in self._secret if h[0].lower() != "authorization")]
-
-    def _seed_of(self, job: PendingUrl) -> tuple[str, bool, str | None]:
-        if job.kind == Kind.SEED:
-            return job.url, job.bare, job.userinfo
-        self._db.execute("CREATE INDEX IF NOT EXISTS seed_rows ON urls (seed_row) WHERE kind = 'seed'")
-        query = "SELECT url, bare, userinfo FROM urls WHERE kind = 'seed' AND seed_row = ?"
-        href, bare, userinfo = self._db.execute(query, (job.seed_row,)).fetchone()
-        return href, bare, userinfo

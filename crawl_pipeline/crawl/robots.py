@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 import msgspec
+from cachetools import LRUCache
 from isal import isal_zlib
 
-from crawl_pipeline.crawl.recent import Recent
-from crawl_pipeline.crawl.requests import REDIRECTS, redirect_target
+from crawl_pipeline.crawl.requests import REDIRECTS, Requests, redirect_target
+from crawl_pipeline.crawl.sender import Sender
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.outcomes import Reason
@@ -32,17 +33,17 @@ class _Answer(msgspec.Struct, omit_defaults=True):
 
 
 class Robots:
-    """Failures are remembered for this pass only. Rules are kept in the ledger, for at most a day."""
+    """Fetches and remembers robots.txt: rules in the ledger for at most a day, and failures for this pass only."""
 
-    def __init__(self, ledger: Ledger, agent: str, fetch: Callable[[Url, Visit], Awaitable[Exchange]]) -> None:
-        self._ledger, self._db, self._agent, self._fetch = ledger, ledger.db, agent, fetch
-        self._answers = Recent(_REMEMBERED_BYTES, _bytes_in_memory)
+    def __init__(self, ledger: Ledger, agent: str, requests: Requests, sender: Sender) -> None:
+        self._ledger, self._agent, self._requests, self._sender = ledger, agent, requests, sender
+        self._answers: LRUCache[str, _Answer] = LRUCache(_REMEMBERED_BYTES, _bytes_in_memory)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unsaved: dict[str, _Answer] = {}
-        self._db.execute("DELETE FROM robots WHERE fetched < ?", (time.time() - MAX_AGE,))
+        ledger.drop_robots(time.time() - MAX_AGE)
 
     async def rules_for(self, url: Url, visit: Visit) -> RobotsRules:
-        """The rules bind the origin that was asked, wherever its redirects lead."""
+        """Returns the rules of a URL's origin. They bind that origin, wherever the file's redirects lead."""
         href = f"{url.origin}/robots.txt"
         for _ in range(1 + MAX_REDIRECTS):
             answer = self._known(href) or await self._ask(href, visit)
@@ -54,7 +55,7 @@ class Robots:
         return _ALLOW_ALL  # section 2.3.1.2: the file counts as unavailable
 
     def sitemaps_of(self, url: Url) -> list[str]:
-        """Those that the origin's file names, if it has been read."""
+        """Returns the sitemaps that the origin's file names, if it has been read."""
         answer: _Answer | None = _Answer(0, moved_to=f"{url.origin}/robots.txt")
         for _ in range(1 + MAX_REDIRECTS):
             if answer and answer.moved_to:
@@ -62,14 +63,13 @@ class Robots:
         return answer.rules.sitemaps if answer and answer.rules else []
 
     def take_unsaved(self) -> Callable[[], None]:
-        """What saves the answers so far. Call it once their records are committed, so that the archive has them."""
+        """Returns a function that saves the answers so far, to be called once the archive has their records."""
         unsaved = dict(self._unsaved)
 
         def save() -> None:
             rows = [(href, a.fetched, isal_zlib.compress(msgspec.json.encode(a))) for href, a in unsaved.items()]
             if rows:
-                with self._ledger.transaction():
-                    self._db.executemany("REPLACE INTO robots VALUES (?, ?, ?)", rows)
+                self._ledger.save_robots(rows)
             for href in unsaved:
                 self._unsaved.pop(href, None)
 
@@ -84,15 +84,19 @@ class Robots:
         return answer if answer and time.time() < answer.fetched + MAX_AGE - 60 else None
 
     def _saved(self, href: str) -> _Answer | None:
-        row = self._db.execute("SELECT answer FROM robots WHERE url = ?", (href,)).fetchone()
-        return self._answers.put(href, msgspec.json.decode(isal_zlib.decompress(row[0]), type=_Answer)) if row else None
+        if not (packed := self._ledger.robots_answer(href)):
+            return None
+        answer = self._answers[href] = msgspec.json.decode(isal_zlib.decompress(packed), type=_Answer)
+        return answer
 
     async def _ask(self, href: str, visit: Visit) -> _Answer:
         async with self._asking.setdefault(href, asyncio.Lock()):
             if answer := self._known(href):
                 return answer
+            request = self._requests.new(split(href), visit)
+            request.max_body = MAX_BYTES
             try:
-                answer = self._read(await self._fetch(split(href), visit))
+                answer = self._read(await self._sender.archived(self._sender.send(request, visit), "robots"))
             except FetchError as error:
                 if error.reason in (Reason.HOST_PAUSED, Reason.OPTED_OUT):
                     raise
@@ -102,7 +106,8 @@ class Robots:
                     answer = _Answer(time.time(), failure=(error.reason, error.detail, error.phase))
             if not answer.failure:
                 self._unsaved[href] = answer
-            return self._answers.put(href, answer)
+            self._answers[href] = answer
+            return answer
 
     def _read(self, exchange: Exchange) -> _Answer:
         now, status = time.time(), exchange.status
@@ -121,11 +126,11 @@ class Robots:
 
 def _bytes_in_memory(answer: _Answer) -> int:
     lines = (*answer.rules.lines, *answer.rules.sitemaps) if answer.rules else ()
-    return 1000 + sum(500 + 3 * len(line) for line in lines)
+    return min(1000 + sum(500 + 3 * len(line) for line in lines), _REMEMBERED_BYTES)  # the cache refuses more
 
 
 def _failure(url: Url, asked: Url, reason: str, detail: str, phase: Phase) -> FetchError:
-    """A dead host gives its real cause. What happened to another host is no fact about this one."""
+    """Makes a URL's error from that of its robots.txt: the real cause, unless it happened to another host."""
     if asked.host != url.host:
         return FetchError(Reason.ROBOTS_UNREACHABLE, f"robots.txt leads to {asked.host}: {reason}, {detail}")
     if asked.origin != url.origin or asked.target != "/robots.txt":

@@ -1,16 +1,20 @@
-"""Handing out turns. A request waits here for its host, and holds no fetch slot while it does."""
+"""When a request may start. A request waits here for its host, and holds no fetch slot while it does."""
 
 import asyncio
 import heapq
+import threading
 import time
 from collections import deque
-from collections.abc import Callable
 
 import msgspec
 
+from crawl_pipeline.crawl.outages import Canary
+from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.storage.gate.base import Gate, Refusal, TurnRequest
+from crawl_pipeline.storage.gate.turns import Gate, Refusal, TurnRequest
+from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.storage.wave.lease import Lease
 
 _CROWD = 8  # requests waiting for one host, past which an impatient one does not even queue
 _QUICKEST_POLL, _SLOWEST_POLL = 0.02, 2.0
@@ -23,8 +27,31 @@ class NotNow(Exception):
         self.host = host
 
 
+class PassControl:
+    """Whether a pass goes on. Every part may ask here, report a fault, or set `changed` to wake the loop."""
+
+    def __init__(self, stop: threading.Event, lease: Lease, recorder: Recorder, canary: Canary | None) -> None:
+        self.stop, self._lease, self._recorder, self._canary = stop, lease, recorder, canary
+        self.changed = asyncio.Event()
+        #: The first, which the pass raises once it has committed what it can.
+        self.fault: Exception | None = None
+
+    @property
+    def may_fetch(self) -> bool:
+        canary_allows = not self._canary or self._canary.allows_fetching
+        return canary_allows and not self.fault and self._lease.is_fresh and not self._recorder.is_congested
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.fault is not None or self.stop.is_set()
+
+    def fail(self, fault: Exception) -> None:
+        self.fault = self.fault or fault
+        self.changed.set()
+
+
 class _Ticket(msgspec.Struct, gc=False):
-    wish: TurnRequest
+    request: TurnRequest
     url_id: int
     granted: asyncio.Future[None]
     finishing: bool
@@ -32,21 +59,13 @@ class _Ticket(msgspec.Struct, gc=False):
 
 
 class Scheduler:
-    """Talks to the gate once per tick of the event loop, for all requests together."""
+    """Queues requests by host, and gets their turns from the gate once per tick of the event loop, for all together.
 
-    def __init__(
-        self,
-        gate: Gate,
-        *,
-        slots: int,
-        max_wait: float,
-        may_start: Callable[[], bool],
-        starting: Callable[[list[int]], None],
-        on_room: Callable[[], None],
-        on_fault: Callable[[Exception], None],
-    ) -> None:
-        self._gate, self._max_wait = gate, max_wait
-        self._may_start, self._starting, self._on_room, self._on_fault = may_start, starting, on_room, on_fault
+    A URL is claimed in the ledger before its turn is granted.
+    """
+
+    def __init__(self, gate: Gate, ledger: Ledger, control: PassControl, *, slots: int, max_wait: float) -> None:
+        self._gate, self._ledger, self._control, self._max_wait = gate, ledger, control, max_wait
         self._loop = asyncio.get_running_loop()
         self._queues: dict[str, deque[_Ticket]] = {}
         self._due: list[tuple[float, str]] = []  # a heap, of each host that has a queue and is not held
@@ -63,39 +82,39 @@ class Scheduler:
 
     @property
     def spare_slots(self) -> int:
-        """Those that no waiting request is ready for."""
+        """The free slots that no waiting request is ready for."""
         return 0 if self._due and self._due[0][0] <= time.time() else self.free_slots
 
-    async def take(self, wish: TurnRequest, url_id: int, *, patience: float | None, finishing: bool) -> None:
-        """Wait for the turn. With `patience`, raise `NotNow` rather than wait longer than that.
+    async def take(self, request: TurnRequest, url_id: int, *, patience: float | None, finishing: bool) -> None:
+        """Waits for the turn. With `patience`, it raises `NotNow` rather than wait longer than that.
 
         A `finishing` request completes an attempt that has its page already, so it is served after `close` too.
         """
-        queue = self._queues.get(wish.host)
+        queue = self._queues.get(request.host)
         if (self._closed and not finishing) or (patience and queue and len(queue) >= _CROWD):
-            raise NotNow(wish.host)
+            raise NotNow(request.host)
         if queue is None:
-            queue = self._queues[wish.host] = deque()
-            if wish.host not in self._held:
-                self._line_up(wish.host)
-        ticket = _Ticket(wish, url_id, self._loop.create_future(), finishing)
+            queue = self._queues[request.host] = deque()
+            if request.host not in self._held:
+                self._line_up(request.host)
+        ticket = _Ticket(request, url_id, self._loop.create_future(), finishing)
         queue.append(ticket)
-        timer = self._loop.call_later(patience, _refuse, ticket, NotNow(wish.host)) if patience else None
+        timer = self._loop.call_later(patience, _refuse, ticket, NotNow(request.host)) if patience else None
         try:
             await ticket.granted
         except asyncio.CancelledError:
             if not ticket.granted.cancelled() and not ticket.granted.exception():  # granted in the same tick
-                self.give_back(wish, 0)
+                self.give_back(request, 0)
             raise
         finally:
             if timer:
                 timer.cancel()
 
-    def give_back(self, wish: TurnRequest, rest_until: float) -> None:
-        self._held.discard(wish.host)
-        self._returned[wish.host] = wish, rest_until
-        if wish.host in self._queues:
-            self._line_up(wish.host)
+    def give_back(self, request: TurnRequest, rest_until: float) -> None:
+        self._held.discard(request.host)
+        self._returned[request.host] = request, rest_until
+        if request.host in self._queues:
+            self._line_up(request.host)
         self.wake()
 
     def pause(self, host: str, until: float) -> None:
@@ -108,9 +127,9 @@ class Scheduler:
             self._loop.call_soon(self.tick)
 
     def close(self) -> None:
-        """Give no more turns. Those who wait get `NotNow`."""
+        """Gives no more turns. Those who wait get `NotNow`."""
         self._closed = True
-        stuck = not self._may_start()
+        stuck = not self._control.may_fetch
         for host, queue in self._queues.items():
             for ticket in queue:
                 if stuck or not ticket.finishing:
@@ -121,16 +140,16 @@ class Scheduler:
         try:
             self._trade(time.time())
         except Exception as fault:
-            self._on_fault(fault)
-        self._on_room()
+            self._control.fail(fault)
+        self._control.changed.set()
 
     def _trade(self, now: float) -> None:
-        may_start = self._may_start()
+        may_start = self._control.may_fetch
         tickets = self._next_tickets(now) if may_start else []
         returned, pauses = list(self._returned.values()), self._pauses
         self._returned, self._pauses = {}, []
-        refusals = self._gate.trade(returned, pauses, [ticket.wish for ticket in tickets], now)
-        self._starting([ticket.url_id for ticket, refusal in zip(tickets, refusals, strict=True) if not refusal])
+        refusals = self._gate.trade(returned, pauses, [ticket.request for ticket in tickets], now)
+        self._ledger.claim([ticket.url_id for ticket, refusal in zip(tickets, refusals, strict=True) if not refusal])
         for ticket, refusal in zip(tickets, refusals, strict=True):
             if refusal:
                 self._refused(ticket, refusal, now)
@@ -155,7 +174,7 @@ class Scheduler:
         return tickets
 
     def _grant(self, ticket: _Ticket) -> None:
-        host = ticket.wish.host
+        host = ticket.request.host
         self._held.add(host)
         self._queues[host].popleft()
         if not self._queues[host]:
@@ -163,7 +182,7 @@ class Scheduler:
         ticket.granted.set_result(None)
 
     def _refused(self, ticket: _Ticket, refusal: Refusal, now: float) -> None:
-        host = ticket.wish.host
+        host = ticket.request.host
         if refusal.busy:
             # Ever more rarely: thousands of hosts may be waiting for one address.
             ticket.refused_since = ticket.refused_since or now

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import msgspec
 
-from crawl_pipeline.crawl.frontier import PendingUrl
 from crawl_pipeline.net.content import Content, StoredResponse
 from crawl_pipeline.net.exchange import Exchange, Timings
 from crawl_pipeline.net.headers import Fields
@@ -18,14 +17,79 @@ from crawl_pipeline.parse.links import Link, PageLinks, links_of, merged_links
 from crawl_pipeline.parse.text import Page, read_page
 from crawl_pipeline.policy.urls import InvalidUrl, canonical
 from crawl_pipeline.storage.ledger.changes import Connection, Findings, Hop, Original, Trail
+from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
 
 #: The most that is decompressed of a page. A sitemap or feed may have the 50 MiB that its standard allows.
 MAX_PAGE, MAX_LISTING = 16 * 2**20, 50 * 2**20
 
 
+class Visit(msgspec.Struct):
+    """One attempt at one URL, from the queue until it is recorded as `Attempted`, parked or taken back."""
+
+    pending: PendingUrl
+    timeout: float
+    trail: Trail
+    findings: Findings = msgspec.field(default_factory=Findings)
+    #: The hops that are not in the archive yet, each with the earlier capture that it repeats.
+    exchanges: list[tuple[Exchange, Original | None]] = []
+    #: By origin, how its connection was opened. That is mostly for robots.txt, and the page then reuses it.
+    opened: dict[str, Timings] = {}
+    began: float = msgspec.field(default_factory=time.time)  #: if it was parked, when it was taken up again
+    ended: float = msgspec.field(default_factory=time.time)
+    reason: str = ""
+    detail: str | None = None
+    is_subresource: bool = False  #: a request of a page that is being rendered
+    page: "FetchedPage | None" = None  #: if it was reached; for a 304, the original
+    waits_for: str = ""  #: the host whose turn it was refused
+
+    @classmethod
+    def of(cls, pending: PendingUrl, timeout: float) -> "Visit":
+        trail = msgspec.json.decode(pending.trail, type=Trail) if pending.trail else Trail(time.time(), pending.url)
+        if trail.fetched and pending.reason == Reason.OK:  # a new attempt, at the rendering alone
+            trail.started = time.time()
+        return cls(pending, timeout, trail)
+
+    @property
+    def job(self) -> PendingUrl:
+        """The former name of `pending`, for `tests/crash/test_recovery.py`."""
+        return self.pending
+
+    @property
+    def render_failed(self) -> bool:
+        return self.reason == Reason.OK and self.findings.render_error is not None
+
+    @property
+    def last(self) -> Exchange | None:
+        return self.exchanges[-1][0] if self.exchanges else None
+
+    def add(self, exchange: Exchange) -> None:
+        self.exchanges.append((exchange, None))
+        self.trail.hops.append(Hop(exchange.url.href, exchange.status, exchange.headers.text))
+        if exchange.tls and exchange.tls.problem:
+            self.trail.tls_problem = exchange.tls.problem
+
+    def mark_revisit(self, original: Original, inherited: Fields | None = None) -> None:
+        """Notes that the last hop repeats an earlier capture. A 304 inherits the headers that it does not send."""
+        self.exchanges[-1] = self.exchanges[-1][0], original
+        hop = self.trail.hops[-1]
+        sent = {name.lower() for name, _ in Fields(hop.headers)}
+        hop.inherited = Fields.of(header for header in inherited or () if header[0].lower() not in sent).text
+
+    def connection(self) -> Connection:
+        if not (last := self.last):
+            return Connection()
+        opened = self.opened.get(last.url.origin, last.timings)
+        times = opened.connect, opened.tls, last.timings.first_byte, last.timings.total
+        if not last.tls:
+            return Connection(last.address, *times)
+        return Connection(last.address, *times, last.tls.version, last.tls.issuer, last.tls.expires)
+
+
 @dataclass
 class FetchedPage:
+    """A response that was reached. It is decoded and parsed only as far as someone asks."""
+
     url: str
     response: Exchange | StoredResponse
     study: StudySettings
@@ -61,12 +125,12 @@ class FetchedPage:
         return self.document if self.dom is None else parse_html(self.dom, "text/html; charset=utf-8", self.url)
 
     @cached_property
-    def page(self) -> Page | None:
+    def extracted(self) -> Page | None:
         return read_page(self.shown) if self.shown else None
 
     @property
     def text(self) -> str:
-        return self.page.text if self.page else ""
+        return self.extracted.text if self.extracted else ""
 
     @cached_property
     def feed(self) -> Feed | None:
@@ -74,7 +138,7 @@ class FetchedPage:
 
     @cached_property
     def links(self) -> PageLinks | None:
-        """Those of the plain page and of the rendered one."""
+        """The links of the plain page and of the rendered one."""
         if self.document is None:
             return None
         links = self._links_of(self.document)
@@ -95,53 +159,3 @@ class FetchedPage:
     def _links_of(self, document: Document) -> PageLinks:
         strip_params, agent = self.study.fetch.strip_params, self.study.agent
         return links_of(document, strip_params=strip_params, headers=list(self.response.headers), agent=agent)
-
-
-class Visit(msgspec.Struct):
-    job: PendingUrl
-    timeout: float
-    trail: Trail
-    findings: Findings = msgspec.field(default_factory=Findings)
-    #: The hops that are not in the archive yet, each with the earlier capture that it repeats.
-    exchanges: list[tuple[Exchange, Original | None]] = []
-    #: By origin, how its connection was opened. That is mostly for robots.txt, and the page then reuses it.
-    opened: dict[str, Timings] = {}
-    began: float = msgspec.field(default_factory=time.time)  #: this time round, if it was parked
-    ended: float = msgspec.field(default_factory=time.time)
-    reason: str = ""
-    detail: str | None = None
-    is_subresource: bool = False  #: a request of a page that is being rendered
-    reading: FetchedPage | None = None  #: the page, if it was reached; for a 304, the original
-
-    @classmethod
-    def of(cls, job: PendingUrl, timeout: float) -> "Visit":
-        trail = msgspec.json.decode(job.trail, type=Trail) if job.trail else Trail(time.time(), job.url)
-        if trail.fetched and job.reason == Reason.OK:  # a new attempt, at the rendering alone
-            trail.started = time.time()
-        return cls(job, timeout, trail)
-
-    @property
-    def last(self) -> Exchange | None:
-        return self.exchanges[-1][0] if self.exchanges else None
-
-    def add(self, exchange: Exchange) -> None:
-        self.exchanges.append((exchange, None))
-        self.trail.hops.append(Hop(exchange.url.href, exchange.status, exchange.headers.text))
-        if exchange.tls and exchange.tls.problem:
-            self.trail.tls_problem = exchange.tls.problem
-
-    def mark_revisit(self, original: Original, inherited: Fields | None = None) -> None:
-        """The last hop repeats an earlier capture. A 304 takes over the headers that it does not send itself."""
-        self.exchanges[-1] = self.exchanges[-1][0], original
-        hop = self.trail.hops[-1]
-        sent = {name.lower() for name, _ in Fields(hop.headers)}
-        hop.inherited = Fields.of(header for header in inherited or () if header[0].lower() not in sent).text
-
-    def connection(self) -> Connection:
-        if not (last := self.last):
-            return Connection()
-        opened = self.opened.get(last.url.origin, last.timings)
-        times = opened.connect, opened.tls, last.timings.first_byte, last.timings.total
-        if not last.tls:
-            return Connection(last.address, *times)
-        return Connection(last.address, *times, last.tls.version, last.tls.issuer, last.tls.expires)

@@ -9,7 +9,7 @@ from crawl_pipeline.policy.urls import Url
 
 MAX_PAGE_CHARACTERS = 100_000
 
-# How far each witness alone can carry a link. The page that holds it says the least, being the same for all its links.
+# How far each kind of evidence alone can carry a link. Its page says the least, being the same for all its links.
 _LINK_TEXT, _URL, _PAGE = 0.8, 0.6, 0.4
 _WORD = re.compile(r"[^\W_]+")
 _SHORTEST_STEM = 4

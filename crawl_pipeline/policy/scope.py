@@ -17,6 +17,8 @@ _SCOPE_COLUMNS = {"scope": "within", "include": "include", "exclude": "exclude"}
 
 @dataclass(frozen=True)
 class Terms:
+    """The `scope` and `limits` settings that hold for a seed: the study's, unless its columns override them."""
+
     scope: Scope
     limits: Limits
 
@@ -40,6 +42,15 @@ class Terms:
             return f"*.{site_of(seed.host)}"
         host = _without_www(seed.host)
         return host if self.scope.within == "host" else host + _folder(seed.path).removesuffix("/")
+
+    def spent(self, pages: int, seconds: float) -> str | None:
+        """Names the limit that allows no further page after so many and so long, if one does."""
+        if 0 < self.limits.pages_per_site <= pages:
+            return "pages_per_site"
+        return "time_per_site" if 0 < self.limits.time_per_site <= seconds else None
+
+    def is_too_deep(self, depth: int) -> bool:
+        return 0 < self.limits.depth < depth
 
     def allows(self, url: Url) -> bool:
         """Whether the include and exclude patterns let a URL through."""

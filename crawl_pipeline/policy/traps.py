@@ -123,7 +123,7 @@ def numbers_may_be_its_content(url: Url, words: int) -> bool:
 
 
 class Sketch(msgspec.Struct, frozen=True):
-    """What a page shows, less its dates. `extract.signatures.sketch_of` makes it."""
+    """What a page shows, less its dates. `parse.signatures.sketch_of` makes it."""
 
     words: int  #: a hash of its words and images
     figures: int  #: a bitmap of its other numbers

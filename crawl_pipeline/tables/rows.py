@@ -1,12 +1,11 @@
-"""The rows of `outcomes`, `attempts` and `headers`, from a shard's ledger and its sealed changes."""
+"""The rows of `outcomes`, `attempts`, `headers`, `index` and `sites`, from a shard's ledger and its sealed changes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from functools import lru_cache
-from itertools import groupby
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from crawl_pipeline.archive.cdxj import surt
@@ -18,83 +17,206 @@ from crawl_pipeline.storage.ledger.changes import (
     BUDGETED,
     Attempted,
     Captured,
-    Findings,
     Hop,
     Kind,
-    Original,
-    ScopeNote,
-    Trail,
 )
-from crawl_pipeline.storage.ledger.ledger import Ledger
-from crawl_pipeline.tables.schemas import HEADERS, INT, TEXT
+from crawl_pipeline.storage.ledger.ledger import Ledger, ScopeTally, UrlRow
+from crawl_pipeline.tables.schemas import ATTEMPTS, HEADERS, INDEX, INT, OUTCOMES, SITES, TEXT
 from crawl_pipeline.tables.writing import Parts
-
-_OF_HOP = {name: HEADERS.schema[name] for name in ("url_id", "seed_row", "url", "hop", "hop_url", "status", "final")}
-
-_GROUPS = """
-SELECT scope, kind, reason, iif(reason = 'over_budget', detail, ''), attempts > 0, count(*), min(seed_row), min(site)
-FROM urls WHERE scope NOT NULL GROUP BY 1, 2, 3, 4, 5 ORDER BY scope
-"""
-_LIMITS = ("pages_per_site", "time_per_site", "queue_per_site", "depth")  # the first that was met is the one to lift
 
 #: A `url_id` is the shard times this, plus the URL's place in the shard's ledger.
 IDS_PER_SHARD = 10**12
 
+#: A hop with its headers as one text, of which the first `sent` lines came in its own response.
+_HOP = {name: HEADERS.schema[name] for name in ("url_id", "seed_row", "url", "hop", "hop_url", "status", "final")}
+_HOP |= {"sent": INT, "lines": TEXT}
 
-class HeaderRows:
-    def __init__(self) -> None:
-        self._hops: list[tuple[Any, ...]] = []
 
-    def add(self, url: tuple[Any, ...], hops: Sequence[Hop]) -> None:
+class Rows:
+    """Writes one shard's `outcomes`, `attempts` and `headers`. `place` gives a capture's WARC file and offset."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        shard: int,
+        place: Callable[[Captured], tuple[str, int]],
+        *,
+        outcomes: Parts,
+        attempts: Parts,
+        headers: Parts,
+    ) -> None:
+        self._ledger, self._shard, self._place = ledger, shard, place
+        self._outcomes, self._attempts, self._headers = outcomes, attempts, headers
+        #: By scope.
+        self.truncated_requisites: Counter[str] = Counter()
+
+    def add_attempts(self, attempts: Sequence[Attempted]) -> None:
+        """Adds a row for each attempt and, for a URL's last, its outcome and headers."""
+        urls = {url.id: url for url in self._ledger.urls([attempt.url_id for attempt in attempts])}
+        hops: list[dict[str, Any]] = []
+        for attempt in attempts:
+            url = urls[attempt.url_id]
+            if url.kind == Kind.SITEMAP:
+                continue
+            self._attempts.add(self._attempt(url, attempt))
+            if attempt.number == url.attempts:
+                self._outcomes.add(self._outcome(url, attempt))
+                hops += self._hops(url, attempt.trail.hops)
+                if url.kind == Kind.REQUISITE and url.reason == Reason.OK and attempt.trail.last:
+                    self.truncated_requisites[str(url.scope)] += attempt.trail.last.truncated is not None
+        self._headers.add_frame(_header_rows(hops))
+
+    def add_unattempted(self) -> None:
+        for url in self._ledger.unattempted():
+            self._outcomes.add(self._outcome(url, None))
+
+    def _outcome(self, url: UrlRow, attempt: Attempted | None) -> Any:
+        row = OUTCOMES.new_row(
+            url_id=self._shard * IDS_PER_SHARD + url.id,
+            seed_row=url.seed_row,
+            url=url.url,
+            rank=url.rank,
+            input=url.input,
+            kind=url.kind,
+            label=url.label,
+            site=url.site or (url.url and site_of(split(url.url).host)),
+            shard=self._shard,
+            scope=url.scope,
+            depth=url.depth,
+            referrer=url.referrer,
+            link_text=url.link_text,
+            sitemap_lastmod=url.lastmod,
+            sitemap_changefreq=url.changefreq,
+            seed_columns=url.columns,
+            state=url.state,
+            reason=url.reason,
+            detail=url.detail,
+            attempts=url.attempts,
+            truncated=False,
+        )
+        if not attempt:
+            return row
+        found, trail = attempt.findings, attempt.trail
+        if found.file_kind:
+            row.kind, row.label = Kind.FILE, found.file_kind
+        row.fetched_at, row.variant = trail.started, trail.answered_as
+        row.https_failure, row.tls_problem = trail.https_failure, trail.tls_problem
+        row.soft_404, row.challenge = found.soft_404, found.challenge
+        row.noindex, row.nofollow, row.canonical_url = found.noindex, found.nofollow, found.canonical
+        row.render_reason, row.render_error = found.render_reason, found.render_error
+        if last := trail.last:
+            row.status, row.final_url, row.fetched_at = last.status, last.url, last.time
+            row.final_site = row.site if last.url == url.url else site_of(split(last.url).host)
+            row.content_type, row.size, row.content_digest = media_type(last.content_type), last.size, last.digest
+            row.truncated, row.revisit_of = last.truncated is not None, last.original and last.original.wave
+            (row.warc_filename, row.warc_record_offset), row.warc_record_length = self._place(last), last.length
+        if dom := trail.dom:
+            (row.dom_filename, row.dom_offset), row.dom_length = self._place(dom), dom.length
+        if shot := trail.screenshot:
+            (row.screenshot_filename, row.screenshot_offset), row.screenshot_length = self._place(shot), shot.length
+        return row
+
+    def _attempt(self, url: UrlRow, attempt: Attempted) -> Any:
+        trail, last, connection = attempt.trail, attempt.trail.last, attempt.connection
+        row = ATTEMPTS.new_row(
+            url_id=self._shard * IDS_PER_SHARD + url.id,
+            seed_row=url.seed_row,
+            url=url.url,
+            shard=self._shard,
+            reason=attempt.reason,
+            detail=attempt.detail,
+            worker=attempt.worker,
+            started_at=trail.started,
+            finished_at=attempt.finished,
+            timeout=attempt.timeout,
+            status=last and last.status,
+            final_url=last and last.url,
+            hops=len(trail.hops),
+            size=last and last.size,
+            dns_time=trail.dns_time,
+        )
+        setattr(row, "pass", attempt.number)  # a keyword
+        found = attempt.findings
+        row.dns_recheck, row.challenge, row.render_error = found.dns_recheck, found.challenge, found.render_error
+        row.address, row.connect_time, row.tls_time = connection.address, connection.connect_time, connection.tls_time
+        row.first_byte_time, row.total_time = connection.first_byte_time, connection.total_time
+        row.tls_version, row.tls_issuer = connection.tls_version, connection.tls_issuer
+        row.tls_expires_at = connection.tls_expires
+        return row
+
+    def _hops(self, url: UrlRow, hops: Sequence[Hop]) -> Iterator[dict[str, Any]]:
         for number, hop in enumerate(hops):
             if text := hop.headers + hop.inherited:
-                final, sent = number == len(hops) - 1, hop.headers.count("\n")
-                self._hops.append((*url, number, hop.url, hop.status, final, sent, text[1:]))
-
-    def frame(self) -> pl.DataFrame:
-        name, value = (pl.col("line").str.splitn(":", 2).struct[place] for place in (0, 1))
-        return (
-            pl.LazyFrame(self._hops, _OF_HOP | {"sent": INT, "line": TEXT}, orient="row")
-            .with_columns(pl.col("line").str.split("\n"))
-            .with_columns(position=pl.int_ranges(pl.col("line").list.len()))
-            .explode("line", "position")
-            .with_columns(
-                name=name.str.to_lowercase(),
-                value=value.str.strip_chars(" \t"),
-                inherited=pl.col("position") >= pl.col("sent"),
-            )
-            .collect(engine="in-memory")
-        )
+                yield {
+                    "url_id": self._shard * IDS_PER_SHARD + url.id,
+                    "seed_row": url.seed_row,
+                    "url": url.url,
+                    "hop": number,
+                    "hop_url": hop.url,
+                    "status": hop.status,
+                    "final": number == len(hops) - 1,
+                    "sent": hop.headers.count("\n"),
+                    "lines": text[1:],
+                }
 
 
-def index_row(capture: Captured, place: tuple[str, int], wave: str, shard: int) -> tuple[Any, ...]:
-    url = split(capture.url)
-    path, mark, query = url.target.partition("?")
-    port = url.port if url.authority != url.hostname else None
+def _header_rows(hops: list[dict[str, Any]]) -> pl.DataFrame:
+    name, value = (pl.col("line").str.splitn(":", 2).struct[place] for place in (0, 1))
     return (
-        *(surt(url), url.href, *_host_parts(url.host), url.scheme, port, path, query if mark else None),
-        *(capture.time, capture.status, _redirect(capture), capture.digest),
-        *(media_type(capture.content_type), None, charset(capture.content_type), None, capture.truncated),
-        *(*place, capture.length, str(shard), wave, _subset(capture)),
-        *(capture.role, capture.seconds, capture.size, capture.record_id),
-        *_original(capture.original),
+        pl.LazyFrame({column: [hop[column] for hop in hops] for column in _HOP}, _HOP)
+        .with_columns(line=pl.col("lines").str.split("\n"))
+        .drop("lines")
+        .with_columns(position=pl.int_ranges(pl.col("line").list.len()))
+        .explode("line", "position")
+        .with_columns(
+            name=name.str.to_lowercase(),
+            value=value.str.strip_chars(" \t"),
+            inherited=pl.col("position") >= pl.col("sent"),
+        )
+        .collect(engine="in-memory")
     )
 
 
-def _original(original: Original | None) -> tuple[Any, ...]:
-    if original is None:
-        return (None,) * 6
-    return original.wave, original.filename, original.record_id, original.time, original.offset, original.length
+def index_row(capture: Captured, place: tuple[str, int], wave: str, shard: int) -> Any:
+    url = split(capture.url)
+    row = copy(_index_row_of_host(url.host))
+    path, mark, query = url.target.partition("?")
+    row.url_surtkey, row.url, row.url_protocol = surt(url), url.href, url.scheme
+    row.url_port = url.port if url.authority != url.hostname else None
+    row.url_path, row.url_query = path, query if mark else None
+    row.fetch_time, row.fetch_seconds = capture.time, capture.seconds
+    row.fetch_status, row.fetch_redirect = capture.status, _redirect(capture)
+    row.content_digest, row.content_size, row.content_truncated = capture.digest, capture.size, capture.truncated
+    row.content_mime_type, row.content_charset = media_type(capture.content_type), charset(capture.content_type)
+    row.warc_filename, row.warc_record_offset = place
+    row.warc_record_length, row.warc_record_id, row.warc_segment = capture.length, capture.record_id, str(shard)
+    row.crawl, row.subset, row.role = wave, _subset(capture), capture.role
+    if original := capture.original:
+        row.original_wave, row.original_filename = original.wave, original.filename
+        row.original_record_id, row.original_time = original.record_id, original.time
+        row.original_offset, row.original_length = original.offset, original.length
+    return row
 
 
 @lru_cache(maxsize=20_000)
-def _host_parts(host: str) -> tuple[str | None, ...]:
+def _index_row_of_host(host: str) -> Any:
     if is_address(host):
-        return (host, *[None] * 10)
-    labels = host.split(".")[::-1]
-    registered, private = registered_domain(host), site_of(host)
-    suffixes = registered.partition(".")[2] or None, registered, private.partition(".")[2] or None, private
-    return (host, *[*labels, *[None] * 5][:5], *suffixes, ".".join(labels))
+        return INDEX.new_row(url_host_name=host)
+    labels, registered, private = host.split(".")[::-1], registered_domain(host), site_of(host)
+    from_end = dict(enumerate(labels, 1))
+    return INDEX.new_row(
+        url_host_name=host,
+        url_host_tld=from_end[1],
+        url_host_2nd_last_part=from_end.get(2),
+        url_host_3rd_last_part=from_end.get(3),
+        url_host_4th_last_part=from_end.get(4),
+        url_host_5th_last_part=from_end.get(5),
+        url_host_registry_suffix=registered.partition(".")[2] or None,
+        url_host_registered_domain=registered,
+        url_host_private_suffix=private.partition(".")[2] or None,
+        url_host_private_domain=private,
+        url_host_name_reversed=".".join(labels),
+    )
 
 
 def _redirect(capture: Captured) -> str | None:
@@ -110,169 +232,41 @@ def _subset(capture: Captured) -> str:
     return "warc" if 200 <= capture.status < 300 or capture.original else "crawldiagnostics"
 
 
-def site_rows(ledger: Ledger, truncated_requisites: Counter[str]) -> Iterator[tuple[Any, ...]]:
-    for scope, groups in groupby(ledger.db.execute(_GROUPS), key=lambda group: group[0]):
-        yield _row(ledger, scope, list(groups), truncated_requisites[scope])
-
-
-def _row(ledger: Ledger, scope: str, groups: list[tuple[Any, ...]], truncated: int) -> tuple[Any, ...]:
-    by_reason: Counter[tuple[str, str]] = Counter()
-    attempted, met = 0, set()
-    for _, kind, reason, detail, was_attempted, count, _, _ in groups:
-        by_reason[kind, reason] += count
-        if kind in BUDGETED:
-            attempted += count * was_attempted
-            met |= {limit for limit in _LIMITS if limit in (detail or "")}
-
-    def total(reason: str) -> int:
-        return sum(by_reason[kind, reason] for kind in BUDGETED)
-
-    overflow, files = ledger.db.execute(
-        "SELECT count(*), total(is_file) FROM overflow WHERE scope = ?", (scope,)
-    ).fetchone()
-    if overflow or by_reason[Kind.SITEMAP, Reason.OVER_BUDGET]:
-        met.add("queue_per_site")
-    ended = "closed" if total(Reason.NOT_ATTEMPTED) else "exhausted"
-    remaining, remaining_files = (
-        total(Reason.OVER_BUDGET) + overflow,
-        by_reason[Kind.FILE, Reason.OVER_BUDGET] + int(files),
-    )
-    requisites = sum(count for (kind, _), count in by_reason.items() if kind == Kind.REQUISITE)
-    seed_row, site = min(group[6:] for group in groups if group[1] == Kind.SEED)
-    return (
-        *(
-            scope,
-            site,
-            seed_row,
-            attempted,
-            total(Reason.OK),
-            (ledger.note("scope", scope, ScopeNote) or ScopeNote()).seconds,
-        ),
-        next((limit for limit in _LIMITS if limit in met), ended),
-        *(remaining, remaining - remaining_files, remaining_files, overflow),
-        *(total(Reason.FILE), total(Reason.TRAP), by_reason[Kind.SITEMAP, Reason.OK]),
-        *(requisites, requisites - by_reason[Kind.REQUISITE, Reason.OK], truncated),
-    )
-
-
-class _Url(msgspec.Struct, gc=False):
-    id: int
-    seed_row: int
-    url: str | None
-    rank: int | None
-    input: str | None
-    kind: str
-    label: str | None
-    site: str | None
-    scope: str | None
-    depth: int
-    referrer: str | None
-    link_text: str | None
-    lastmod: float | None
-    changefreq: str | None
-    columns: str | None
-    state: str
-    reason: str
-    detail: str | None
-    attempts: int
-
-
-_SELECT = f"SELECT {', '.join(_Url.__struct_fields__)} FROM urls"
-_UNTRIED = Findings(), Trail(0, "")
-
-
-class Rows:
-    def __init__(
-        self,
-        ledger: Ledger,
-        shard: int,
-        place: Callable[[Captured], tuple[str, int]],
-        *,
-        outcomes: Parts,
-        attempts: Parts,
-        headers: Parts,
-    ) -> None:
-        self._db, self._shard, self._place = ledger.db, shard, place
-        self._outcomes, self._attempts, self._headers = outcomes, attempts, headers
-        #: By scope.
-        self.truncated_requisites: Counter[str] = Counter()
-
-    def add_attempts(self, attempts: Sequence[Attempted]) -> None:
-        ids = msgspec.json.encode([attempt.url_id for attempt in attempts]).decode()
-        found = self._db.execute(f"{_SELECT} WHERE id IN (SELECT value FROM json_each(?))", (ids,))
-        urls = {row[0]: _Url(*row) for row in found}
-        headers = HeaderRows()
-        for attempt in attempts:
-            url = urls[attempt.url_id]
-            if url.kind == Kind.SITEMAP:
-                continue
-            self._attempts.add(self._attempt(url, attempt))
-            if attempt.number == url.attempts:
-                self._outcomes.add(self._outcome(url, attempt))
-                headers.add(self._key(url), attempt.trail.hops)
-                if url.kind == Kind.REQUISITE and url.reason == Reason.OK and attempt.trail.last:
-                    self.truncated_requisites[str(url.scope)] += attempt.trail.last.truncated is not None
-        self._headers.add_frame(headers.frame())
-
-    def add_unattempted(self) -> None:
-        for row in self._db.execute(f"{_SELECT} WHERE attempts = 0 AND kind != 'sitemap'"):
-            self._outcomes.add(self._outcome(_Url(*row), None))
-
-    def _key(self, url: _Url) -> tuple[int, int, str | None]:
-        return self._shard * IDS_PER_SHARD + url.id, url.seed_row, url.url
-
-    def _outcome(self, url: _Url, attempt: Attempted | None) -> tuple[Any, ...]:
-        site = url.site or (url.url and site_of(split(url.url).host))
-        seen, trail = (attempt.findings, attempt.trail) if attempt else _UNTRIED
-        return (
-            *self._key(url),
-            *(
-                url.rank,
-                url.input,
-                Kind.FILE if seen.file_kind else url.kind,
-                seen.file_kind or url.label,
-                site,
-                self._shard,
-                url.scope,
-                url.depth,
-            ),
-            *(
-                url.referrer,
-                url.link_text,
-                url.lastmod,
-                url.changefreq,
-                url.columns,
-                url.state,
-                url.reason,
-                url.detail,
-                url.attempts,
-            ),
-            *self._response(url, site, attempt),
-            *(trail.answered_as, trail.https_failure, trail.tls_problem, seen.soft_404, seen.challenge),
-            *(seen.noindex, seen.nofollow, seen.canonical, seen.render_reason, seen.render_error),
-            *self._whereabouts(trail.dom),
-            *self._whereabouts(trail.screenshot),
+def site_rows(ledger: Ledger, truncated_requisites: Counter[str]) -> Iterator[Any]:
+    for scope in ledger.scopes():
+        overflow, overflow_files = ledger.overflow(scope.name)
+        remaining = scope.count(*BUDGETED, reason=Reason.OVER_BUDGET) + overflow
+        remaining_files = scope.count(Kind.FILE, reason=Reason.OVER_BUDGET) + overflow_files
+        yield SITES.new_row(
+            scope=scope.name,
+            site=scope.site,
+            seed_row=scope.seed_row,
+            pages=sum(group.attempted for group in scope.budgeted),
+            reached=scope.count(*BUDGETED, reason=Reason.OK),
+            seconds=scope.noted.seconds,
+            stopped_by=_stopped_by(scope, overflow),
+            remaining=remaining,
+            remaining_pages=remaining - remaining_files,
+            remaining_files=remaining_files,
+            past_queue_limit=overflow,
+            files=scope.count(*BUDGETED, reason=Reason.FILE),
+            traps=scope.count(*BUDGETED, reason=Reason.TRAP),
+            sitemaps=scope.count(Kind.SITEMAP, reason=Reason.OK),
+            requisites=scope.count(Kind.REQUISITE),
+            requisites_missing=scope.count(Kind.REQUISITE) - scope.count(Kind.REQUISITE, reason=Reason.OK),
+            requisites_truncated=truncated_requisites[scope.name],
         )
 
-    def _whereabouts(self, capture: Captured | None) -> tuple[Any, ...]:
-        return (*self._place(capture), capture.length) if capture else (None, None, None)
 
-    def _response(self, url: _Url, site: str | None, attempt: Attempted | None) -> tuple[Any, ...]:
-        if not attempt or not (last := attempt.trail.last):
-            return (*[None] * 6, attempt and attempt.trail.started, False, *[None] * 4)
-        final_site = site if last.url == url.url else site_of(split(last.url).host)
-        return (
-            *(last.status, last.url, final_site, media_type(last.content_type), last.size, last.digest, last.time),
-            *(last.truncated is not None, *self._place(last), last.length, last.original and last.original.wave),
-        )
-
-    def _attempt(self, url: _Url, attempt: Attempted) -> tuple[Any, ...]:
-        trail, last = attempt.trail, attempt.trail.last
-        return (
-            *self._key(url),
-            *(self._shard, attempt.number, attempt.reason, attempt.detail, attempt.worker),
-            *(trail.started, attempt.finished, attempt.timeout),
-            *(last and last.status, last and last.url, len(trail.hops), last and last.size),
-            *(trail.dns_time, attempt.findings.dns_recheck, attempt.findings.challenge, attempt.findings.render_error),
-            *msgspec.structs.astuple(attempt.connection),
-        )
+def _stopped_by(scope: ScopeTally, overflow: int) -> str:
+    """Names the limit to lift first, of those that kept a URL out."""
+    refused = [group for group in scope.budgeted if group.reason == Reason.OVER_BUDGET]
+    if any(not scope.terms.is_too_deep(group.least_depth) for group in refused):
+        # No page begins once a limit is spent, so the one that refused them is the one that is spent now. Pages that
+        # were in flight when a wave was closed had counted too, though the ledger no longer shows them as begun.
+        return scope.terms.spent(scope.begun, scope.noted.seconds) or "pages_per_site"
+    if overflow or scope.count(Kind.SITEMAP, reason=Reason.OVER_BUDGET):
+        return "queue_per_site"
+    if refused:
+        return "depth"
+    return "closed" if scope.count(*BUDGETED, reason=Reason.NOT_ATTEMPTED) else "exhausted"

@@ -14,8 +14,9 @@ from dataclasses import replace
 from functools import wraps
 
 from crawl_pipeline import cli
-from crawl_pipeline.crawl import frontier, lanes, loop, recorder, scheduler
+from crawl_pipeline.crawl import loop, recorder, scheduler
 from crawl_pipeline.errors import CrawlPipelineError
+from crawl_pipeline.policy import fate
 from crawl_pipeline.stages.attrition_report import attrition_report
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.environment import current_setup
@@ -122,12 +123,13 @@ def hurry(set_attribute=setattr):
     """Commits and seals often, and parks the first hop that crosses to another host, as a crowded host would."""
     set_attribute(loop, "COMMIT_SECONDS", 0.02)
     set_attribute(recorder, "SEAL_CAPTURES", 4)
+    set_attribute(fate, "CRASHES_BEFORE_ALONE", 1000)  # many kills in a row are no page's doing
     take = scheduler.Scheduler.take
 
-    async def impatient(self, wish, url_id, *, patience, finishing):
+    async def impatient(self, request, url_id, *, patience, finishing):
         if patience:
-            raise scheduler.NotNow(wish.host)
-        await take(self, wish, url_id, patience=patience, finishing=finishing)
+            raise scheduler.NotNow(request.host)
+        await take(self, request, url_id, patience=patience, finishing=finishing)
 
     set_attribute(scheduler.Scheduler, "take", impatient)
 
@@ -135,8 +137,6 @@ def hurry(set_attribute=setattr):
 def die_at_new_boundary(context, known):
     """Dies at the first moment, not among `known`, at which something becomes lasting or is about to."""
     hurry()
-    # So many kills in a row would otherwise be taken for a page's doing.
-    frontier.CRASHES_BEFORE_ALONE = lanes.CRASHES_BEFORE_ALONE = 1000
     seen, lock = Counter(), threading.Lock()
 
     def watch(owner, name, subject=lambda *_, **__: ""):

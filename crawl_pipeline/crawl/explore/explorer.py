@@ -1,38 +1,146 @@
-"""What a study does with a page besides recording it."""
+"""What a study does with a page besides recording it: the hooks, and what site and feed mode share."""
 
-from crawl_pipeline.crawl.frontier import PendingUrl
-from crawl_pipeline.crawl.visit import Visit
+from contextlib import suppress
+
+from crawl_pipeline.crawl.explore.discoveries import Leads, Seen
+from crawl_pipeline.crawl.explore.scopes import Budget, Scopes, over_budget
+from crawl_pipeline.crawl.history import History
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import Request
+from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.parse.feeds import read_feed
+from crawl_pipeline.parse.links import robots_directives
 from crawl_pipeline.policy.urls import Url
-from crawl_pipeline.storage.ledger.changes import Change
+from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind, Settled, note
+from crawl_pipeline.storage.ledger.ledger import PendingUrl
+from crawl_pipeline.storage.parse_cache import ParseCache
+from crawl_pipeline.study import StudySettings
 
 
 class Explorer:
-    """The loop calls these in order. Each does nothing unless a subclass says otherwise."""
+    """Hooks into every attempt, in the order in which they are called. Each does nothing unless it is overridden."""
 
     #: The most hosts that may be worked on at once. Most of them are resting, and cost only memory.
     most_lanes = 20_000
 
-    async def screen(self, job: PendingUrl) -> list[Change] | None:
-        """What to commit in place of an attempt, if the URL should not be attempted after all."""
+    async def screen(self, pending: PendingUrl) -> list[Change] | None:
+        """Returns what to commit in place of an attempt, if the URL should not be attempted after all."""
         return None
 
     def prepare(self, request: Request, visit: Visit) -> None:
-        """Adjust the request for one of the attempt's hops."""
+        """Adjusts the request for one of the attempt's hops."""
 
     def check_redirect(self, target: Url, visit: Visit) -> None:
-        """Raise `FetchError` if the attempt may not go there."""
+        """Raises `FetchError` if the attempt may not go there."""
 
     async def inspect(self, visit: Visit) -> None:
-        """Look at a finished attempt, with further requests if need be. It may still be taken back."""
+        """Looks at a finished attempt, with further requests if need be. It may still be taken back."""
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
-        """What to commit together with the attempt. `final` says that it is the URL's last."""
+        """Returns what to commit together with the attempt. `final` says that it is the URL's last."""
         return []
 
-    def reorders(self, job: PendingUrl) -> bool:
+    def reorders(self, pending: PendingUrl) -> bool:
         """Whether what this URL leads to may have to come before the rest of its host's queue."""
         return False
 
     async def close(self) -> None:
-        """The round is over."""
+        """Frees what it holds, at the end of the pass."""
+
+
+class FollowingExplorer(Explorer):
+    """Charges each page to its scope's budget, and leaves it to `follow` to find the URLs that the page leads to."""
+
+    def __init__(self, study: StudySettings, scopes: Scopes, seen: Seen, pass_number: int) -> None:
+        self.study, self.scopes, self.seen, self.pass_number = study, scopes, seen, pass_number
+
+    async def screen(self, pending: PendingUrl) -> list[Change] | None:
+        if pending.kind in BUDGETED and (limit := self.scopes.of(pending).begin(pending)):
+            return [Settled(pending.id, Reason.OVER_BUDGET, over_budget(limit))]
+        return None
+
+    async def inspect(self, visit: Visit) -> None:
+        if visit.pending.kind not in BUDGETED or not (page := visit.page):
+            return
+        said = page.links or robots_directives(page.response.headers, self.study.agent)
+        visit.findings.noindex, visit.findings.nofollow = said.noindex, said.nofollow
+        visit.findings.canonical = page.links.canonical if page.links else None
+
+    def changes(self, visit: Visit, *, final: bool) -> list[Change]:
+        pending = visit.pending
+        if pending.scope is None or not (pending.kind in BUDGETED or visit.page):
+            return []
+        budget, changes = self.scopes.of(pending), []
+        if page := visit.page:
+            if self.stands_for_its_end(pending, page, budget):
+                changes += self.seen.add_fetched(page.url)
+            changes += self.leads_from(pending, page, budget)
+        return [*changes, budget.charge(visit)] if pending.kind in BUDGETED else changes
+
+    def stands_for_its_end(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> bool:
+        """Whether the URL that this one redirected to need not be fetched again when a link names it."""
+        # A missing image or sitemap often redirects to a page, whose links are then not read.
+        return pending.kind in BUDGETED or "html" not in (page.content_type or "html").lower()
+
+    def leads_from(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> list[Change]:
+        leads = Leads(self.seen, pending, self.pass_number, page.url)
+        self.follow(page, budget, leads)
+        return leads.changes()
+
+    def follow(self, page: FetchedPage, budget: Budget, leads: Leads) -> None:
+        raise NotImplementedError
+
+
+class FreshnessExplorer(Explorer):
+    """Passes over the URLs that `freshness.budget` left out of this wave."""
+
+    def __init__(self, history: History, following: FollowingExplorer | None) -> None:
+        self._history, self._following = history, following
+
+    async def screen(self, pending: PendingUrl) -> list[Change] | None:
+        if pending.kind not in BUDGETED or pending.attempts or self._history.is_due(pending.url):
+            return None
+        reached = self._history.reached(pending.url)
+        if reached and pending.lastmod and pending.lastmod > reached.time:  # its sitemap says that it has changed
+            return None
+        changes: list[Change] = [Settled(pending.id, Reason.NOT_DUE, "freshness.budget went to staler URLs")]
+        if (following := self._following) and reached:
+            # The pages behind it may be due, so its last capture stands in for it.
+            if not (response := await self._history.response(reached.final_url)):
+                return None
+            page = FetchedPage(reached.final_url, response, following.study)
+            budget = following.scopes.of(pending)
+            changes += following.leads_from(pending, page, budget)
+            if pending.kind == Kind.SEED:  # it may have widened its scope
+                changes.append(note("scope", budget.name, budget.noted))
+        return changes
+
+
+class TextExplorer(Explorer):
+    """Puts a page's text in the parse cache while the page is parsed for its links anyway.
+
+    It takes the plain case: a whole HTML page with text, not rendered and not a revisit. `pages` reads the rest.
+    """
+
+    def __init__(self, cache: ParseCache) -> None:
+        self._cache = cache
+
+    def changes(self, visit: Visit, *, final: bool) -> list[Change]:
+        # If its text is what crashed the worker, the page should still be archived.
+        if visit.pending.kind in BUDGETED and not visit.pending.crashes and self._cache.has_room:
+            with suppress(Exception):  # `pages` will meet the same error, and count it
+                self._keep(visit)
+        return []
+
+    async def close(self) -> None:
+        self._cache.close()
+
+    def _keep(self, visit: Visit) -> None:
+        page = visit.page
+        if not page or not visit.exchanges or page.dom is not None or not page.links:
+            return
+        exchange, original = visit.exchanges[-1]
+        if original or exchange.truncated or page.content.cut:
+            return
+        if not read_feed(page.body, page.content_type, page.url) and page.extracted and page.text.strip():
+            self._cache.put(page.url, exchange.started, page.extracted, page.links)

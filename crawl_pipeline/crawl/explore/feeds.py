@@ -3,15 +3,15 @@
 import time
 
 from crawl_pipeline.crawl.explore.discoveries import Leads, Seen
-from crawl_pipeline.crawl.explore.following import FollowingExplorer
+from crawl_pipeline.crawl.explore.explorer import FollowingExplorer
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes
-from crawl_pipeline.crawl.frontier import PendingUrl
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.media import kind_of_url
 from crawl_pipeline.policy.urls import InvalidUrl, canonical, split
 from crawl_pipeline.storage.ledger.changes import Change, Kind, Settled
+from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
 
 LONGEST_TTL = 7 * 86400
@@ -19,32 +19,34 @@ _FEEDS = (Kind.SEED, Kind.FEED)
 
 
 class FeedExplorer(FollowingExplorer):
-    def __init__(self, study: StudySettings, scopes: Scopes, seen: Seen, round: int, history: History) -> None:
-        super().__init__(study, scopes, seen, round)
+    """Follows a seed to its feed, and a feed to its items."""
+
+    def __init__(self, study: StudySettings, scopes: Scopes, seen: Seen, pass_number: int, history: History) -> None:
+        super().__init__(study, scopes, seen, pass_number)
         self._history = history
 
-    async def screen(self, job: PendingUrl) -> list[Change] | None:
-        if job.kind in _FEEDS and not job.attempts and (ttl := await self._unexpired_ttl(job.url)):
-            return [Settled(job.id, Reason.NOT_DUE, f"the feed asks to be read once in {ttl / 60:g} minutes")]
-        return await super().screen(job)
+    async def screen(self, pending: PendingUrl) -> list[Change] | None:
+        if pending.kind in _FEEDS and not pending.attempts and (ttl := await self._unexpired_ttl(pending.url)):
+            return [Settled(pending.id, Reason.NOT_DUE, f"the feed asks to be read once in {ttl / 60:g} minutes")]
+        return await super().screen(pending)
 
     async def inspect(self, visit: Visit) -> None:
         await super().inspect(visit)
-        if visit.job.kind in _FEEDS and (reading := visit.reading) and not reading.feed and not _feed_of(reading):
+        if visit.pending.kind in _FEEDS and (page := visit.page) and not page.feed and not _feed_of(page):
             visit.detail = "not a feed, and it names none"
 
-    def follow(self, reading: FetchedPage, budget: Budget, leads: Leads) -> None:
-        if leads.job.kind not in _FEEDS:
+    def follow(self, page: FetchedPage, budget: Budget, leads: Leads) -> None:
+        if leads.pending.kind not in _FEEDS:
             return
-        if reading.feed and self.study.feeds.fetch_items:
-            listed = [(item.url, item.title) for item in reading.feed.items if item.url]
-            for href, title in (*listed, *self._history.owed(reading.url)):
+        if page.feed and self.study.feeds.fetch_items:
+            listed = [(item.url, item.title) for item in page.feed.items if item.url]
+            for href, title in (*listed, *self._history.owed(page.url)):
                 self._add_item(href, title, budget, leads)
         elif (
-            not reading.feed
-            and leads.job.kind == Kind.SEED
-            and (feed := _feed_of(reading))
-            and not self.seen.fate(feed)
+            not page.feed
+            and leads.pending.kind == Kind.SEED
+            and (feed := _feed_of(page))
+            and not self.seen.look_up(feed)
         ):
             leads.add_within(budget, leads.found(split(feed), Kind.FEED))
 
@@ -53,7 +55,7 @@ class FeedExplorer(FollowingExplorer):
             url = canonical(href, strip_params=self.study.fetch.strip_params)
         except InvalidUrl:
             return
-        if self.seen.fate(url.href) or not budget.terms.allows(url):
+        if self.seen.look_up(url.href) or not budget.terms.allows(url):
             return
         found = leads.found(url, Kind.PAGE, title and title[:200])
         if file_kind := kind_of_url(url):
@@ -75,5 +77,5 @@ class FeedExplorer(FollowingExplorer):
 
 
 def _feed_of(page: FetchedPage) -> str | None:
-    """The first that it names. Later ones are mostly the same in another format, or its comments."""
+    """Returns the first feed that a page names. Later ones are mostly the same in another format, or its comments."""
     return next((link.target for link in page.all_links() if link.kind == "feed"), None)

@@ -5,11 +5,11 @@ import posixpath
 import re
 
 import msgspec
+from cachetools import LRUCache
 
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.discoveries import Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.recent import Recent
 from crawl_pipeline.crawl.requests import REDIRECTS
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import FetchError
@@ -31,32 +31,36 @@ class _Decoy(msgspec.Struct):
 
 
 class PathExplorer(Explorer):
-    def __init__(self, paths: list[str], door: Door, seen: Seen, round: int) -> None:
-        self._paths, self._door, self._seen, self._round = paths, door, seen, round
-        self._decoys: Recent[_Decoy] = Recent(1000)
+    """Queues the study's `paths` once a seed has answered, and flags those that get a catch-all page."""
+
+    def __init__(self, paths: list[str], door: Door, seen: Seen, pass_number: int) -> None:
+        self._paths, self._door, self._seen, self._pass_number = paths, door, seen, pass_number
+        self._decoys: LRUCache[str, _Decoy] = LRUCache(1000)
 
     async def inspect(self, visit: Visit) -> None:
-        if visit.job.kind == Kind.PATH and visit.reading:
-            visit.findings.soft_404 = await self._is_catch_all(visit, visit.reading)
+        if visit.pending.kind == Kind.PATH and visit.page:
+            visit.findings.soft_404 = await self._is_catch_all(visit, visit.page)
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
-        job, hops = visit.job, visit.trail.hops
-        if job.kind != Kind.SEED or not final or not hops or hops[-1].status in REDIRECTS:
+        pending, hops = visit.pending, visit.trail.hops
+        if pending.kind != Kind.SEED or not final or not hops or hops[-1].status in REDIRECTS:
             return []
         found: list[Change] = []
         for path in self._paths:
             url = canonical(split(hops[-1].url).origin + path)
-            if not self._seen.fate(url.href):
-                row = Found(url.href, url.host, Kind.PATH, job.seed_row, self._round, 1, hops[-1].url, label=path)
+            if not self._seen.look_up(url.href):
+                row = Found(
+                    url.href, url.host, Kind.PATH, pending.seed_row, self._pass_number, 1, hops[-1].url, label=path
+                )
                 found.append(self._seen.add(row))
         return found
 
     async def _is_catch_all(self, visit: Visit, answer: FetchedPage) -> bool | None:
-        asked, first = split(visit.job.url), visit.trail.hops[0]
+        asked, first = split(visit.pending.url), visit.trail.hops[0]
         if split(answer.url).path == "/" != asked.path:
             return True
-        page = answer.response.content(_COMPARED_BYTES).data
-        if asked.path.endswith(_NOT_HTML) and re.match(rb"(?i)\W*(!doctype html|html|head|body)\b", page[:200]):
+        body = answer.response.content(_COMPARED_BYTES).data
+        if asked.path.endswith(_NOT_HTML) and re.match(rb"(?i)\W*(!doctype html|html|head|body)\b", body[:200]):
             return True
         try:
             decoy = await self._decoy(asked, visit)
@@ -65,26 +69,26 @@ class PathExplorer(Explorer):
         if first.status in REDIRECTS:
             sent_to = Fields(first.headers).first("location") or ""
             return decoy.location == sent_to.partition("?")[0]
-        words = _words(page, asked)
+        words = _words(body, asked)
         return 200 <= decoy.status < 300 and len(words & decoy.words) >= _ALIKE * len(words | decoy.words)
 
     async def _decoy(self, asked: Url, visit: Visit) -> _Decoy:
-        """Ask in the same folder, with the same ending, since servers route by both."""
+        """Asks for a made-up name in the same folder, with the same ending, since servers route by both."""
         folder, name = posixpath.split(asked.path.removesuffix("/"))
         token = hashlib.sha256(asked.host.encode()).hexdigest()[:12]
         url = split(f"{asked.origin}{folder.removesuffix('/')}/no-such-page-{token}{posixpath.splitext(name)[1]}")
         if decoy := self._decoys.get(url.href):
             return decoy
-        answer = await self._door.fetch_aside(self._door.new_request(url, visit), visit, "probe")
+        answer = await self._door.fetch_aside(self._door.requests.new(url, visit), visit, "probe")
         location = (answer.header("location") or "").partition("?")[0] or None
-        return self._decoys.put(
-            url.href, _Decoy(answer.status, location, _words(answer.content(_COMPARED_BYTES).data, url))
-        )
+        words = _words(answer.content(_COMPARED_BYTES).data, url)
+        decoy = self._decoys[url.href] = _Decoy(answer.status, location, words)
+        return decoy
 
 
-def _words(page: bytes, url: Url) -> frozenset[int]:
-    """Less those of its own path, which such pages often repeat, and those with digits, which are often nonces."""
+def _words(body: bytes, url: Url) -> frozenset[int]:
+    """Hashes a page's words, less those of its own path (often repeated) and those with digits (often nonces)."""
     own = set(re.findall(rb"\w+", url.path.encode()))
     return frozenset(
-        hash(word) for word in set(re.findall(rb"[\w\x80-\xff]+", page)) - own if not re.search(rb"\d", word)
+        hash(word) for word in set(re.findall(rb"[\w\x80-\xff]+", body)) - own if not re.search(rb"\d", word)
     )

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass, field
 
-import msgspec
+from cachetools import LRUCache
 
-from crawl_pipeline.crawl.frontier import PendingUrl
-from crawl_pipeline.crawl.recent import Recent
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.policy.scope import Terms, in_area
-from crawl_pipeline.policy.urls import Url, split
+from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Kind, Noted, ScopeNote, note
-from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.storage.ledger.ledger import Ledger, PendingUrl
 from crawl_pipeline.study import StudySettings
 
 _REMEMBERED = 50_000  # more than there can be hosts at work, so that none is forgotten before it is committed
@@ -18,7 +16,7 @@ _REMEMBERED = 50_000  # more than there can be hosts at work, so that none is fo
 
 @dataclass
 class Budget:
-    """One scope. Its counts are read from the ledger once, and kept up here ahead of the commits."""
+    """What one scope has used. Its counts are read from the ledger once, and kept up here ahead of the commits."""
 
     name: str
     terms: Terms
@@ -40,69 +38,59 @@ class Budget:
     @property
     def spent(self) -> str | None:
         """The limit that allows no further page, if one does."""
-        limits = self.terms.limits
-        if 0 < limits.pages_per_site <= self.pages:
-            return "pages_per_site"
-        return "time_per_site" if 0 < limits.time_per_site <= self.noted.seconds else None
+        return self.terms.spent(self.pages, self.noted.seconds)
 
     @property
     def is_full(self) -> bool:
         return 0 < self.terms.limits.queue_per_site <= self.stored - self.pages
 
-    def begin(self, job: PendingUrl) -> str | None:
-        """Count a URL's first attempt, or say which limit forbids it. Retries are always allowed."""
-        if job.attempts or job.id in self.begun:
+    def begin(self, pending: PendingUrl) -> str | None:
+        """Counts a URL's first attempt, or says which limit forbids it. Retries are always allowed."""
+        if pending.attempts or pending.id in self.begun:
             return None
         if not (limit := self.spent):
             self.pages += 1
-            self.begun.add(job.id)
+            self.begun.add(pending.id)
         return limit
 
     def charge(self, visit: Visit) -> Noted:
-        """Time in which several of the scope's hosts were at work counts once."""
-        self.begun.discard(visit.job.id)
+        """Adds an attempt's time. Time in which several of the scope's hosts were at work counts once."""
+        self.begun.discard(visit.pending.id)
         self.noted.seconds += max(visit.ended - max(visit.began, self.busy_until), 0)
         self.busy_until = max(self.busy_until, visit.ended)
         return note("scope", self.name, self.noted)
 
 
 class Scopes:
+    """The budgets of the scopes that are at work."""
+
     def __init__(self, ledger: Ledger, study: StudySettings) -> None:
-        self._ledger, self._terms = ledger, Terms(study.scope, study.limits)
-        self._budgets: Recent[Budget] = Recent(_REMEMBERED)
+        self._ledger = ledger
+        self._budgets: LRUCache[str, Budget] = LRUCache(_REMEMBERED)
         assign_scopes(ledger, study)
 
-    def of(self, job: PendingUrl) -> Budget:
-        assert job.scope is not None
-        return self._budgets.get(job.scope) or self._budgets.put(job.scope, self._load(job.scope))
+    def of(self, pending: PendingUrl) -> Budget:
+        assert pending.scope is not None
+        return self._budgets.get(pending.scope) or self._load(pending.scope)
 
     def _load(self, name: str) -> Budget:
-        db = self._ledger.db
-        query = "SELECT columns FROM urls WHERE scope = ? AND kind = 'seed' ORDER BY seed_row LIMIT 1"
-        terms = _terms(self._terms, db.execute(query, (name,)).fetchone()[0])
-        query = "SELECT kind, count(*), total(attempts > 0 OR trail NOT NULL) FROM urls WHERE scope = ? GROUP BY 1"
-        counts = db.execute(query, (name,)).fetchall()
-        stored = {kind: count for kind, count, _ in counts}
-        return Budget(
+        scope = self._ledger.scope(name)
+        budget = self._budgets[name] = Budget(
             name,
-            terms,
-            self._ledger.note("scope", name, ScopeNote) or ScopeNote(),
-            pages=int(sum(begun for kind, _, begun in counts if kind in BUDGETED)),
-            stored=sum(stored.get(kind, 0) for kind in BUDGETED),
-            requisites=stored.get(Kind.REQUISITE, 0),
-            sitemaps=stored.get(Kind.SITEMAP, 0),
+            scope.terms,
+            scope.noted,
+            pages=scope.begun,
+            stored=scope.count(*BUDGETED),
+            requisites=scope.count(Kind.REQUISITE),
+            sitemaps=scope.count(Kind.SITEMAP),
         )
+        return budget
 
 
 def assign_scopes(ledger: Ledger, study: StudySettings) -> None:
-    """Give each seed its scope. That follows from the list and the settings, so it is not among the changes."""
-    terms = Terms(study.scope, study.limits)
-    ledger.db.create_function("area", 2, lambda url, columns: _terms(terms, columns).area_of(split(url)))
-    ledger.db.execute("CREATE INDEX IF NOT EXISTS scopes ON urls (scope, kind)")
-    ledger.db.execute(
-        "UPDATE urls SET scope = area(url, columns) WHERE scope IS NULL AND kind = 'seed' AND url NOT NULL"
-    )
+    ledger.assign_scopes(Terms(study.scope, study.limits))
 
 
-def _terms(study: Terms, columns: str | None) -> Terms:
-    return study.overridden_by(msgspec.json.decode(columns)) if columns else study
+def over_budget(limit: str) -> str:
+    """Words the detail of an `over_budget` outcome."""
+    return f"limits.{limit} was reached"

@@ -31,14 +31,14 @@ _NO_NETWORK = (
 
 
 class RunningBrowser:
-    """With a Playwright driver of its own, because that grows with every page too."""
+    """A Chromium with a Playwright driver of its own, because that grows with every page too."""
 
     def __init__(self, driver: Playwright, handle: PlaywrightBrowser, process: psutil.Process) -> None:
         self._driver, self.handle, self._process = driver, handle, process
         self.pages = 0
 
     def memory(self) -> int:
-        """Of all its processes, with shared pages counted once."""
+        """Returns the bytes that all its processes use, with shared pages counted once."""
         total = 0
         for process in self._family():
             with suppress(psutil.Error):
@@ -65,7 +65,7 @@ class RunningBrowser:
 
 
 class Browsers:
-    """Nothing starts until a page needs it. Playwright's driver ends the browsers if this process dies."""
+    """A pool of browsers, each started when a page needs it. Playwright's driver ends them if this process dies."""
 
     def __init__(self, config: settings.Browser) -> None:
         self._config = config
@@ -77,7 +77,7 @@ class Browsers:
 
     @asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
-        """Wait until a browser is free. Hold this around `lend`."""
+        """Waits until a browser is free. The caller holds this around `lend`."""
         async with self._free:
             yield
 

@@ -1,7 +1,5 @@
 """Deciding which pages to render, and recording what the browser made of them."""
 
-from collections.abc import Callable
-
 from playwright.async_api import Request
 
 from crawl_pipeline.crawl.door import Door
@@ -11,7 +9,7 @@ from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.render.browsers import Browsers
 from crawl_pipeline.crawl.render.subresources import STATIC, Served, Subresources
 from crawl_pipeline.crawl.render.tab import RenderFailure, Tab
-from crawl_pipeline.crawl.scheduler import NotNow
+from crawl_pipeline.crawl.scheduler import NotNow, PassControl
 from crawl_pipeline.crawl.visit import MAX_PAGE, FetchedPage, Visit
 from crawl_pipeline.parse.signals import script_shell
 from crawl_pipeline.storage.ledger.changes import Change, Kind
@@ -22,10 +20,10 @@ _LANES_PER_BROWSER = {"auto": 256, "always": 32}
 
 
 class Renderer(Explorer):
-    def __init__(
-        self, study: StudySettings, door: Door, recorder: Recorder, seen: Seen, is_stopping: Callable[[], bool]
-    ) -> None:
-        self._study, self._recorder, self._seen, self._is_stopping = study, recorder, seen, is_stopping
+    """Shows a fetched page to a browser, and archives its DOM and screenshot."""
+
+    def __init__(self, study: StudySettings, door: Door, recorder: Recorder, seen: Seen, control: PassControl) -> None:
+        self._study, self._recorder, self._seen, self._control = study, recorder, seen, control
         self._browsers, self._subresources = Browsers(study.browser), Subresources(study, door)
         self.most_lanes = _LANES_PER_BROWSER[study.render] * study.browser.count
 
@@ -33,51 +31,51 @@ class Renderer(Explorer):
         await self._browsers.close()
 
     async def inspect(self, visit: Visit) -> None:
-        if not (reading := visit.reading) or not (why := self._why(visit, reading)):
+        if not (page := visit.page) or not (why := self._why(visit, page)):
             return
 
         async def fetch(request: Request) -> Served | None:
             served = await self._subresources.get(request.url, request.resource_type, request.headers, visit)
             if served and served.status == 200 and request.resource_type in STATIC:
-                reading.loaded.append(request.url)
+                page.loaded.append(request.url)
             return served
 
-        tab = Tab(self._study, reading.url, _as_html(reading), fetch)
+        tab = Tab(self._study, page.url, _as_html(page), fetch)
         async with self._browsers.place():
-            if self._is_stopping():
-                raise NotNow(visit.job.host)
-            timeout = self._study.browser.timeout * self._study.retry.timeout_factor**visit.job.attempts
+            if self._control.is_stopping:
+                raise NotNow(visit.pending.host)
+            timeout = self._study.browser.timeout * self._study.retry.timeout_factor**visit.pending.attempts
             try:
                 async with self._browsers.lend() as browser:
                     await tab.render(browser, timeout)
             except RenderFailure as failure:
                 tab.rendering.error = str(failure)
         visit.findings.render_reason, visit.findings.render_error = why, tab.rendering.error
-        reading.dom, reading.screenshot = tab.rendering.dom, tab.rendering.screenshot
-        reading.navigations = tab.rendering.navigations
+        page.dom, page.screenshot = tab.rendering.dom, tab.rendering.screenshot
+        page.navigations = tab.rendering.navigations
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
-        reading, trail = visit.reading, visit.trail
-        if not reading or not trail.last:
+        page, trail = visit.page, visit.trail
+        if not page or not trail.last:
             return []
-        if reading.dom is not None:
-            trail.dom = self._recorder.archive_rendering(trail.last, "dom", reading.dom)
-        if reading.screenshot is not None:
-            trail.screenshot = self._recorder.archive_rendering(trail.last, "screenshot", reading.screenshot)
+        if page.dom is not None:
+            trail.dom = self._recorder.archive_rendering(trail.last, "dom", page.dom)
+        if page.screenshot is not None:
+            trail.screenshot = self._recorder.archive_rendering(trail.last, "screenshot", page.screenshot)
         if not self._study.requisites:
             return []
-        return [change for url in reading.loaded for change in self._seen.add_fetched(url)]
+        return [change for url in page.loaded for change in self._seen.add_fetched(url)]
 
-    def _why(self, visit: Visit, reading: FetchedPage) -> str | None:
+    def _why(self, visit: Visit, page: FetchedPage) -> str | None:
         # Running a challenge's scripts would be a way round it, and we evade no block.
-        if visit.job.kind not in (Kind.SEED, Kind.PAGE) or visit.findings.challenge or not reading.document:
+        if visit.pending.kind not in (Kind.SEED, Kind.PAGE) or visit.findings.challenge or not page.document:
             return None
-        return "render is always" if self._study.render == "always" else script_shell(reading.document)
+        return "render is always" if self._study.render == "always" else script_shell(page.document)
 
 
-def _as_html(reading: FetchedPage) -> Served:
-    """The document that was fetched already, in a form that the browser shows rather than saves."""
-    served = Served.of(reading.response, MAX_PAGE)
+def _as_html(page: FetchedPage) -> Served:
+    """Returns the document that was fetched already, in a form that the browser shows rather than saves."""
+    served = Served.of(page.response, MAX_PAGE)
     if "html" not in served.headers.get("content-type", ""):
         served.headers["content-type"] = "text/html"
     return served._replace(status=200)

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from cachetools import LRUCache
+
 from crawl_pipeline.crawl.door import Door
-from crawl_pipeline.crawl.recent import Recent
 from crawl_pipeline.crawl.requests import REDIRECTS, redirect_target
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.content import StoredResponse
@@ -35,6 +36,8 @@ _NOT_SERVED = re.compile(
 
 
 class Served(NamedTuple):
+    """A response as the browser gets it: decoded, and without the headers that it must not act on."""
+
     status: int
     headers: dict[str, str]
     body: bytes
@@ -50,28 +53,32 @@ class Served(NamedTuple):
 
 
 class Subresources:
+    """Answers the browser's requests, and keeps the static ones for further pages."""
+
     def __init__(self, study: StudySettings, door: Door) -> None:
         self._fetch, self._door = study.fetch, door
-        self._cache = Recent(_CACHE_BYTES, _size)
+        self._cache: LRUCache[str, Served] = LRUCache(_CACHE_BYTES, _size)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def get(self, href: str, kind: str, headers: Mapping[str, str], page: Visit) -> Served | None:
-        """None if it may not be fetched, or could not be."""
+    async def get(self, href: str, kind: str, headers: Mapping[str, str], parent: Visit) -> Served | None:
+        """Returns None if it may not be fetched, or could not be."""
         try:
             url = split(parse(href).href)
             if kind not in STATIC:
-                return await self._follow(url, headers, page)
+                return await self._follow(url, headers, parent)
             async with self._asking.setdefault(url.href, asyncio.Lock()):
-                return self._cache.get(url.href) or self._keep(url.href, await self._follow(url, headers, page))
+                return self._cache.get(url.href) or self._keep(url.href, await self._follow(url, headers, parent))
         except (InvalidUrl, FetchError):
             return None
 
-    async def _follow(self, url: Url, headers: Mapping[str, str], page: Visit) -> Served | None:
-        """Redirects are followed here: the browser would follow them past the door."""
-        visit = Visit(page.job, page.timeout, Trail(time.time(), url.href), reason=page.reason, is_subresource=True)
+    async def _follow(self, url: Url, headers: Mapping[str, str], parent: Visit) -> Served | None:
+        """Follows redirects, since the browser would follow them past the door."""
+        visit = Visit(
+            parent.pending, parent.timeout, Trail(time.time(), url.href), reason=parent.reason, is_subresource=True
+        )
         origin = url.origin
         for _ in range(1 + self._fetch.max_redirects):
-            request = self._door.new_request(url, visit)
+            request = self._door.requests.new(url, visit)
             if url.origin == origin:  # cookies and tokens were meant for that origin alone
                 _forward(headers, request)
             exchange = await self._door.fetch_aside(request, visit, "subresource")
@@ -84,12 +91,12 @@ class Subresources:
         if served and served.status in (200, 404):
             # A cookie must not pass from one page's context to the next.
             headers = {name: value for name, value in served.headers.items() if name != "set-cookie"}
-            self._cache.put(href, served._replace(headers=headers))
+            self._cache[href] = served._replace(headers=headers)
         return served
 
 
 def _forward(headers: Mapping[str, str], request: Request) -> None:
-    """Add what the browser would have sent. The study's secrets win, and no secret is recorded."""
+    """Adds what the browser would have sent. The study's secrets win, and no secret is recorded."""
     secret = {name.lower() for name, _ in request.credentials}
     sendable = ((n, v) for n, v in headers.items() if _NAME.fullmatch(n) and _SENDABLE.fullmatch(v))
     forwarded = {n: v for n, v in sendable if n not in secret and not _NOT_FORWARDED.fullmatch(n)}
@@ -99,4 +106,4 @@ def _forward(headers: Mapping[str, str], request: Request) -> None:
 
 
 def _size(served: Served) -> int:
-    return len(served.body) + 2000
+    return min(len(served.body) + 2000, _CACHE_BYTES)  # the cache refuses more

@@ -15,7 +15,7 @@ from crawl_pipeline.study import StudySettings
 
 #: A page has settled when it has asked for nothing for this long.
 QUIET_SECONDS = 0.5
-#: After its deadline, a page gets this long to hand over what it has.
+#: After its deadline, a page gets this long to give what it has.
 _GRACE_SECONDS = 10
 _NOT_LOADED = ("media", "eventsource", "websocket", "ping", "cspviolationreport")
 _MAX_NAVIGATIONS = 20
@@ -32,6 +32,8 @@ class RenderFailure(Exception):
 
 @dataclass
 class Rendering:
+    """What the browser made of a page."""
+
     dom: bytes | None = None
     screenshot: bytes | None = None
     navigations: list[str] = field(default_factory=list)  #: where its scripts tried to send the visitor
@@ -39,6 +41,8 @@ class Rendering:
 
 
 class Tab:
+    """Renders one page. Every request that the page makes is put to `fetch`, or refused."""
+
     def __init__(
         self, study: StudySettings, url: str, document: Served, fetch: Callable[[Request], Awaitable[Served | None]]
     ) -> None:

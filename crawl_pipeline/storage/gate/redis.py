@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.storage.gate.base import Gate, Refusal, Rest, TurnRequest
+from crawl_pipeline.storage.gate.turns import Gate, Refusal, Rest, TurnRequest
 
 #: Starts every key. The number is the format's version, and the braces keep the keys on one node of a cluster.
 PREFIX = "{crawl-pipeline:gate:1}:"
@@ -18,10 +18,10 @@ _TIMEOUT = 3.0
 
 # turns: 'h:' host -> its turn, and 's:' site or 'a:' address -> how many turns it has.
 # expiries, rests: hosts by the time at which their turn or rest ends.
-# The answer has a number for each wish: 0 granted, -1 busy, or else the seconds that the host still rests.
+# The answer has a number for each request: 0 granted, -1 busy, or else the seconds that the host still rests.
 SCRIPT = """
 local turns, expiries, rests, last_trade = unpack(KEYS)
-local number, token, holder, per_site, per_address, reclaim, given, wishes = unpack(cmsgpack.unpack(ARGV[1]))
+local number, token, holder, per_site, per_address, reclaim, given, requests = unpack(cmsgpack.unpack(ARGV[1]))
 
 -- A trade that arrives twice, because its answer was lost, takes effect once.
 local last = redis.call('HMGET', last_trade, 'number', 'answer')
@@ -71,17 +71,17 @@ end
 redis.call('ZREMRANGEBYSCORE', rests, '-inf', now)
 
 local answers = {}
-for i, wish in ipairs(wishes) do
-    local host, site, address = wish.host, 's:' .. wish.site, wish.address and 'a:' .. wish.address
+for i, request in ipairs(requests) do
+    local host, site, address = request.host, 's:' .. request.site, request.address and 'a:' .. request.address
     local rest = redis.call('ZSCORE', rests, host)
     if rest then
         answers[i] = tonumber(rest) - now
     elseif redis.call('HEXISTS', turns, 'h:' .. host) == 1 or full(site, per_site) or full(address, per_address) then
         answers[i] = '-1'
     else
-        local turn = {token = token, holder = holder, delay = wish.delay, site = site, address = address}
+        local turn = {token = token, holder = holder, delay = request.delay, site = site, address = address}
         redis.call('HSET', turns, 'h:' .. host, cmsgpack.pack(turn))
-        redis.call('ZADD', expiries, now + wish.hold, host)
+        redis.call('ZADD', expiries, now + request.hold, host)
         count(site, '1')
         count(address, '1')
         answers[i] = '0'
@@ -96,6 +96,8 @@ return answer
 
 
 class RedisGate(Gate):
+    """Makes each trade one call of `SCRIPT`."""
+
     def __init__(self, url: str, holder: str, per_site: int, per_address: int) -> None:
         super().__init__(holder, per_site, per_address)
         try:
@@ -124,8 +126,8 @@ class RedisGate(Gate):
         # A wrong URL is best reported before any work starts.
         self._run([], [], reclaim=False)
 
-    def _trade(self, rests: Sequence[Rest], wishes: Sequence[TurnRequest], now: float) -> list[Refusal | None]:
-        answers = self._run([(host, until - now, ends) for host, until, ends in rests], wishes, reclaim=False)
+    def _trade(self, rests: Sequence[Rest], requests: Sequence[TurnRequest], now: float) -> list[Refusal | None]:
+        answers = self._run([(host, until - now, ends) for host, until, ends in rests], requests, reclaim=False)
         return [None if wait == 0 else Refusal(now + max(wait, 0), busy=wait < 0) for wait in map(float, answers)]
 
     def reclaim(self, now: float) -> None:
@@ -134,11 +136,11 @@ class RedisGate(Gate):
     def close(self) -> None:
         self._redis.close()
 
-    def _run(self, rests: Sequence[Rest], wishes: Sequence[TurnRequest], reclaim: bool) -> list[bytes]:
+    def _run(self, rests: Sequence[Rest], requests: Sequence[TurnRequest], reclaim: bool) -> list[bytes]:
         self._trades += 1
         who = (self._trades, str(self._token), self._holder, self._per_site, self._per_address)
         try:
-            answer: bytes = self._script(self._keys, [msgspec.msgpack.encode((*who, reclaim, rests, wishes))])
+            answer: bytes = self._script(self._keys, [msgspec.msgpack.encode((*who, reclaim, rests, requests))])
         except self._errors.AuthenticationError:
             problem = "refuses the password. Correct it in `operations.gate`"
         except (self._errors.ConnectionError, self._errors.TimeoutError):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.storage.gate.base import Gate, Refusal, Rest, TurnRequest
+from crawl_pipeline.storage.gate.turns import Gate, Refusal, Rest, TurnRequest
 from crawl_pipeline.storage.store.disk import disk_fault
 
 T = TypeVar("T")
@@ -47,6 +47,8 @@ _PURGE = "DELETE FROM hosts WHERE rest <= ?1 AND (expires IS NULL OR expires + d
 
 
 class SqliteGate(Gate):
+    """Makes each trade one transaction, and replaces the file if it is damaged."""
+
     def __init__(self, path: Path, holder: str, per_site: int, per_address: int) -> None:
         super().__init__(holder, per_site, per_address)
         self._path = path
@@ -55,7 +57,7 @@ class SqliteGate(Gate):
         self._tidied = 0.0
         self._transact(lambda db: None)
 
-    def _trade(self, rests: Sequence[Rest], wishes: Sequence[TurnRequest], now: float) -> list[Refusal | None]:
+    def _trade(self, rests: Sequence[Rest], requests: Sequence[TurnRequest], now: float) -> list[Refusal | None]:
         if abs(now - self._tidied) > _TIDY_EVERY:
             self._tidy(now)
 
@@ -63,7 +65,7 @@ class SqliteGate(Gate):
             ended = [(until, host, self._token, now) for host, until, ends in rests if ends]
             if db.executemany(_GIVE_BACK, ended).rowcount < len(rests):  # a pause, or a turn that had expired
                 db.executemany(_REST, [rest[:2] for rest in rests])
-            return [self._decide(db, wish, now) for wish in wishes]
+            return [self._decide(db, request, now) for request in requests]
 
         return self._transact(trade)
 
@@ -82,13 +84,18 @@ class SqliteGate(Gate):
         self._transact(lambda db: db.execute(_PURGE, (now,)))
         self._tidied = now
 
-    def _decide(self, db: sqlite3.Connection, wish: TurnRequest, now: float) -> Refusal | None:
-        rest, held, at_site, at_address = db.execute(_LOOK, (wish.host, wish.site, wish.address, now)).fetchone()
+    def _decide(self, db: sqlite3.Connection, request: TurnRequest, now: float) -> Refusal | None:
+        rest, held, at_site, at_address = db.execute(
+            _LOOK, (request.host, request.site, request.address, now)
+        ).fetchone()
         if rest is not None and rest > now:
             return Refusal(rest, busy=False)
         if held or 0 < self._per_site <= at_site or 0 < self._per_address <= at_address:
             return Refusal(now, busy=True)
-        db.execute(_GRANT, (wish.host, wish.site, wish.address, self._holder, self._token, now + wish.hold, wish.delay))
+        db.execute(
+            _GRANT,
+            (request.host, request.site, request.address, self._holder, self._token, now + request.hold, request.delay),
+        )
         return None
 
     def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:

@@ -72,6 +72,8 @@ class Captured(_Change):
 
 
 class Hop(_Record):
+    """One response of an attempt."""
+
     url: str
     status: int
     headers: str  #: each as a line feed, its name, a colon and its value
@@ -129,11 +131,13 @@ class Findings(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Attempted(_Change):
+    """An attempt has ended, and its result stands."""
+
     url_id: int
     number: int  #: the URL's n-th attempt
     reason: str
     detail: str | None
-    retry_in: int | None  #: the round in which it is tried again, or None if this is its outcome
+    retry_in: int | None  #: the pass in which it is tried again, or None if this is its outcome
     worker: str
     finished: float
     timeout: float
@@ -165,7 +169,7 @@ class Found(_Change):
     host: str
     kind: Kind
     seed_row: int
-    round: int
+    pass_number: int
     depth: int
     referrer: str | None = None
     link_text: str | None = None
@@ -194,6 +198,8 @@ class Overflowed(_Change):
 
 
 class ScopeNote(msgspec.Struct):
+    """What is kept of a scope besides its URLs."""
+
     seconds: float = 0
     widened: list[str] = []  #: the areas that its seeds redirected to
 

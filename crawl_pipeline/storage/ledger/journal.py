@@ -19,7 +19,8 @@ from isal import isal_zlib
 from isal.igzip_lib import IsalError
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.storage.ledger.changes import Change, decode_changes, encode_changes
+from crawl_pipeline.policy.fate import Event, Facts, Fate, decide
+from crawl_pipeline.storage.ledger.changes import Change, decode_changes
 from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.storage.store import disk
 from crawl_pipeline.storage.store.base import Store
@@ -33,83 +34,15 @@ _WATCH_SECONDS = 180
 _GZIP = 31  # zlib's way to ask for the gzip wrapper
 
 
-class CrashCountingLedger(Ledger):
-    """Counts crashes against the URLs in flight, even if every crash takes the ledger with it.
-
-    Claims live in the ledger. Where each restart is on another disk, as in a cluster, a page that kills its worker
-    would never be singled out. So once that has happened twice, claims go to the head too, before their requests.
-    """
-
-    def __init__(self, path: Path, lease: Lease) -> None:
-        super().__init__(path)
-        self._lease = lease
-        self._after_crash = bool(lease.resumes and lease.resumes.crashed)
-        wary = self._after_crash and lease.head.lost_ledgers >= _LOSSES_BEFORE_WATCHING
-        self._watch_until = time.monotonic() + _WATCH_SECONDS * wary
-        self._suspects: set[int] = set()
-
-    def recover(self) -> int:
-        """Clear the last owner's claims, and say how many there were. They count only if it crashed."""
-        in_flight = self.recover_claims() if self._after_crash else self.db.execute("DELETE FROM claims").rowcount
-        if crashes := self._lease.head.crashes:
-            rows = self.db.execute(
-                "SELECT id, url FROM urls WHERE state = 'pending' AND url IN (SELECT value FROM json_each(?))",
-                (msgspec.json.encode(list(crashes)).decode(),),
-            ).fetchall()
-            self._suspects = {url_id for url_id, _ in rows}
-            with self.transaction():
-                counts = [(crashes[url], url_id) for url_id, url in rows]
-                self.db.executemany("UPDATE urls SET crashes = max(crashes, ?) WHERE id = ?", counts)
-        return in_flight
-
-    def claim(self, url_ids: Iterable[int]) -> None:
-        claimed = set(url_ids)
-        super().claim(claimed)
-        if not claimed:
-            return
-        if time.monotonic() < self._watch_until or claimed & self._suspects:
-            self._tell([url for (url,) in self.db.execute("SELECT url FROM urls WHERE id IN claims")])
-        elif self._lease.head.in_flight and not self._claimed & self._suspects:
-            self._tell([])
-
-    def _tell(self, urls: list[str]) -> None:
-        if urls != self._lease.head.in_flight:
-            self._lease.update(lambda head: setattr(head, "in_flight", urls))
-
-
-class Segment:
-    """A local file of whole gzip members, but for a tail that no commit has covered yet."""
-
-    def __init__(self, folder: Path, number: int) -> None:
-        self.number, self.size, self.opened = number, 0, time.monotonic()
-        self._file = _segment_path(folder, number).open("wb", buffering=1 << 17)
-        disk.sync(folder)
-
-    def write(self, data: bytes) -> None:
-        self._file.write(data)
-        self.size += len(data)
-
-    def flush(self) -> None:
-        self._file.flush()
-
-    def sync(self) -> None:
-        """Safe in another thread."""
-        os.fsync(self._file.fileno())
-
-    def close(self) -> None:
-        with suppress(OSError):  # what is committed was flushed before
-            self._file.close()
-
-
 class Journal:
-    """Opening one recovers from whatever ended the last owner."""
+    """A shard's ledger and open segment, under its lease. Opening one recovers from whatever ended the last owner."""
 
     def __init__(self, lease: Lease, folder: Path, seeds: Callable[[], Iterable[Sequence[Any]]]) -> None:
         self.lease, self.folder = lease, folder / "journal"
         reused = self._reuse()
         self.ledger = reused or self._rebuild(seeds())
         try:
-            self.pass_number = self.ledger.next_round() or (lease.progress.pass_number if lease.progress else 1)
+            self.pass_number = self.ledger.next_pass() or (lease.progress.pass_number if lease.progress else 1)
             in_flight = self.ledger.recover()
             self.report_progress()
             if reused and lease.resumes:  # the ledger knows better than the last heartbeat did
@@ -129,13 +62,11 @@ class Journal:
         self.segment = Segment(self.folder, self.segment.number + 1)
 
     def commit(self, changes: Sequence[Change], segment: int, length: int) -> None:
-        """The first `length` bytes of the segment must be durable already."""
-        with self.ledger.transaction(durable=True):
-            self.ledger.apply(changes)
-            self.ledger.db.execute("INSERT INTO unsealed VALUES (?, ?, ?)", (segment, length, encode_changes(changes)))
+        """Commits changes whose records, the first `length` bytes of the segment, are durable already."""
+        self.ledger.commit(changes, segment, length)
 
     def commit_alone(self, changes: Sequence[Change]) -> None:
-        """Commit and seal changes that have no records, outside a crawl."""
+        """Commits and seals changes that have no records, outside a crawl."""
         self.commit(changes, self.segment.number, self.segment.size)
         self.report_progress()
         self.segment.close()
@@ -146,11 +77,11 @@ class Journal:
         self.lease.progress = self.ledger.progress(self.pass_number, paused)
 
     def has_unsealed(self, number: int) -> bool:
-        return self.ledger.db.execute("SELECT 1 FROM unsealed WHERE segment = ?", (number,)).fetchone() is not None
+        return number in self.ledger.unsealed()
 
     def sealer(self, number: int) -> Callable[[], None]:
-        """What copies a finished segment to the store. It is safe in another thread; call `forget` after it."""
-        lines, lease = _unsealed_lines(self.ledger, number), self.lease
+        """Returns a function that copies a segment to the store, from any thread. `forget` must follow it."""
+        lines, lease = self.ledger.unsealed_lines(number), self.lease
 
         def seal() -> None:
             lease.check()
@@ -164,14 +95,12 @@ class Journal:
         return seal
 
     def forget(self, number: int) -> None:
-        with self.ledger.transaction(durable=True):
-            self.ledger.db.execute("DELETE FROM unsealed WHERE segment = ?", (number,))
-            self.ledger.db.execute("UPDATE sealed SET count = ?", (number + 1,))
+        self.ledger.mark_sealed(number)
         _segment_path(self.folder, number).unlink(missing_ok=True)
 
     def seal_all(self) -> None:
-        """Seal what is committed, and drop every byte that no commit covers. No segment may be open."""
-        for number, length in _unsealed(self.ledger):
+        """Seals what is committed, and drops every byte that no commit covers. No segment may be open."""
+        for number, length in self.ledger.unsealed().items():
             if number >= self.lease.head.segment_count:
                 os.truncate(_segment_path(self.folder, number), length)
                 self.sealer(number)()
@@ -179,8 +108,8 @@ class Journal:
         for path in self.folder.glob("*.warc.gz"):
             path.unlink()
 
-    def _reuse(self) -> CrashCountingLedger | None:
-        """The local ledger, if nobody has owned the shard with another one since, and it is whole."""
+    def _reuse(self) -> "CrashCountingLedger | None":
+        """Opens the local ledger, if nobody has owned the shard with another one since, and it is whole."""
         path = self.folder / f"{self.lease.head.ledger}.sqlite"
         if not path.exists():
             return None
@@ -197,22 +126,18 @@ class Journal:
         return None
 
     def _is_current(self, ledger: Ledger) -> bool:
-        """False of an emptied file, of one from a backup or snapshot, and of one whose segments are cut short."""
-        if not ledger.db.execute("SELECT 1 FROM sqlite_master WHERE name = 'sealed'").fetchone():
-            return False
-        lease, (count,) = self.lease, ledger.db.execute("SELECT count FROM sealed").fetchone()
+        """Whether a ledger is up to date: not emptied, not from a backup, and with none of its segments cut short."""
+        lease, count = self.lease, ledger.sealed_count()
         sealed = lease.head.segments(lease.wave, lease.part)
-        if count > len(sealed):
+        if count is None or count > len(sealed):
             return False
         # The last owner may have died between sealing a segment and forgetting it.
-        if any(_sealed_lines(lease.store, each) != _unsealed_lines(ledger, each.number) for each in sealed[count:]):
+        if any(_sealed_lines(lease.store, each) != ledger.unsealed_lines(each.number) for each in sealed[count:]):
             return False
-        files = {
-            _segment_path(self.folder, number): size for number, size in _unsealed(ledger) if number >= len(sealed)
-        }
+        files = {_segment_path(self.folder, n): size for n, size in ledger.unsealed().items() if n >= len(sealed)}
         return all(file.exists() and file.stat().st_size >= size for file, size in files.items())
 
-    def _rebuild(self, seeds: Iterable[Sequence[Any]]) -> CrashCountingLedger:
+    def _rebuild(self, seeds: Iterable[Sequence[Any]]) -> "CrashCountingLedger":
         shutil.rmtree(self.folder, ignore_errors=True)
         disk.make_folder(self.folder)
         lease, name = self.lease, uuid.uuid4().hex
@@ -222,7 +147,7 @@ class Journal:
             for segment in lease.head.segments(lease.wave, lease.part):
                 with ledger.transaction():
                     ledger.apply(list(sealed_changes(lease.store, segment)))
-            ledger.db.execute("CREATE TABLE sealed AS SELECT ? AS count", (lease.head.segment_count,))
+            ledger.mark_built(lease.head.segment_count)
 
         def adopt(head: Head) -> None:
             head.lost_ledgers += bool(head.ledger and lease.resumes and lease.resumes.crashed)
@@ -230,6 +155,75 @@ class Journal:
 
         lease.update(adopt)
         return CrashCountingLedger(path, lease)
+
+
+class Segment:
+    """A local file of whole gzip members, but for a tail that no commit has covered yet."""
+
+    def __init__(self, folder: Path, number: int) -> None:
+        self.number, self.size, self.opened = number, 0, time.monotonic()
+        self._file = _segment_path(folder, number).open("wb", buffering=1 << 17)
+        disk.sync(folder)
+
+    def write(self, data: bytes) -> None:
+        self._file.write(data)
+        self.size += len(data)
+
+    def flush(self) -> None:
+        self._file.flush()
+
+    def sync(self) -> None:
+        """Makes what was flushed durable. It is safe in another thread."""
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        with suppress(OSError):  # what is committed was flushed before
+            self._file.close()
+
+
+class CrashCountingLedger(Ledger):
+    """Counts crashes against the URLs in flight, even if every crash takes the ledger with it.
+
+    Claims live in the ledger. Where each restart is on another disk, as in a cluster, a page that kills its worker
+    would never be singled out. So once that has happened twice, claims go to the head too, before their requests.
+    """
+
+    def __init__(self, path: Path, lease: Lease) -> None:
+        super().__init__(path)
+        self._lease = lease
+        self._after_crash = bool(lease.resumes and lease.resumes.crashed)
+        wary = self._after_crash and lease.head.lost_ledgers >= _LOSSES_BEFORE_WATCHING
+        self._watch_until = time.monotonic() + _WATCH_SECONDS * wary
+        self._suspects: set[int] = set()
+
+    def recover(self) -> int:
+        """Clears the last owner's claims, takes over the head's crash counts, and says how many were in flight."""
+        fate = decide(Event.WORKER_ENDED, Facts(worker_crashed=self._after_crash))
+        in_flight = self.recover_claims(suspected=fate is Fate.SUSPECTED)
+        if crashes := self._lease.head.crashes:
+            rows = self._db.execute(
+                "SELECT id, url FROM urls WHERE state = 'pending' AND url IN (SELECT value FROM json_each(?))",
+                (msgspec.json.encode(list(crashes)).decode(),),
+            ).fetchall()
+            self._suspects = {url_id for url_id, _ in rows}
+            with self.transaction():
+                counts = [(crashes[url], url_id) for url_id, url in rows]
+                self._db.executemany("UPDATE urls SET crashes = max(crashes, ?) WHERE id = ?", counts)
+        return in_flight
+
+    def claim(self, url_ids: Iterable[int]) -> None:
+        claimed = set(url_ids)
+        super().claim(claimed)
+        if not claimed:
+            return
+        if time.monotonic() < self._watch_until or claimed & self._suspects:
+            self._tell([url for (url,) in self._db.execute("SELECT url FROM urls WHERE id IN claims")])
+        elif self._lease.head.in_flight and not self._claimed & self._suspects:
+            self._tell([])
+
+    def _tell(self, urls: list[str]) -> None:
+        if urls != self._lease.head.in_flight:
+            self._lease.update(lambda head: setattr(head, "in_flight", urls))
 
 
 def sealed_changes(store: Store, segment: SealedSegment) -> Iterator[Change]:
@@ -242,15 +236,6 @@ def _sealed_lines(store: Store, segment: SealedSegment) -> bytes:
         return isal_zlib.decompress(b"".join(store.read(segment.changes)), _GZIP)
     except IsalError as error:  # type: ignore[misc]
         raise OwnFault(f"{store.location(segment.changes)} is damaged ({error}). Restore it from a backup.") from None
-
-
-def _unsealed_lines(ledger: Ledger, number: int) -> bytes:
-    rows = ledger.db.execute("SELECT changes FROM unsealed WHERE segment = ? ORDER BY rowid", (number,))
-    return b"\n".join(changes for (changes,) in rows)
-
-
-def _unsealed(ledger: Ledger) -> list[tuple[int, int]]:
-    return ledger.db.execute("SELECT segment, max(length) FROM unsealed GROUP BY segment ORDER BY segment").fetchall()
 
 
 def _segment_path(folder: Path, number: int) -> Path:

@@ -11,8 +11,9 @@ import redis
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from crawl_pipeline.storage.gate import open_gate
 from crawl_pipeline.storage.gate import redis as redis_gate
-from crawl_pipeline.storage.gate.base import Refusal, TurnRequest, open_gate
+from crawl_pipeline.storage.gate.turns import Refusal, TurnRequest
 
 START = 1_800_000_000.0
 
@@ -43,10 +44,10 @@ class Table:
         self.gates.append(open_gate(self.url, self.path, holder, per_site, per_address))
         return self.gates[-1]
 
-    def trade(self, gate, *wishes, returned=(), pauses=()):
-        """The answer to each wish: "granted", "busy", or the seconds of rest that are left."""
+    def trade(self, gate, *requests, returned=(), pauses=()):
+        """The answer to each wanted: "granted", "busy", or the seconds of rest that are left."""
         returned, pauses = ([(what, self.now + rest) for what, rest in pairs] for pairs in (returned, pauses))
-        return [self._shorten(answer) for answer in gate.trade(returned, pauses, wishes, self.now)]
+        return [self._shorten(answer) for answer in gate.trade(returned, pauses, requests, self.now)]
 
     def _shorten(self, answer: Refusal | None):
         return "granted" if answer is None else "busy" if answer.busy else answer.until - self.now
@@ -69,65 +70,67 @@ def table(shared_table):
     return shared_table
 
 
-def wish(host, site=None, address=None):
+def turn_request(host, site=None, address=None):
     return TurnRequest(host, site or host, address, hold=60, delay=5)
 
 
 def test_a_host_has_one_turn_and_then_rests(table):
     one, other = table.open("one"), table.open("other")
-    assert table.trade(one, wish("a"), wish("a"), wish("b")) == ["granted", "busy", "granted"]
-    assert table.trade(other, wish("a")) == ["busy"]
-    assert table.trade(one, wish("a"), wish("b"), returned=[(wish("a"), 2.5), (wish("b"), 0)]) == [2.5, "granted"]
+    assert table.trade(one, turn_request("a"), turn_request("a"), turn_request("b")) == ["granted", "busy", "granted"]
+    assert table.trade(other, turn_request("a")) == ["busy"]
+    assert table.trade(
+        one, turn_request("a"), turn_request("b"), returned=[(turn_request("a"), 2.5), (turn_request("b"), 0)]
+    ) == [2.5, "granted"]
     table.wait(2)
-    assert table.trade(other, wish("a")) == [0.5]
+    assert table.trade(other, turn_request("a")) == [0.5]
     table.wait(0.5)
-    assert table.trade(other, wish("a")) == ["granted"]
+    assert table.trade(other, turn_request("a")) == ["granted"]
     assert table.trade(other) == []
 
 
 def test_caps_are_taken_together_or_not_at_all(table):
     gate = table.open(per_site=2, per_address=1)
-    first = wish("a", "site", "::1")
-    assert table.trade(gate, first, wish("b", "site", "::1")) == ["granted", "busy"]
-    assert table.trade(gate, wish("b", "site"), wish("c", "site", "::2")) == ["granted", "busy"]
-    assert table.trade(gate, wish("d", address="::2"), wish("e")) == ["granted", "granted"]
-    assert table.trade(gate, wish("c", "site", "::1"), returned=[(first, 9)]) == ["granted"]
+    first = turn_request("a", "site", "::1")
+    assert table.trade(gate, first, turn_request("b", "site", "::1")) == ["granted", "busy"]
+    assert table.trade(gate, turn_request("b", "site"), turn_request("c", "site", "::2")) == ["granted", "busy"]
+    assert table.trade(gate, turn_request("d", address="::2"), turn_request("e")) == ["granted", "granted"]
+    assert table.trade(gate, turn_request("c", "site", "::1"), returned=[(first, 9)]) == ["granted"]
 
 
 def test_a_pause_only_extends_a_rest_and_outlasts_the_turn(table):
     one, other = table.open("one"), table.open("other")
-    table.trade(one, wish("a"))
+    table.trade(one, turn_request("a"))
     table.trade(other, pauses=[("a", 30), ("a", 10)])
-    assert table.trade(one, wish("a"), returned=[(wish("a"), 1)]) == [30]
+    assert table.trade(one, turn_request("a"), returned=[(turn_request("a"), 1)]) == [30]
 
 
 @pytest.mark.parametrize("same_gate", [False, True])
 def test_an_expired_turn_cannot_free_the_next(table, same_gate):
     late = table.open()
     successor = late if same_gate else table.open()
-    first, second = wish("a"), wish("a")
+    first, second = turn_request("a"), turn_request("a")
     table.trade(late, first)
     table.wait(61)
     assert table.trade(successor, second) == [4]
     table.wait(4)
     assert table.trade(successor, second) == ["granted"]
-    assert table.trade(late, wish("a"), returned=[(first, 0)]) == ["busy"]
-    assert table.trade(successor, wish("a"), returned=[(second, 0)]) == ["granted"]
+    assert table.trade(late, turn_request("a"), returned=[(first, 0)]) == ["busy"]
+    assert table.trade(successor, turn_request("a"), returned=[(second, 0)]) == ["granted"]
 
 
 def test_reclaim_frees_only_a_predecessors_turns(table):
     dead, neighbour, gate = table.open("0"), table.open("1"), table.open("0")
     for owner, host in ((dead, "a"), (neighbour, "b"), (gate, "c")):
-        table.trade(owner, wish(host))
+        table.trade(owner, turn_request(host))
     gate.reclaim(table.now)
-    assert table.trade(gate, wish("a"), wish("b"), wish("c")) == [5, "busy", "busy"]
+    assert table.trade(gate, turn_request("a"), turn_request("b"), turn_request("c")) == [5, "busy", "busy"]
 
 
 def test_what_has_expired_is_purged(table):
     gate = table.open(per_site=1)
-    wishes = [wish(f"host-{number}", address=f"::{number}") for number in range(200)]
-    table.trade(gate, *wishes)
-    table.trade(gate, returned=[(each, 1) for each in wishes[:100]])
+    requests = [turn_request(f"host-{number}", address=f"::{number}") for number in range(200)]
+    table.trade(gate, *requests)
+    table.trade(gate, returned=[(each, 1) for each in requests[:100]])
     table.wait(100)
     table.trade(gate, pauses=[("paused", 10)])
     if table.server:
@@ -153,19 +156,19 @@ class Model:
                 del self.turns[host]
                 self.rest(host, min(expires, now) + held.delay)
 
-    def give_back(self, wish, until):
-        if wish.host in self.turns and self.turns[wish.host][1] is wish:
-            del self.turns[wish.host]
-        self.rest(wish.host, until)
+    def give_back(self, wanted, until):
+        if wanted.host in self.turns and self.turns[wanted.host][1] is wanted:
+            del self.turns[wanted.host]
+        self.rest(wanted.host, until)
 
-    def decide(self, gate, wish, now):
-        if self.rests.get(wish.host, 0) > now:
-            return self.rests[wish.host] - now
-        at_site = sum(held.site == wish.site for _, held, _ in self.turns.values())
-        at_address = sum(bool(wish.address) and held.address == wish.address for _, held, _ in self.turns.values())
-        if wish.host in self.turns or 0 < self.per_site <= at_site or 0 < self.per_address <= at_address:
+    def decide(self, gate, wanted, now):
+        if self.rests.get(wanted.host, 0) > now:
+            return self.rests[wanted.host] - now
+        at_site = sum(held.site == wanted.site for _, held, _ in self.turns.values())
+        at_address = sum(bool(wanted.address) and held.address == wanted.address for _, held, _ in self.turns.values())
+        if wanted.host in self.turns or 0 < self.per_site <= at_site or 0 < self.per_address <= at_address:
             return "busy"
-        self.turns[wish.host] = (gate, wish, now + wish.hold)
+        self.turns[wanted.host] = (gate, wanted, now + wanted.hold)
         return "granted"
 
 
@@ -198,31 +201,32 @@ def test_gates_follow_the_model(shared_table, per_site, per_address, steps):
             now, of=[other for other in range(3) if reclaim and other != who and holders[other] == holders[who]]
         )
         returned = [(mine.pop(index % len(mine)), rest) for index, rest in returns if mine]
-        wishes = [TurnRequest(host, host[-3:], *more) for host, *more in wanted]
+        requests = [TurnRequest(host, host[-3:], *more) for host, *more in wanted]
         for each, rest in returned:
             model.give_back(each, now + rest)
         for host, rest in pauses:
             model.rest(host, now + rest)
-        answers = table.trade(gates[who], *wishes, returned=returned, pauses=pauses)
-        assert answers == [model.decide(who, each, now) for each in wishes]
-        mine += [each for each, answer in zip(wishes, answers, strict=True) if answer == "granted"]
+        answers = table.trade(gates[who], *requests, returned=returned, pauses=pauses)
+        assert answers == [model.decide(who, each, now) for each in requests]
+        mine += [each for each, answer in zip(requests, answers, strict=True) if answer == "granted"]
 
 
 WORKER = """
 import sys, time
 from pathlib import Path
-from crawl_pipeline.storage.gate import Wish, open_gate
+from crawl_pipeline.storage.gate import open_gate
+from crawl_pipeline.storage.gate.turns import TurnRequest
 
 print(flush=True)
 sys.stdin.read()
-gate, wish = open_gate(sys.argv[1], Path(sys.argv[2]), sys.argv[3], 0, 0), Wish("a", "a", None, 600, 0.005)
+gate, wanted = open_gate(sys.argv[1], Path(sys.argv[2]), sys.argv[3], 0, 0), TurnRequest("a", "a", None, 600, 0.005)
 for _ in range(20):
-    while gate.trade([], [], [wish], time.time()) != [None]:
+    while gate.trade([], [], [wanted], time.time()) != [None]:
         time.sleep(0.001)
     start = time.time()
     time.sleep(0.002)
     end = time.time()
-    gate.trade([(wish, end + wish.delay)], [], [], time.time())
+    gate.trade([(wanted, end + wanted.delay)], [], [], time.time())
     print(start, end)
 """
 

@@ -41,7 +41,7 @@ def attempted(url_id, number, reason):
 
 
 def rows(ledger):
-    return ledger.db.execute("SELECT id, state, reason, attempts, round, host, trail, kind FROM urls").fetchall()
+    return ledger._db.execute("SELECT id, state, reason, attempts, round, host, trail, kind FROM urls").fetchall()
 
 
 class Transitions(RuleBasedStateMachine):
@@ -119,7 +119,7 @@ class Transitions(RuleBasedStateMachine):
         expected = Counter(state_of(outcome) for outcome in self.outcomes.values() if outcome)
         expected.update(running=len(self.claimed), pending=len(self.pending()) - len(self.claimed))
         assert +Counter(self.ledger.counts()) == +expected
-        assert (self.ledger.next_round() is None) == (not self.pending())
+        assert (self.ledger.next_pass() is None) == (not self.pending())
         assert sum(self.ledger.progress(1, None).attempts.values()) == self.attempts.total()
 
 
@@ -130,11 +130,11 @@ TestTransitions.settings = settings(max_examples=60, stateful_step_count=30)
 def test_claims_outlive_a_crash_and_count_against_their_urls_without_costing_an_attempt(tmp_path):
     new_ledger(tmp_path / "ledger").claim([1, 3])
     ledger = Ledger(tmp_path / "ledger")
-    assert ledger.recover_claims() == 2 and ledger.counts()["pending"] == 3
-    assert ledger.db.execute("SELECT crashes, attempts FROM urls WHERE id <= 3").fetchall() == [(1, 0), (0, 0), (1, 0)]
+    assert ledger.recover_claims(suspected=True) == 2 and ledger.counts()["pending"] == 3
+    assert ledger._db.execute("SELECT crashes, attempts FROM urls WHERE id <= 3").fetchall() == [(1, 0), (0, 0), (1, 0)]
 
 
 def test_a_ledger_from_a_later_release_is_refused(tmp_path):
-    new_ledger(tmp_path / "ledger").db.execute("PRAGMA user_version = 99")
+    new_ledger(tmp_path / "ledger")._db.execute("PRAGMA user_version = 99")
     with pytest.raises(BadInput, match="format version 99"):
         Ledger(tmp_path / "ledger")
