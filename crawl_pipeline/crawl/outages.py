@@ -19,8 +19,10 @@ from crawl_pipeline.policy.urls import parse
 from crawl_pipeline.storage.wave.heads import STALLED, Gap
 from crawl_pipeline.study import StudySettings
 
-#: A stall this long can spoil a request in flight, and one of the second length is an interruption of the wave.
-STALL_SECONDS, _INTERRUPTION_SECONDS = 3.0, 10.0
+#: A stall this long can spoil a request in flight.
+STALL_SECONDS = 3.0
+#: Only from this length on is it reported as an interruption of the wave.
+_INTERRUPTION_SECONDS = 10.0
 
 _ROUTINE_SECONDS = 60.0
 _AFTER_ONE_FAILURE_SECONDS = 5.0

@@ -23,7 +23,6 @@ from crawl_pipeline.storage.gate.turns import TurnRequest
 from crawl_pipeline.storage.ledger.changes import note
 from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.study import StudySettings
-from crawl_pipeline.study.network import Network
 
 #: The first few `nxdomain` answers of a pass are checked again, and after that one name in this many.
 _ALWAYS_RECHECKED, _RECHECK_ONE_IN = 5, 20
@@ -33,7 +32,7 @@ _HOLD_MARGIN = 5.0
 
 
 class Sender:
-    """Sends a request in its host's turn, and learns from each answer how long that host should rest."""
+    """Looks a host up, sends a request in its turn, and learns from the answer how long the host should rest."""
 
     def __init__(
         self,
@@ -46,7 +45,11 @@ class Sender:
     ) -> None:
         self._delay, self._max_wait = study.politeness.delay, study.politeness.max_wait
         self._recorder, self._scheduler, self._client = recorder, scheduler, client
-        self._resolver, self._addresses = resolver, _Addresses(resolver, study.network)
+        self._resolver, self._guarded = resolver, not study.network.allow_private
+        # Behind a proxy the guard still needs our own lookup. Without the guard, the proxy may know better.
+        self._proxy_may_resolve = study.network.allow_private and study.network.proxy is not None
+        self._rechecks = 0
+        self._gone: LRUCache[str, bool] = LRUCache(10_000)
         self.opt_outs = OptOuts(study.politeness.opt_out)
         self._paces: LRUCache[str, Pace] = LRUCache(REMEMBERED_HOSTS)
         # A page's subresources do not wait for the delay. They share a few turns of their own at each host.
@@ -60,7 +63,7 @@ class Sender:
         """Raises `FetchError` with the reason for the URL, or `NotNow`."""
         url, host = request.url, request.url.host
         self.check_opt_outs(url)
-        addresses, lookup_time = await self._addresses.of(host, visit)
+        addresses, lookup_time = await self._addresses(host, visit)
         pace = self._paces.setdefault(host, Pace())
         extra_queue = next(self._next_extra_queue) if visit.is_subresource and url.target != "/robots.txt" else ""
         address, hold = min(addresses, default=None), request.timeout + _HOLD_MARGIN
@@ -125,19 +128,8 @@ class Sender:
             self._pause(exchange.url.host, until)
             self._recorder.add(note("pause", exchange.url.host, until))
 
-
-class _Addresses:
-    """Looks hosts up, keeps private addresses out, and checks a sample of `nxdomain` answers again."""
-
-    def __init__(self, resolver: Resolver, network: Network) -> None:
-        self._resolver, self._guarded = resolver, not network.allow_private
-        # Behind a proxy the guard still needs our own lookup. Without the guard, the proxy may know better.
-        self._proxy_may_resolve = network.allow_private and network.proxy is not None
-        self._rechecks = 0
-        self._gone: LRUCache[str, bool] = LRUCache(10_000)
-
-    async def of(self, host: str, visit: Visit) -> tuple[tuple[str, ...], float]:
-        """Returns the addresses, and the seconds that the lookup took."""
+    async def _addresses(self, host: str, visit: Visit) -> tuple[tuple[str, ...], float]:
+        """Returns a host's addresses as far as the guard allows them, and the seconds that the lookup took."""
         addresses, seconds = self._resolver.cached(host), 0.0
         if addresses is None:
             try:
@@ -152,6 +144,7 @@ class _Addresses:
         return (public_only(addresses) if self._guarded else addresses), seconds
 
     async def _recheck(self, host: str, visit: Visit) -> None:
+        """Looks a sample of the names that do not exist up again, past every cache."""
         sampled = self._rechecks < _ALWAYS_RECHECKED or zlib.crc32(host.encode()) % _RECHECK_ONE_IN == 0
         if not sampled or self._gone.get(host):
             return

@@ -232,3 +232,9 @@ def test_crawl_delay_holds_for_the_next_shard_though_this_one_was_forbidden_its_
     assert study(seeds, shards=2).crawl().reasons() == {"robots_denied": 6}
     (gap,) = web.gaps("slow.test")
     assert gap >= 1.95
+
+
+def test_rules_that_are_larger_than_the_whole_cache_still_hold(web, study, monkeypatch):
+    monkeypatch.setattr(robots_cache, "_REMEMBERED_BYTES", 10)
+    web.site("a.test", {"/robots.txt": robots("User-agent: *\nDisallow: /no"), "*": OK})
+    assert study(["http://a.test/no", "http://a.test/yes"]).crawl().reasons() == {"ok": 1, "robots_denied": 1}

@@ -1,10 +1,14 @@
+import asyncio
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from crawl_pipeline.crawl import outages
 from crawl_pipeline.demo.answers import page, redirect, reply
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.storage.wave.heads import STALLED, Gap
 from tests.trial import wait_until
 
 CANARY = "http://canary.test/"
@@ -71,3 +75,21 @@ def test_a_canary_that_has_never_answered_stops_the_run(web, study):
     with pytest.raises(BadInput, match=r"never answered.*404"):
         study(["http://a.test/"], canary=CANARY).crawl()
     assert {hit.host for hit in web.hits} == {"canary.test"}
+
+
+def test_only_a_long_stall_is_an_interruption(monkeypatch):
+    clock = SimpleNamespace(time=lambda: now)
+    monkeypatch.setattr(outages, "time", clock)
+
+    async def watching():
+        return outages.Stalls()
+
+    now = 100
+    stalls = asyncio.run(watching())
+    now = 102
+    assert not stalls.since(101)
+    now = 111
+    assert stalls.since(101) and not stalls.since(111) and stalls.take_interruptions() == []
+    now = 121
+    assert stalls.since(111) and stalls.take_interruptions() == [Gap(111, 121, STALLED)]
+    assert stalls.take_interruptions() == []

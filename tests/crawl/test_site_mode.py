@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from crawl_pipeline.crawl.explore import discoveries, explorer
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots, slowly
 from crawl_pipeline.errors import BadInput, Interrupted
 
@@ -148,6 +149,14 @@ def test_limits_name_themselves_and_count_the_rest(web, crawl, limits, stopped_b
     assert site["remaining"] == wave.reasons()["over_budget"] + site["past_queue_limit"]
     assert len(pages_of(web)) == pages
     assert wave.reasons()["over_budget"] <= limits.get("queue_per_site", remaining)
+
+
+def test_stopped_by_follows_from_the_limits_and_not_from_the_wording_of_details(web, crawl, monkeypatch):
+    for module in (discoveries, explorer):
+        monkeypatch.setattr(module, "over_budget", lambda limit: "queue_per_site, in other words")
+    web.site("a.test", {"/sitemap.xml": reply(status=404), "*": tree})
+    for limits, stopped_by in (({"depth": 1}, "depth"), ({"depth": 1, "pages_per_site": 3}, "pages_per_site")):
+        assert crawl(limits=limits).table("sites")["stopped_by"].item() == stopped_by
 
 
 def test_a_url_past_the_queue_limit_is_counted_once_and_not_if_it_is_stored_later(web, crawl):

@@ -45,7 +45,7 @@ class Table:
         return self.gates[-1]
 
     def trade(self, gate, *requests, returned=(), pauses=()):
-        """The answer to each wanted: "granted", "busy", or the seconds of rest that are left."""
+        """The answer to each request: "granted", "busy", or the seconds of rest that are left."""
         returned, pauses = ([(what, self.now + rest) for what, rest in pairs] for pairs in (returned, pauses))
         return [self._shorten(answer) for answer in gate.trade(returned, pauses, requests, self.now)]
 
@@ -70,65 +70,63 @@ def table(shared_table):
     return shared_table
 
 
-def turn_request(host, site=None, address=None):
+def turn(host, site=None, address=None):
     return TurnRequest(host, site or host, address, hold=60, delay=5)
 
 
 def test_a_host_has_one_turn_and_then_rests(table):
     one, other = table.open("one"), table.open("other")
-    assert table.trade(one, turn_request("a"), turn_request("a"), turn_request("b")) == ["granted", "busy", "granted"]
-    assert table.trade(other, turn_request("a")) == ["busy"]
-    assert table.trade(
-        one, turn_request("a"), turn_request("b"), returned=[(turn_request("a"), 2.5), (turn_request("b"), 0)]
-    ) == [2.5, "granted"]
+    assert table.trade(one, turn("a"), turn("a"), turn("b")) == ["granted", "busy", "granted"]
+    assert table.trade(other, turn("a")) == ["busy"]
+    assert table.trade(one, turn("a"), turn("b"), returned=[(turn("a"), 2.5), (turn("b"), 0)]) == [2.5, "granted"]
     table.wait(2)
-    assert table.trade(other, turn_request("a")) == [0.5]
+    assert table.trade(other, turn("a")) == [0.5]
     table.wait(0.5)
-    assert table.trade(other, turn_request("a")) == ["granted"]
+    assert table.trade(other, turn("a")) == ["granted"]
     assert table.trade(other) == []
 
 
 def test_caps_are_taken_together_or_not_at_all(table):
     gate = table.open(per_site=2, per_address=1)
-    first = turn_request("a", "site", "::1")
-    assert table.trade(gate, first, turn_request("b", "site", "::1")) == ["granted", "busy"]
-    assert table.trade(gate, turn_request("b", "site"), turn_request("c", "site", "::2")) == ["granted", "busy"]
-    assert table.trade(gate, turn_request("d", address="::2"), turn_request("e")) == ["granted", "granted"]
-    assert table.trade(gate, turn_request("c", "site", "::1"), returned=[(first, 9)]) == ["granted"]
+    first = turn("a", "site", "::1")
+    assert table.trade(gate, first, turn("b", "site", "::1")) == ["granted", "busy"]
+    assert table.trade(gate, turn("b", "site"), turn("c", "site", "::2")) == ["granted", "busy"]
+    assert table.trade(gate, turn("d", address="::2"), turn("e")) == ["granted", "granted"]
+    assert table.trade(gate, turn("c", "site", "::1"), returned=[(first, 9)]) == ["granted"]
 
 
 def test_a_pause_only_extends_a_rest_and_outlasts_the_turn(table):
     one, other = table.open("one"), table.open("other")
-    table.trade(one, turn_request("a"))
+    table.trade(one, turn("a"))
     table.trade(other, pauses=[("a", 30), ("a", 10)])
-    assert table.trade(one, turn_request("a"), returned=[(turn_request("a"), 1)]) == [30]
+    assert table.trade(one, turn("a"), returned=[(turn("a"), 1)]) == [30]
 
 
 @pytest.mark.parametrize("same_gate", [False, True])
 def test_an_expired_turn_cannot_free_the_next(table, same_gate):
     late = table.open()
     successor = late if same_gate else table.open()
-    first, second = turn_request("a"), turn_request("a")
+    first, second = turn("a"), turn("a")
     table.trade(late, first)
     table.wait(61)
     assert table.trade(successor, second) == [4]
     table.wait(4)
     assert table.trade(successor, second) == ["granted"]
-    assert table.trade(late, turn_request("a"), returned=[(first, 0)]) == ["busy"]
-    assert table.trade(successor, turn_request("a"), returned=[(second, 0)]) == ["granted"]
+    assert table.trade(late, turn("a"), returned=[(first, 0)]) == ["busy"]
+    assert table.trade(successor, turn("a"), returned=[(second, 0)]) == ["granted"]
 
 
 def test_reclaim_frees_only_a_predecessors_turns(table):
     dead, neighbour, gate = table.open("0"), table.open("1"), table.open("0")
     for owner, host in ((dead, "a"), (neighbour, "b"), (gate, "c")):
-        table.trade(owner, turn_request(host))
+        table.trade(owner, turn(host))
     gate.reclaim(table.now)
-    assert table.trade(gate, turn_request("a"), turn_request("b"), turn_request("c")) == [5, "busy", "busy"]
+    assert table.trade(gate, turn("a"), turn("b"), turn("c")) == [5, "busy", "busy"]
 
 
 def test_what_has_expired_is_purged(table):
     gate = table.open(per_site=1)
-    requests = [turn_request(f"host-{number}", address=f"::{number}") for number in range(200)]
+    requests = [turn(f"host-{number}", address=f"::{number}") for number in range(200)]
     table.trade(gate, *requests)
     table.trade(gate, returned=[(each, 1) for each in requests[:100]])
     table.wait(100)
@@ -174,14 +172,14 @@ class Model:
 
 HOSTS = st.sampled_from(["a.one", "b.one", "c.one", "a.two", "é's.two"])
 SECONDS = st.integers(0, 8).map(lambda halves: halves / 2)
-WISHES = st.tuples(HOSTS, st.sampled_from([None, "::1", "::2"]), st.integers(1, 6), SECONDS)
+REQUESTS = st.tuples(HOSTS, st.sampled_from([None, "::1", "::2"]), st.integers(1, 6), SECONDS)
 STEPS = st.tuples(
     st.integers(0, 2),
     st.sampled_from([0, 0, 0.5, 1, 3]),
     st.sampled_from([False, False, False, True]),
     st.lists(st.tuples(st.integers(0, 9), SECONDS), max_size=3),
     st.lists(st.tuples(HOSTS, SECONDS), max_size=1),
-    st.lists(WISHES, max_size=4),
+    st.lists(REQUESTS, max_size=4),
 )
 
 

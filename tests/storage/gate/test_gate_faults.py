@@ -22,7 +22,7 @@ from tests.services import free_ports
 
 
 @pytest.fixture
-def turn_request():
+def turn():
     host = uuid.uuid4().hex
     return TurnRequest(host, host, None, hold=600, delay=1)
 
@@ -42,21 +42,21 @@ def path(tmp_path):
     ],
     ids=["empty", "zeroed", "cut", "scrambled"],
 )
-def test_a_file_damaged_by_a_power_cut_is_replaced(path, wanted, damage):
+def test_a_file_damaged_by_a_power_cut_is_replaced(path, turn, damage):
     with closing(SqliteGate(path, "before", 0, 0)) as gate:
         gate.trade([], [(f"host-{number}", 100) for number in range(1000)], [], 0)
     path.write_bytes(damage(path.read_bytes()))
-    assert SqliteGate(path, "one", 0, 0).trade([], [], [wanted], 0) == [None]
-    assert SqliteGate(path, "other", 0, 0).trade([], [], [wanted], 0)[0].busy
+    assert SqliteGate(path, "one", 0, 0).trade([], [], [turn], 0) == [None]
+    assert SqliteGate(path, "other", 0, 0).trade([], [], [turn], 0)[0].busy
 
 
-def test_a_gate_follows_its_file_when_that_is_replaced(path, wanted):
+def test_a_gate_follows_its_file_when_that_is_replaced(path, turn):
     old = SqliteGate(path, "old", 0, 0)
     for file in path.parent.iterdir():
         file.unlink()
     new = SqliteGate(path, "new", 0, 0)
-    assert new.trade([], [], [wanted], 100) == [None]
-    assert old.trade([], [], [wanted], 100)[0].busy
+    assert new.trade([], [], [turn], 100) == [None]
+    assert old.trade([], [], [turn], 100)[0].busy
 
 
 def test_a_file_that_cannot_be_made_is_our_fault(path):
@@ -74,14 +74,14 @@ def test_a_file_of_another_version_is_left_alone(path):
         SqliteGate(path, "holder", 0, 0)
 
 
-def test_a_lock_that_is_never_released_is_reported(path, wanted, monkeypatch):
+def test_a_lock_that_is_never_released_is_reported(path, turn, monkeypatch):
     monkeypatch.setattr(sqlite, "PATIENCE", 0.02)
     gate, frozen = SqliteGate(path, "holder", 0, 0), sqlite3.connect(path)
     frozen.execute("BEGIN IMMEDIATE")
     with pytest.raises(OwnFault, match="locked"):
-        gate.trade([], [], [wanted], 0)
+        gate.trade([], [], [turn], 0)
     frozen.close()
-    assert gate.trade([], [], [wanted], 0) == [None]
+    assert gate.trade([], [], [turn], 0) == [None]
 
 
 def test_an_unreachable_server_is_named_without_its_password(monkeypatch):
@@ -112,18 +112,18 @@ def test_a_wrong_password_is_named(redis_url):
 
 @pytest.mark.services
 @pytest.mark.parametrize("skew", [-86_400, 86_400])
-def test_a_wrong_clock_changes_no_rest(redis_url, wanted, skew):
+def test_a_wrong_clock_changes_no_rest(redis_url, turn, skew):
     right, wrong = RedisGate(redis_url, "right", 0, 0), RedisGate(redis_url, "wrong", 0, 0)
     now = time.time()
-    assert wrong.trade([], [], [wanted], now + skew) == [None]
-    assert right.trade([], [], [wanted], now)[0].busy
-    wrong.trade([(wanted, now + skew + 3600)], [], [], now + skew)
-    assert 3000 < right.trade([], [], [wanted], now)[0].until - now <= 3600.001
-    assert 3000 < wrong.trade([], [], [wanted], now + skew)[0].until - now - skew <= 3600.001
+    assert wrong.trade([], [], [turn], now + skew) == [None]
+    assert right.trade([], [], [turn], now)[0].busy
+    wrong.trade([(turn, now + skew + 3600)], [], [], now + skew)
+    assert 3000 < right.trade([], [], [turn], now)[0].until - now <= 3600.001
+    assert 3000 < wrong.trade([], [], [turn], now + skew)[0].until - now - skew <= 3600.001
 
 
 @pytest.mark.services
-def test_a_trade_whose_reply_was_lost_takes_effect_once(redis_url, wanted):
+def test_a_trade_whose_reply_was_lost_takes_effect_once(redis_url, turn):
     server = redis.Redis.from_url(redis_url)
     lose = threading.Event()
 
@@ -142,9 +142,9 @@ def test_a_trade_whose_reply_was_lost_takes_effect_once(redis_url, wanted):
         threading.Thread(target=relay, daemon=True).start()
         gate = RedisGate(f"redis://127.0.0.1:{listener.getsockname()[1]}", "holder", 1, 0)
         lose.set()
-        assert gate.trade([], [], [wanted], 0) == [None]
+        assert gate.trade([], [], [turn], 0) == [None]
         assert not lose.is_set()
         # A server that has restarted no longer knows the script.
         server.script_flush()
-        assert gate.trade([(wanted, 0)], [], [wanted], 0) == [None]
+        assert gate.trade([(turn, 0)], [], [turn], 0) == [None]
         gate.close()

@@ -21,7 +21,7 @@ from crawl_pipeline.storage.ledger.changes import (
     decode_changes,
     encode_changes,
 )
-from crawl_pipeline.storage.ledger.ledger import IllegalTransition, Ledger
+from crawl_pipeline.storage.ledger.ledger import WANTED, IllegalTransition, Ledger
 
 SEEDS = [None, None, None, "duplicate", "invalid_url"]
 MOST_ATTEMPTS = 3
@@ -138,3 +138,22 @@ def test_a_ledger_from_a_later_release_is_refused(tmp_path):
     new_ledger(tmp_path / "ledger")._db.execute("PRAGMA user_version = 99")
     with pytest.raises(BadInput, match="format version 99"):
         Ledger(tmp_path / "ledger")
+
+
+def test_an_index_is_made_only_by_the_first_query_that_needs_it():
+    def indexes():
+        return {name for (name,) in ledger._db.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE INDEX%'")}
+
+    ledger = new_ledger()
+    (seed,) = ledger.due_urls(1, "a.test", skip={1, 2}, limit=5)
+    assert ledger.seed_of(seed) == seed and indexes() == {"queue", "discovered"}
+    assert ledger.look_up(seed.url) == WANTED and ledger.look_up("http://a.test/new") is None
+    assert indexes() == {"queue", "discovered", "seeds"}
+
+
+def test_unfinished_urls_and_totals_keep_the_reason_of_the_last_attempt():
+    ledger = new_ledger()
+    ledger.commit([attempted(1, 1, "ok"), attempted(2, 1, "timeout")], segment=0, length=0)
+    assert {url.id: url.reason for url in ledger.unfinished(10)} == {2: "timeout", 3: None}
+    assert len(ledger.unfinished(1)) == 1
+    assert ledger.totals() == ({None: 1, "ok": 1, "timeout": 1, "duplicate": 1, "invalid_url": 1}, 2)
