@@ -29,14 +29,14 @@ def test_the_rest_is_never_below_the_delay_nor_above_max_wait(answers):
 
 
 def test_a_down_host_is_probed_rarely_and_one_answer_revives_it():
-    pulse, requests = HostHealth(), 0
+    health, requests = HostHealth(), 0
     for _ in range(10_000):
-        if not pulse.pass_over():
+        if not health.pass_over():
             requests += 1
-            pulse.fell_silent("timeout")
+            health.fell_silent("timeout")
     assert requests == 8
-    pulse.answered()
-    assert not pulse.pass_over()
+    health.answered()
+    assert not health.pass_over()
 
 
 @pytest.mark.parametrize(
