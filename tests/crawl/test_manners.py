@@ -8,8 +8,8 @@ from shutil import rmtree
 
 import pytest
 
-from crawl_pipeline.crawl import door
 from crawl_pipeline.crawl import robots as robots_cache
+from crawl_pipeline.crawl import sender
 from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, robots, slowly
 from crawl_pipeline.errors import BadInput, Interrupted
 from crawl_pipeline.stages.passes import first_pass
@@ -186,8 +186,8 @@ def test_loopback_is_refused_however_it_is_spelt(web, study):
 
 
 def test_the_guard_checks_every_hop(web, study, monkeypatch):
-    guard = door.public_only
-    monkeypatch.setattr(door, "public_only", lambda found: found if found == ("127.0.0.1",) else guard(found))
+    guard = sender.public_only
+    monkeypatch.setattr(sender, "public_only", lambda found: found if found == ("127.0.0.1",) else guard(found))
     web.site("outside.test", {"/": redirect("http://inside.test/")})
     web.site("inside.test", {}, address="127.0.0.2")
     row = study(["http://outside.test/"], network={"allow_private": False}).crawl().row("http://outside.test/")
@@ -232,3 +232,9 @@ def test_crawl_delay_holds_for_the_next_shard_though_this_one_was_forbidden_its_
     assert study(seeds, shards=2).crawl().reasons() == {"robots_denied": 6}
     (gap,) = web.gaps("slow.test")
     assert gap >= 1.95
+
+
+def test_rules_that_are_larger_than_the_whole_cache_still_hold(web, study, monkeypatch):
+    monkeypatch.setattr(robots_cache, "_REMEMBERED_BYTES", 10)
+    web.site("a.test", {"/robots.txt": robots("User-agent: *\nDisallow: /no"), "*": OK})
+    assert study(["http://a.test/no", "http://a.test/yes"]).crawl().reasons() == {"ok": 1, "robots_denied": 1}

@@ -21,7 +21,7 @@ from crawl_pipeline.storage.ledger.changes import (
     decode_changes,
     encode_changes,
 )
-from crawl_pipeline.storage.ledger.ledger import IllegalTransition, Ledger
+from crawl_pipeline.storage.ledger.ledger import WANTED, IllegalTransition, Ledger
 
 SEEDS = [None, None, None, "duplicate", "invalid_url"]
 MOST_ATTEMPTS = 3
@@ -41,7 +41,7 @@ def attempted(url_id, number, reason):
 
 
 def rows(ledger):
-    return ledger.db.execute("SELECT id, state, reason, attempts, round, host, trail, kind FROM urls").fetchall()
+    return ledger._db.execute("SELECT id, state, reason, attempts, round, host, trail, kind FROM urls").fetchall()
 
 
 class Transitions(RuleBasedStateMachine):
@@ -119,7 +119,7 @@ class Transitions(RuleBasedStateMachine):
         expected = Counter(state_of(outcome) for outcome in self.outcomes.values() if outcome)
         expected.update(running=len(self.claimed), pending=len(self.pending()) - len(self.claimed))
         assert +Counter(self.ledger.counts()) == +expected
-        assert (self.ledger.next_round() is None) == (not self.pending())
+        assert (self.ledger.next_pass() is None) == (not self.pending())
         assert sum(self.ledger.progress(1, None).attempts.values()) == self.attempts.total()
 
 
@@ -130,11 +130,30 @@ TestTransitions.settings = settings(max_examples=60, stateful_step_count=30)
 def test_claims_outlive_a_crash_and_count_against_their_urls_without_costing_an_attempt(tmp_path):
     new_ledger(tmp_path / "ledger").claim([1, 3])
     ledger = Ledger(tmp_path / "ledger")
-    assert ledger.recover_claims() == 2 and ledger.counts()["pending"] == 3
-    assert ledger.db.execute("SELECT crashes, attempts FROM urls WHERE id <= 3").fetchall() == [(1, 0), (0, 0), (1, 0)]
+    assert ledger.recover_claims(suspected=True) == 2 and ledger.counts()["pending"] == 3
+    assert ledger._db.execute("SELECT crashes, attempts FROM urls WHERE id <= 3").fetchall() == [(1, 0), (0, 0), (1, 0)]
 
 
 def test_a_ledger_from_a_later_release_is_refused(tmp_path):
-    new_ledger(tmp_path / "ledger").db.execute("PRAGMA user_version = 99")
+    new_ledger(tmp_path / "ledger")._db.execute("PRAGMA user_version = 99")
     with pytest.raises(BadInput, match="format version 99"):
         Ledger(tmp_path / "ledger")
+
+
+def test_an_index_is_made_only_by_the_first_query_that_needs_it():
+    def indexes():
+        return {name for (name,) in ledger._db.execute("SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE INDEX%'")}
+
+    ledger = new_ledger()
+    (seed,) = ledger.due_urls(1, "a.test", skip={1, 2}, limit=5)
+    assert ledger.seed_of(seed) == seed and indexes() == {"queue", "discovered"}
+    assert ledger.look_up(seed.url) == WANTED and ledger.look_up("http://a.test/new") is None
+    assert indexes() == {"queue", "discovered", "seeds"}
+
+
+def test_unfinished_urls_and_totals_keep_the_reason_of_the_last_attempt():
+    ledger = new_ledger()
+    ledger.commit([attempted(1, 1, "ok"), attempted(2, 1, "timeout")], segment=0, length=0)
+    assert {url.id: url.reason for url in ledger.unfinished(10)} == {2: "timeout", 3: None}
+    assert len(ledger.unfinished(1)) == 1
+    assert ledger.totals() == ({None: 1, "ok": 1, "timeout": 1, "duplicate": 1, "invalid_url": 1}, 2)
