@@ -8,7 +8,7 @@ bytes are no longer a record. Any other `OwnFault` is a failure of the store or 
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
@@ -241,11 +241,3 @@ def _check_gzip(member: bytes) -> None:
     while not unpacker.eof:
         if not unpacker.decompress(b"", _CHUNK) and not unpacker.eof:
             raise EOFError("the gzip member has no end")
-
-
-def record_at(store: Store, key: str, offset: int, length: int) -> AbstractContextManager[ArcWarcRecord]:
-    return ArchiveReader(store).read(Place(key, offset, length)).open()
-
-
-def response_at(store: Store, key: str, offset: int, length: int) -> StoredResponse:
-    return ArchiveReader(store).read(Place(key, offset, length)).response()

@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Container
 
-from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE as CRASHES_BEFORE_ALONE
 from crawl_pipeline.storage.ledger.ledger import Ledger, PendingUrl
 
 _SMALLEST_BATCH = 16

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from crawl_pipeline.archive.reader import response_at
+from crawl_pipeline.archive.reader import ArchiveReader, Place
 from crawl_pipeline.archive.writer import write_exchange, write_rendering
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.errors import OwnFault
@@ -12,7 +12,6 @@ from crawl_pipeline.net.content import StoredResponse
 from crawl_pipeline.net.exchange import Exchange
 from crawl_pipeline.storage.ledger.changes import Captured, Change, Original
 from crawl_pipeline.storage.ledger.journal import Journal
-from crawl_pipeline.storage.wave import layout
 
 SEAL_CAPTURES, SEAL_SECONDS, SEAL_BYTES = 1000, 60, 64_000_000
 #: Fetching waits while a slow store lets the open segment grow past this, which bounds the local disk in use.
@@ -50,11 +49,13 @@ class Recorder:
     async def read_back(self, capture: Captured) -> StoredResponse:
         """A response of an earlier pass or process, whose segment is therefore sealed."""
         lease = self._journal.lease
-        if original := capture.original:
-            place = f"{layout.published(original.wave)}/{original.filename}", original.offset, original.length
+        archive = ArchiveReader(lease.store)
+        if capture.original:
+            place = archive.place_of_original(capture.original)
         else:
-            place = lease.head.segments(lease.wave, lease.part)[capture.segment].warc, capture.offset, capture.length
-        return await asyncio.to_thread(response_at, lease.store, *place)
+            segment = lease.head.segments(lease.wave, lease.part)[capture.segment]
+            place = Place(segment.warc, capture.offset, capture.length)
+        return await asyncio.to_thread(lambda: archive.read(place).response())
 
     def _write(self, write: Callable[..., Captured], *what: object) -> Captured:
         try:

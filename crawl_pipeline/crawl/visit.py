@@ -7,6 +7,7 @@ from functools import cached_property
 
 import msgspec
 
+from crawl_pipeline.archive.reader import inherited_headers
 from crawl_pipeline.net.content import Content, StoredResponse
 from crawl_pipeline.net.exchange import Exchange, Timings
 from crawl_pipeline.net.headers import Fields
@@ -51,11 +52,6 @@ class Visit(msgspec.Struct):
         return cls(pending, timeout, trail)
 
     @property
-    def job(self) -> PendingUrl:
-        """The former name of `pending`, for `tests/crash/test_recovery.py`."""
-        return self.pending
-
-    @property
     def render_failed(self) -> bool:
         return self.reason == Reason.OK and self.findings.render_error is not None
 
@@ -73,8 +69,7 @@ class Visit(msgspec.Struct):
         """Notes that the last hop repeats an earlier capture. A 304 inherits the headers that it does not send."""
         self.exchanges[-1] = self.exchanges[-1][0], original
         hop = self.trail.hops[-1]
-        sent = {name.lower() for name, _ in Fields(hop.headers)}
-        hop.inherited = Fields.of(header for header in inherited or () if header[0].lower() not in sent).text
+        hop.inherited = inherited_headers(inherited, Fields(hop.headers)).text if inherited else ""
 
     def connection(self) -> Connection:
         if not (last := self.last):

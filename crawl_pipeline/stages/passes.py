@@ -17,7 +17,7 @@ from crawl_pipeline.monitor.watcher import Watcher
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import Work
-from crawl_pipeline.storage.gate.base import open_gate
+from crawl_pipeline.storage.gate import open_gate
 from crawl_pipeline.storage.ledger.changes import Settled, note
 from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.wave.heads import Progress, Stage, Summary
@@ -42,7 +42,7 @@ def _fetch(work: Work, last_pass: int | None) -> Summary:
     with work.journal() as journal:
         if work.context.closing:
             _settle_the_rest(journal)
-        while (number := journal.ledger.next_round()) and number <= (last_pass or number):
+        while (number := journal.ledger.next_pass()) and number <= (last_pass or number):
             if number > 1:
                 _wait_for_pass(work, journal, number)
             journal.pass_number = number
@@ -77,11 +77,10 @@ def _wait_for_pass(work: Work, journal: Journal, number: int) -> None:
 
 def _settle_the_rest(journal: Journal) -> None:
     """Gives each pending URL its outcome: the reason of its last attempt, or else `not_attempted`."""
-    query = "SELECT id, reason, detail FROM urls WHERE state = 'pending' LIMIT 50000"
-    while rows := journal.ledger.db.execute(query).fetchall():
+    while urls := journal.ledger.unfinished(50_000):
         settled = [
-            Settled(url_id, reason, detail) if reason else Settled(url_id, Reason.NOT_ATTEMPTED, "the wave was closed")
-            for url_id, reason, detail in rows
+            Settled(url.id, url.reason or Reason.NOT_ATTEMPTED, url.detail if url.reason else "the wave was closed")
+            for url in urls
         ]
         journal.commit_alone([*settled, note("wave", "closed", True)])
 
@@ -95,10 +94,8 @@ def _as_crawled(context: Context) -> StudySettings:
 
 
 def _summary(work: Work, journal: Journal, *, first: bool) -> Summary:
-    db, head = journal.ledger.db, work.lease.head
-    rows = db.execute("SELECT reason, count(*), sum(attempts) FROM urls WHERE kind != 'sitemap' GROUP BY 1").fetchall()
-    by_reason = {reason: count for reason, count, _ in rows}
-    attempts, reached, seconds = sum(row[2] for row in rows), by_reason.get(Reason.OK, 0), head.busy_seconds
+    head, (by_reason, attempts) = work.lease.head, journal.ledger.totals()
+    reached, seconds = by_reason.get(Reason.OK, 0), head.busy_seconds
     seconds += time.time() - head.heartbeat
     summary: Summary = {"urls": sum(by_reason.values()), "reached": reached, "by_reason": by_reason}
     if first:

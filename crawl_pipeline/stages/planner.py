@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from crawl_pipeline.crawl.frontier import CRASHES_BEFORE_ALONE
+from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.table import Job
 from crawl_pipeline.storage.wave import layout

@@ -26,7 +26,7 @@ class Parts:
 
     def add(self, row: Any, characters: int = 0) -> None:
         """Adds a row. Where rows can be long, `characters` says about how long this one is."""
-        self._rows.append(row if isinstance(row, tuple) else msgspec.structs.astuple(row))
+        self._rows.append(msgspec.structs.astuple(row))
         self._characters += characters
         if len(self._rows) >= _BATCH_ROWS or self._characters > _BATCH_CHARACTERS:
             self._convert()

@@ -19,9 +19,9 @@ from collections import Counter
 from contextlib import closing, suppress
 from pathlib import Path
 
-from crawl_pipeline.crawl.frontier import CRASHES_BEFORE_ALONE
 from crawl_pipeline.demo.answers import redirect, reply, slowly
 from crawl_pipeline.demo.web import Web
+from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE
 from crawl_pipeline.stages.table import Job, stages_of
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import read_head

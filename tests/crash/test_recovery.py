@@ -154,7 +154,7 @@ def die_after_sealing(context, count):
 
 def die_at_page(context, url):
     loop.COMMIT_SECONDS = 0.02
-    victim.around(Visit, "add", lambda side, visit, *_: visit.job.url == url and victim.die())
+    victim.around(Visit, "add", lambda side, visit, *_: visit.pending.url == url and victim.die())
 
 
 def test_a_deadly_page_is_singled_out_although_every_crash_loses_the_ledger(web, study):

@@ -5,7 +5,6 @@ import random
 import shutil
 import signal
 
-from crawl_pipeline.crawl import frontier, lanes
 from crawl_pipeline.crawl.explore.discoveries import Leads
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.demo.answers import page, redirect, reply, robots, slowly
@@ -36,8 +35,6 @@ def build_site(web):
 
 def die_at(context, moment, in_sitemap):
     victim.hurry()
-    # So many kills in a row would otherwise be taken for a page's doing.
-    frontier.CRASHES_BEFORE_ALONE = lanes.CRASHES_BEFORE_ALONE = 1000
     moments = itertools.count()
 
     def step(*_):
@@ -45,7 +42,7 @@ def die_at(context, moment, in_sitemap):
             victim.die()
 
     if in_sitemap:
-        victim.around(Leads, "add", lambda _, leads, found: leads.job.kind == Kind.SITEMAP and step())
+        victim.around(Leads, "add", lambda _, leads, found: leads.pending.kind == Kind.SITEMAP and step())
     else:
         for owner, name in ((Visit, "add"), (Leads, "add"), (Segment, "sync"), (Journal, "commit")):
             victim.around(owner, name, step)

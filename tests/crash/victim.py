@@ -16,8 +16,8 @@ from functools import wraps
 from crawl_pipeline import cli
 from crawl_pipeline.crawl import loop, recorder, scheduler
 from crawl_pipeline.errors import CrawlPipelineError
-from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.policy import fate
+from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.storage.ledger.journal import Journal, Segment
 from crawl_pipeline.storage.ledger.ledger import Ledger

@@ -1,6 +1,6 @@
 import shutil
 
-from crawl_pipeline.archive.reader import record_at
+from crawl_pipeline.archive.reader import Place
 from crawl_pipeline.demo.answers import in_turn, page, reply, robots
 
 HOME = "http://a.test/"
@@ -21,7 +21,7 @@ def rss(*names, extra="", host="blog.test"):
 def warc_headers(wave, url):
     row = wave.row(url)
     place = wave.files.keys[row["warc_filename"]], row["warc_record_offset"], row["warc_record_length"]
-    with record_at(wave.store, *place) as record:
+    with wave.files.archive.read(Place(*place)).open() as record:
         return record.rec_headers
 
 

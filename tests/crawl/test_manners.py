@@ -12,8 +12,7 @@ from crawl_pipeline.crawl import robots as robots_cache
 from crawl_pipeline.crawl import sender
 from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, robots, slowly
 from crawl_pipeline.errors import BadInput, Interrupted
-from crawl_pipeline.stages.passes import first_pass
-from crawl_pipeline.stages.seed_list import seed_list
+from tests.trial import first_pass, seed_list
 
 OK = page("hello")
 CLOSED = robots("User-agent: *\nDisallow: /\n")
@@ -147,7 +146,7 @@ def test_a_host_that_is_down_costs_a_few_timeouts_and_every_url_gets_its_outcome
 
 def test_opt_outs_hold_for_seeds_redirects_and_changes_during_the_run(web, study):
     def complains(hit):
-        with (trial.folder / "opt-out.txt").open("a") as file:
+        with (trial.folder / "opt-out.txt").open("a", encoding="utf-16") as file:
             file.write("not a domain\nlate.test\n")
         return slowly(1.5, OK)(hit)
 

@@ -17,8 +17,7 @@ from crawl_pipeline.pages import extraction, shard
 from crawl_pipeline.pages.isolation import Isolated
 from crawl_pipeline.parse.html import MAX_HTML_BYTES
 from crawl_pipeline.parse.text import MAX_TEXT
-from crawl_pipeline.stages.seed_list import seed_list
-from tests.trial import CHECKOUT, SHARD_STAGES
+from tests.trial import CHECKOUT, SHARD_STAGES, seed_list
 
 SEEDS = [f"http://a.test/{name}" for name in ("before", "bad", "after")]
 
@@ -117,7 +116,7 @@ def test_a_page_that_kills_the_worker_is_left_out_on_the_next_try(trial, parsers
 import pathlib, bad_parsers
 from crawl_pipeline.cli.arguments import open_study
 from crawl_pipeline.pages import shard
-from crawl_pipeline.stages.pages import pages
+from tests.trial import pages
 shard.read_candidate = bad_parsers.deadly
 pages(open_study(pathlib.Path({str(trial.file)!r})), "w1", 0)
 """

@@ -1,15 +1,16 @@
 """Adding `pages` and `links` to a wave that is already published."""
 
+import signal
+
 import pytest
 
+from crawl_pipeline.cli import finished
 from crawl_pipeline.demo.answers import page, reply
-from crawl_pipeline.stages.extraction import extract_finished
-from crawl_pipeline.stages.pages import pages
-from crawl_pipeline.stages.planner import tidy
-from crawl_pipeline.stages.stage import NotReady
-from crawl_pipeline.stages.tables import tables
+from crawl_pipeline.errors import NotReady
+from crawl_pipeline.stages.context import tidy
 from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.wave.records import unfinished_waves
+from tests.trial import pages, tables
 
 HOSTS = [f"site{number}.test" for number in range(4)]
 
@@ -26,7 +27,9 @@ def trial(web, study):
 
 
 def extract(trial):
-    extract_finished(trial.context(), trial.wave().manifest, lambda message: None)
+    usual = signal.getsignal(signal.SIGTERM)
+    finished.extract(trial.file, "w1")
+    signal.signal(signal.SIGTERM, usual)
     return trial.wave()
 
 

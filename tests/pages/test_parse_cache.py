@@ -10,9 +10,8 @@ from crawl_pipeline.demo.answers import page, redirect, reply
 from crawl_pipeline.pages import shard
 from crawl_pipeline.parse.links import PageLinks
 from crawl_pipeline.parse.text import Page
-from crawl_pipeline.stages.seed_list import seed_list
 from crawl_pipeline.storage import parse_cache
-from tests.trial import SHARD_STAGES
+from tests.trial import SHARD_STAGES, seed_list
 
 PLAIN = {
     "/tides": reply(gzip.compress(b"<title>Tides</title><p>The sea rises.<img src=a.png>"), content_encoding="gzip"),

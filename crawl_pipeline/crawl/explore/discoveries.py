@@ -63,11 +63,6 @@ class Leads:
     _changes: list[Change] = field(default_factory=list)
     _overflow: list[tuple[int, bool]] = field(default_factory=list)
 
-    @property
-    def job(self) -> PendingUrl:
-        """The former name of `pending`, for `tests/crash/test_site_crawl_killed.py`."""
-        return self.pending
-
     def found(self, url: Url, kind: Kind, text: str | None = None) -> Found:
         pending = self.pending
         depth = pending.depth + (pending.kind != Kind.REQUISITE and kind != Kind.SITEMAP)

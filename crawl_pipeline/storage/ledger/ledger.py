@@ -186,11 +186,6 @@ class Ledger:
         self._indexes: set[str] = set()
         self._recount()
 
-    @property
-    def db(self) -> sqlite3.Connection:
-        """For `stages/passes.py`, until it calls `unfinished` and `totals`."""
-        return self._db
-
     def close(self) -> None:
         self._db.close()
 
@@ -315,8 +310,6 @@ class Ledger:
         """Returns the first pass that has work, or None when every URL has its outcome."""
         found: int | None = self._db.execute("SELECT min(round) FROM urls WHERE state = 'pending'").fetchone()[0]
         return found
-
-    next_round = next_pass  # for `stages/passes.py`
 
     def due_urls(self, pass_number: int, host: str, *, skip: Collection[int], limit: int) -> list[PendingUrl]:
         """Returns the front of a host's queue."""

@@ -95,11 +95,6 @@ class Gap(msgspec.Struct):
     resumed_by: str | None = None
     changes: dict[str, tuple[Any, Any]] = {}  #: of environment and operating settings: before, after
 
-    @property
-    def is_hiccup(self) -> bool:
-        """A stall that could spoil a request in flight, but is too short to count as an interruption."""
-        return self.cause == STALLED and self.end - self.start < 10
-
 
 class Setup(msgspec.Struct):
     """The software, machine and operating settings that a worker ran with."""

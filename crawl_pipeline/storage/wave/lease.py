@@ -39,7 +39,6 @@ class Lease:
                     head.busy_seconds += min(now - head.heartbeat, self.owner.lease)
                 head.heartbeat, head.write, head.progress = now, uuid.uuid4().hex, self.progress
                 change(head)
-                head.gaps = [gap for gap in head.gaps if not gap.is_hiccup]
                 self._unconfirmed.add(head.write)
                 try:
                     self._version = self.store.swap(layout.head(self.wave, self.part), encode(head), self._version)

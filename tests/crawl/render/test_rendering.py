@@ -6,7 +6,7 @@ import threading
 import psutil
 import pytest
 
-from crawl_pipeline.archive.reader import record_at
+from crawl_pipeline.archive.reader import Place
 from crawl_pipeline.crawl.render import browsers, tab
 from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, robots
 from crawl_pipeline.errors import Interrupted
@@ -35,7 +35,7 @@ def text_of(wave, url=HOME):
 
 def record(wave, row, kind):
     place = wave.files.keys[row[f"{kind}_filename"]], row[f"{kind}_offset"], row[f"{kind}_length"]
-    with record_at(wave.store, *place) as found:
+    with wave.files.archive.read(Place(*place)).open() as found:
         return found.rec_headers, found.raw_stream.read()
 
 
