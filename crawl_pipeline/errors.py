@@ -32,8 +32,4 @@ class Interrupted(CrawlPipelineError):
 
 
 class NotDue(CrawlPipelineError):
-    """The next retry pass is too far away to wait for. This is no failure: start the stage again at `until`."""
-
-    def __init__(self, message: str, until: float) -> None:
-        super().__init__(message)
-        self.until = until
+    """The next retry pass is too far away to wait for. This is no failure: the planner starts the stage again."""

@@ -7,7 +7,7 @@ import dagster as dg
 
 from crawl_pipeline.assets.checks import wave_checks
 from crawl_pipeline.assets.metadata import escape
-from crawl_pipeline.assets.names import STUDY_TAG, Names, identifier
+from crawl_pipeline.assets.names import Names, Tag, identifier
 from crawl_pipeline.assets.schedule import schedule_definitions
 from crawl_pipeline.assets.sensor import wave_sensor
 from crawl_pipeline.assets.stages import stage_assets, start_job
@@ -32,7 +32,7 @@ def study_definitions(study: StudySettings) -> dg.Definitions:
             names.job(job),
             names.assets(job),
             description=text,
-            run_tags={STUDY_TAG: study.name},
+            run_tags={Tag.STUDY: study.name},
             executor_def=dg.in_process_executor,
         )
         for job, text in _JOBS.items()

@@ -10,16 +10,17 @@ from crawl_pipeline.stages.table import Job, stages_of
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.study import StudySettings
 
-STUDY_TAG, WAVE_TAG = "crawl-pipeline/study", "crawl-pipeline/wave"
-#: On the runs of the command line: `run` or `close`.
-COMMAND_TAG = "crawl-pipeline/command"
-#: Holds an `Ending`. A failed run without it had no chance to speak: its process was killed.
-ENDING_TAG = "crawl-pipeline/ending"
-#: On the sensor's runs: how many attempts the step had finished when it was launched.
-ATTEMPTS_TAG = "crawl-pipeline/attempts"
-PARTITION_TAG, BACKFILL_TAG, SENSOR_TAG = "dagster/partition", "dagster/backfill", "dagster/sensor_name"
-
 SENSOR = "carry_waves"
+
+
+class Tag:
+    """The tags of a run that we write or read."""
+
+    STUDY, WAVE = "crawl-pipeline/study", "crawl-pipeline/wave"
+    COMMAND = "crawl-pipeline/command"  #: on the command line's runs: `run` or `close`
+    ENDING = "crawl-pipeline/ending"  #: an `Ending`; a failed run without one was killed before it could say
+    ATTEMPTS = "crawl-pipeline/attempts"  #: on the sensor's runs: those that the step had finished at its launch
+    PARTITION, BACKFILL, SENSOR = "dagster/partition", "dagster/backfill", "dagster/sensor_name"
 
 
 class Ending(StrEnum):
@@ -68,9 +69,9 @@ class Names:
             return SEEDS
         for job in Job:
             if run.job_name == self.job(job) or set(self.assets(job)) & set(run.asset_selection or ()):
-                return Step(job, int(run.tags[PARTITION_TAG].partition("|")[0]) if job == Job.SHARD else None)
+                return Step(job, int(run.tags[Tag.PARTITION].partition("|")[0]) if job == Job.SHARD else None)
         return None
 
 
 def wave_of(run: dg.DagsterRun) -> str | None:
-    return run.tags.get(WAVE_TAG) or run.tags.get(PARTITION_TAG, "").rpartition("|")[2] or None
+    return run.tags.get(Tag.WAVE) or run.tags.get(Tag.PARTITION, "").rpartition("|")[2] or None

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 import dagster as dg
 
-from crawl_pipeline.assets.names import COMMAND_TAG, ENDING_TAG, Ending
+from crawl_pipeline.assets.names import Ending, Tag
 from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue
 from crawl_pipeline.resources.presence import add_tags
 from crawl_pipeline.resources.study import StoreResource, StudyResource, command_of
@@ -36,7 +36,7 @@ def stage_context(op: dg.OpExecutionContext, study: StudyResource, store: StoreR
                 raise Interrupted
             settings, options = study.load(), study.saved_options()
             if command := command_of(op.run):
-                options = {"closing": op.run.tags[COMMAND_TAG] == "close", "longest_sleep": LONGEST_SLEEP_OF_COMMANDS}
+                options = {"closing": op.run.tags[Tag.COMMAND] == "close", "longest_sleep": LONGEST_SLEEP_OF_COMMANDS}
             yield Context(settings, store.open(settings), stop, command, **options)
         except (NotDue, Busy) as later:
             op.log.info(f"{later} This run ends here, and a later one carries on.")
@@ -73,7 +73,7 @@ def _is_canceling(op: dg.OpExecutionContext) -> bool:
 
 
 def _tag(op: dg.OpExecutionContext, ending: Ending) -> None:
-    add_tags(op.instance, op.run.run_id, {ENDING_TAG: ending.value})
+    add_tags(op.instance, op.run.run_id, {Tag.ENDING: ending.value})
 
 
 class _Forwarder(logging.Handler):

@@ -5,19 +5,7 @@ from collections import defaultdict
 
 import dagster as dg
 
-from crawl_pipeline.assets.names import (
-    ATTEMPTS_TAG,
-    BACKFILL_TAG,
-    COMMAND_TAG,
-    ENDING_TAG,
-    PARTITION_TAG,
-    SENSOR,
-    SENSOR_TAG,
-    WAVE_TAG,
-    Ending,
-    Names,
-    wave_of,
-)
+from crawl_pipeline.assets.names import SENSOR, Ending, Names, Tag, wave_of
 from crawl_pipeline.resources.presence import Presence
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import SEEDS, Failure, FailureKind, Step, read_step
@@ -71,14 +59,14 @@ class RunHistory:
     def __init__(self, instance: dg.DagsterInstance, names: Names, wave: str) -> None:
         self._names, keys = names, sorted({str(names.partition(wave, step)) for step in names.steps})
         records = [
-            *instance.get_run_records(dg.RunsFilter(tags={PARTITION_TAG: keys})),
-            *instance.get_run_records(dg.RunsFilter(job_name=names.start_job, tags={WAVE_TAG: wave})),
+            *instance.get_run_records(dg.RunsFilter(tags={Tag.PARTITION: keys})),
+            *instance.get_run_records(dg.RunsFilter(job_name=names.start_job, tags={Tag.WAVE: wave})),
         ]
         self._runs: dict[Step, list[dg.RunRecord]] = defaultdict(list)
         for record in sorted(records, key=lambda record: record.storage_id):
             if step := names.step_of(record.dagster_run):
                 self._runs[step].append(record)
-        ids = {record.dagster_run.tags.get(BACKFILL_TAG) for _, record in self._all()}
+        ids = {record.dagster_run.tags.get(Tag.BACKFILL) for _, record in self._all()}
         self._backfills = {key: backfill for key in ids if key and (backfill := instance.get_backfill(key))}
 
     def unfinished(self) -> list[tuple[Step, dg.RunRecord]]:
@@ -86,7 +74,7 @@ class RunHistory:
 
     def is_left_to_backfill(self, step: Step) -> bool:
         """A backfill goes through the jobs in order. Those that a live one has selected and not begun are its own."""
-        begun = {run.dagster_run.tags.get(BACKFILL_TAG) for other, run in self._all() if other.job == step.job}
+        begun = {run.dagster_run.tags.get(Tag.BACKFILL) for other, run in self._all() if other.job == step.job}
         assets = set(self._names.assets(step.job))
         return any(
             backfill.status.value == "REQUESTED" and key not in begun and assets & set(backfill.asset_selection or ())
@@ -101,8 +89,8 @@ class RunHistory:
             for record in records:
                 tags = record.dagster_run.tags
                 if record.dagster_run.status == RunStatus.FAILURE and record.create_timestamp.timestamp() >= since:
-                    kind = _FAILURE_KINDS.get(tags.get(ENDING_TAG, ""), FailureKind.CRASH)
-                    attempts = int(tags[ATTEMPTS_TAG]) if ATTEMPTS_TAG in tags else None
+                    kind = _FAILURE_KINDS.get(tags.get(Tag.ENDING, ""), FailureKind.CRASH)
+                    attempts = int(tags[Tag.ATTEMPTS]) if Tag.ATTEMPTS in tags else None
                     failures[step].append(Failure(kind, record.end_time or 0, attempts))
         return failures
 
@@ -115,12 +103,12 @@ class RunHistory:
         stops = [backfill.backfill_end_timestamp or time.time() for backfill in canceled]
         for _, record in self._all():
             run = record.dagster_run
-            if run.status in (RunStatus.CANCELING, RunStatus.CANCELED) and run.tags.get(ENDING_TAG) != Ending.SIGNAL:
+            if run.status in (RunStatus.CANCELING, RunStatus.CANCELED) and run.tags.get(Tag.ENDING) != Ending.SIGNAL:
                 stops.append(record.end_time or time.time())
         return max(stops, default=0) > self.launched_at()
 
     def is_being_closed(self) -> bool:
-        closing = [record for _, record in self._all() if record.dagster_run.tags.get(COMMAND_TAG) == "close"]
+        closing = [record for _, record in self._all() if record.dagster_run.tags.get(Tag.COMMAND) == "close"]
         return any(record.create_timestamp.timestamp() >= self.launched_at() for record in closing)
 
     def _all(self) -> list[tuple[Step, dg.RunRecord]]:
@@ -131,14 +119,14 @@ class RunHistory:
         for record in self._runs.get(step, ()):
             if _is_launch(step, record.dagster_run):
                 # The person who launched a backfill asked for all its runs at that moment.
-                backfill = self._backfills.get(record.dagster_run.tags.get(BACKFILL_TAG, ""))
+                backfill = self._backfills.get(record.dagster_run.tags.get(Tag.BACKFILL, ""))
                 times.append(backfill.backfill_timestamp if backfill else record.create_timestamp.timestamp())
         return max(times, default=0)
 
 
 def _is_launch(step: Step, run: dg.DagsterRun) -> bool:
-    if run.tags.get(SENSOR_TAG) == SENSOR and not run.parent_run_id:  # a person's re-execution inherits the tag
+    if run.tags.get(Tag.SENSOR) == SENSOR and not run.parent_run_id:  # a person's re-execution inherits the tag
         return False
     if step == SEEDS:  # unless it was refused
         return run.status == RunStatus.SUCCESS
-    return COMMAND_TAG not in run.tags or run.parent_run_id is not None  # the command line begins with the seeds
+    return Tag.COMMAND not in run.tags or run.parent_run_id is not None  # the command line begins with the seeds

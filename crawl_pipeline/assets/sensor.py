@@ -9,7 +9,7 @@ from itertools import islice
 import dagster as dg
 import msgspec
 
-from crawl_pipeline.assets.names import ATTEMPTS_TAG, SENSOR, STUDY_TAG, WAVE_TAG, Names
+from crawl_pipeline.assets.names import SENSOR, Names, Tag
 from crawl_pipeline.assets.runs import RunHistory, fail_abandoned_runs
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.monitor.alerts import Announced, Announcer, alert_for
@@ -100,7 +100,7 @@ class _Tick:
         room = MOST_QUEUED - sum(record.dagster_run.status == dg.DagsterRunStatus.QUEUED for _, record in active)
         free = (step for step in plan.due if step not in taken and not history.is_left_to_backfill(step))
         for step in islice(free, max(room, 0)):
-            tags = {STUDY_TAG: context.study.name, WAVE_TAG: wave, ATTEMPTS_TAG: str(plan.due[step])}
+            tags = {Tag.STUDY: context.study.name, Tag.WAVE: wave, Tag.ATTEMPTS: str(plan.due[step])}
             partition = names.partition(wave, step)
             self._requests.append(dg.RunRequest(job_name=names.job(step.job), partition_key=partition, tags=tags))
 

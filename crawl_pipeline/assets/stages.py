@@ -10,7 +10,7 @@ import dagster as dg
 from pydantic import Field
 
 from crawl_pipeline.assets.metadata import data_version, declared_metadata, stage_metadata
-from crawl_pipeline.assets.names import BACKFILL_TAG, SENSOR, STUDY_TAG, WAVE_TAG, Names
+from crawl_pipeline.assets.names import SENSOR, Names, Tag
 from crawl_pipeline.assets.running import stage_context
 from crawl_pipeline.errors import Busy, Interrupted, NotDue
 from crawl_pipeline.resources.presence import add_tags
@@ -74,7 +74,7 @@ def _run(context: dg.AssetExecutionContext, given: Context, stage: Stage, wave: 
                 return run_stage(stage, replace(given, practice_network=network), wave, step.shard)
         except (NotDue, Busy) as later:
             # Dagster calls a backfill failed if one of its runs ends without materialising, so such a run waits.
-            if BACKFILL_TAG not in context.run.tags:
+            if Tag.BACKFILL not in context.run.tags:
                 raise
             context.log.info(f"{later} This run waits, so that its backfill can complete.")
             if not _wait_until_due(context.instance, given, wave, step):
@@ -115,7 +115,7 @@ def start_job(settings: StudySettings, names: Names) -> dg.JobDefinition:
             with local_faults(folder), file_lock(folder / f"start-{settings.name}.lock"):
                 wave = config.wave or unfinished_wave(given.store, "Set `wave` to one in the launchpad.")
                 wave = check_wave_name(wave or wave_named_by(datetime.now(UTC)))
-                add_tags(context.instance, context.run.run_id, {WAVE_TAG: wave})
+                add_tags(context.instance, context.run.run_id, {Tag.WAVE: wave})
                 summary = run_stage(Stage.SEED_LIST, given, wave)
             names.add_wave(context.instance, wave)
             version = {"dagster/data_version": data_version(wave, summary).value}
@@ -126,7 +126,7 @@ def start_job(settings: StudySettings, names: Names) -> dg.JobDefinition:
     @dg.job(
         name=names.start_job,
         description=f"Start a wave of {settings.name}, or resume the unfinished one. It then runs to its report.",
-        run_tags={STUDY_TAG: settings.name},
+        run_tags={Tag.STUDY: settings.name},
         executor_def=dg.in_process_executor,
     )
     def job() -> None:

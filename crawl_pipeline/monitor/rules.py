@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
-from crawl_pipeline.monitor.census import UNREACHABLE
 from crawl_pipeline.monitor.disks import Disk
 from crawl_pipeline.monitor.timeline import AlertKind, Census, Sample, Span, latest, sample_at
-from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason
 from crawl_pipeline.study import StudySettings
 
 _FEWEST_ATTEMPTS = 30
@@ -24,6 +23,8 @@ _EXCESS, _USUAL = 0.4, 0.05
 #: A burst is looked for in this part of the window too.
 _SHORT = 0.2
 _FALL = 1 / 3
+#: `nxdomain` has an alert of its own.
+_UNREACHABLE = NETWORK_FAILURES - {Reason.NXDOMAIN}
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class AlertRules:
         if self.study.canary:
             return None
         for seconds in (self._window * _SHORT, self._window):
-            if seen := self._spreading(samples, UNREACHABLE, lambda c: c.unreachable_sites, seconds, _BURST, since):
+            if seen := self._spreading(samples, _UNREACHABLE, lambda c: c.unreachable_sites, seconds, _BURST, since):
                 return (
                     f"Network failures across unrelated sites are {seen}. The outage is probably ours, and it costs "
                     "URLs their attempts. Stop the run, check this machine's network and DNS, and resume with a canary."

@@ -12,11 +12,11 @@ from pathlib import Path
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.monitor.alerts import is_due, post_alert
 from crawl_pipeline.monitor.baseline import first_attempts, last_wave
-from crawl_pipeline.monitor.census import take_census
 from crawl_pipeline.monitor.disks import Disk, store_disk, working_disk
 from crawl_pipeline.monitor.rules import AlertRules
 from crawl_pipeline.monitor.timeline import Alert, AlertKind, Census, Sample, Timeline, timeline_key, with_sample
 from crawl_pipeline.storage.formats import decode, encode
+from crawl_pipeline.storage.ledger.ledger import count_spread
 from crawl_pipeline.storage.store.base import Conflict
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Progress, read_head
@@ -60,7 +60,7 @@ class Watcher:
             return
         window, began = self._study.monitoring.window, time.thread_time()
         with suppress(sqlite3.Error):  # the last one will do
-            self._census = take_census(self._ledger, progress.pass_number)
+            self._census = Census(*count_spread(self._ledger, progress.pass_number))
         # A census reads the whole ledger. However large that is, it gets only a hundredth of a core.
         self._next_sample = now + max(window / _SAMPLES_PER_WINDOW, 100 * (time.thread_time() - began))
         timeline, write = self._timeline, now >= self._next_write

@@ -22,7 +22,7 @@ from pathlib import Path
 import dagster as dg
 
 from crawl_pipeline.assets.location import study_definitions
-from crawl_pipeline.assets.names import COMMAND_TAG, STUDY_TAG, WAVE_TAG, Names
+from crawl_pipeline.assets.names import Names, Tag
 from crawl_pipeline.assets.running import StageFailure
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 from crawl_pipeline.resources.presence import present
@@ -150,7 +150,7 @@ def execute_step(assignment: Assignment, step: Step) -> None:
     study, wave, run_id = load_study(assignment.study_file), assignment.wave, str(uuid.uuid4())
     names = Names(study)
     job = study_definitions(study).resolve_job_def(names.job(step.job))
-    tags = {STUDY_TAG: study.name, WAVE_TAG: wave, COMMAND_TAG: "close" if assignment.closing else "run"}
+    tags = {Tag.STUDY: study.name, Tag.WAVE: wave, Tag.COMMAND: "close" if assignment.closing else "run"}
     with (
         open_instance(assignment.instance) as instance,
         present(instance, Machine(study), run_id, assignment.command) as presence,

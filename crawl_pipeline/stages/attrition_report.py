@@ -9,7 +9,6 @@ from crawl_pipeline.report.attrition import REPORT, count_attrition
 from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.interruptions import interruptions_of
 from crawl_pipeline.report.writeup.documents import Documents
-from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.formats import encode
 from crawl_pipeline.storage.store.base import MANIFEST
@@ -17,10 +16,6 @@ from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import gaps_between_commands
 from crawl_pipeline.storage.wave.heads import Head, Setup, Stage, Summary
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest, WaveStart, read_manifest
-
-
-def remove_work(context: Context, wave: str, _: int | None) -> None:
-    tidy(context, wave)
 
 
 def report_and_publish(work: Work) -> Summary:

@@ -47,5 +47,6 @@ def tidy(context: Context, wave: str) -> None:
             if not unfinished_waves(store):  # so nobody is pinning a list
                 store.drop_unfinished("")
                 store.drop_unfinished(layout.pinned_list(manifest.seeds.fingerprint))
-            store.delete_prefix(layout.work(known))
-            context.machine.forget(known)
+            for name in [known, layout.amendment(known)] if manifest.has_pages else [known]:
+                store.delete_prefix(layout.work(name))
+                context.machine.forget(name)

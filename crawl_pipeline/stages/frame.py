@@ -36,10 +36,8 @@ def run_stage(stage: Stage, context: Context, wave: str, shard: int | None = Non
         with local_faults(context.study.state_folder), _collecting_seldom():
             if manifest is None:
                 summary = _Frame(context, stage, _start_of(context, wave), shard).commit(row.run)
-            elif (amend := row.amend) and context.study.extract and not manifest.has_pages:
-                summary = _Frame(context, stage, manifest.start(), shard, manifest).commit(
-                    lambda work: amend(work, manifest)
-                )
+            elif row.amend and context.study.extract and not manifest.has_pages:
+                summary = _Frame(context, stage, manifest.start(), shard, manifest).commit(partial(row.amend, manifest))
             else:
                 summary = _published_summary(manifest, stage, shard)
     except CrawlPipelineError as error:
@@ -50,7 +48,9 @@ def run_stage(stage: Stage, context: Context, wave: str, shard: int | None = Non
         if now is None or now == manifest or isinstance(error, Interrupted):
             raise
         tidy(context, wave)  # of whatever this stage has written since
-        summary = _published_summary(now, stage, shard)
+        return _published_summary(now, stage, shard)
+    if row.job == Job.REPORT:  # it may have published the wave, or amended it
+        tidy(context, wave)
     if row.clean_up:
         row.clean_up(context, wave, shard)
     return summary

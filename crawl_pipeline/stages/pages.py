@@ -18,7 +18,7 @@ def extract(work: Work) -> Summary:
     return _extract(work, work.readable(head.stages[Stage.WARC_FILES].files), settings, isolated=bool(head.gaps))
 
 
-def extract_published(work: Work, manifest: Manifest) -> Summary:
+def extract_published(manifest: Manifest, work: Work) -> Summary:
     published, own = WaveFiles.published(work.context.store, manifest), f"/shard-{work.shard:04d}-"
     keys = {path: key for path, key in published.keys.items() if path.startswith("warc/") or own in path}
     settings = manifest.settings | {"extract": True, "mode": "list"}  # a feed wave has its items already

@@ -70,7 +70,7 @@ def _wait_for_pass(work: Work, journal: Journal, number: int) -> None:
     if due > time.time():
         work.lease.update(lambda head: setattr(head, "not_before", due))
     if due - time.time() > work.context.longest_sleep:
-        raise NotDue(f"Pass {number} is due at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M:%S} UTC.", due)
+        raise NotDue(f"Pass {number} is due at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M:%S} UTC.")
     work.context.stop.wait(due - time.time())
     work.context.check_stop()
 

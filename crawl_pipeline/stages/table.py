@@ -41,7 +41,7 @@ class FramedStage(_Row):
 
     run: Callable[[Work], Summary]
     #: What it does instead for a wave that was published without `pages`, once the study asks for them.
-    amend: Callable[[Work, Manifest], Summary] | None = None
+    amend: Callable[[Manifest, Work], Summary] | None = None
     #: Removes what its result has made needless. It runs after every call, since a crash may have come between.
     clean_up: Callable[[Context, str, int | None], None] | None = None
 
@@ -92,14 +92,12 @@ STAGES: dict[Stage, PlainStage | FramedStage] = {
         table=OUTCOMES,
         description="The wave's Parquet tables and its CDXJ index. A row of `outcomes` is one URL, fetched or not.",
         amend=tables.add_to_published,
-        clean_up=tables.remove_amendment,
     ),
     Stage.ATTRITION_REPORT: FramedStage(
         attrition_report.report_and_publish,
         job=Job.REPORT,
         kinds=("polars", "json"),
         description="What became of every seed. Materialising it publishes the wave.",
-        clean_up=attrition_report.remove_work,
     ),
     Stage.WAVE_COMPARISON: PlainStage(
         wave_comparison.compare_with_previous,

@@ -6,13 +6,12 @@ import polars as pl
 
 from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines
 from crawl_pipeline.errors import Busy
-from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.formats import decode, encode
 from crawl_pipeline.storage.store.base import Conflict, Missing
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Commit, Stage, Summary
-from crawl_pipeline.storage.wave.records import ListedFile, Manifest, read_manifest
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.tables.schemas import LINKS, PAGES, TABLES
 from crawl_pipeline.tables.wave_files import WaveFiles
 
@@ -25,7 +24,7 @@ def join(work: Work) -> Summary:
     return _join_content(work, [head.stages[Stage.PAGES] for head in heads]) | _sizes(work)
 
 
-def add_to_published(work: Work, published: Manifest) -> Summary:
+def add_to_published(published: Manifest, work: Work) -> Summary:
     """Adds `pages` and `links` to the wave's folder, and then swaps in a manifest that lists them."""
     store, folder, key = work.context.store, layout.published(published.wave), layout.manifest(published.wave)
     shards = [head.stages[Stage.PAGES] for head in work.shard_heads()]
@@ -52,13 +51,6 @@ def add_to_published(work: Work, published: Manifest) -> Summary:
     except Conflict:
         raise _changed(published) from None
     return summary
-
-
-def remove_amendment(context: Context, wave: str, _: int | None) -> None:
-    """Removes an amendment's temporary files, once the wave has its pages."""
-    if (manifest := read_manifest(context.store, wave)) and manifest.has_pages:
-        context.store.delete_prefix(layout.work(layout.amendment(wave)))
-        context.machine.forget(layout.amendment(wave))
 
 
 def _changed(manifest: Manifest) -> Busy:

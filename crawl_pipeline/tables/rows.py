@@ -13,13 +13,7 @@ from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.media import charset, media_type
 from crawl_pipeline.policy.sites import is_address, registered_domain, site_of
 from crawl_pipeline.policy.urls import InvalidUrl, parse, split
-from crawl_pipeline.storage.ledger.changes import (
-    BUDGETED,
-    Attempted,
-    Captured,
-    Hop,
-    Kind,
-)
+from crawl_pipeline.storage.ledger.changes import BUDGETED, RENDERINGS, Attempted, Captured, Hop, Kind
 from crawl_pipeline.storage.ledger.ledger import Ledger, ScopeTally, UrlRow
 from crawl_pipeline.tables.schemas import ATTEMPTS, HEADERS, INDEX, INT, OUTCOMES, SITES, TEXT
 from crawl_pipeline.tables.writing import Parts
@@ -31,24 +25,20 @@ IDS_PER_SHARD = 10**12
 _HOP = {name: HEADERS.schema[name] for name in ("url_id", "seed_row", "url", "hop", "hop_url", "status", "final")}
 _HOP |= {"sent": INT, "lines": TEXT}
 
+Locate = Callable[[Captured], tuple[str, int]]
+
 
 class Rows:
-    """Writes one shard's `outcomes`, `attempts` and `headers`. `place` gives a capture's WARC file and offset."""
+    """Writes one shard's rows into its `parts`, by table. `place` gives a capture's WARC file and offset."""
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        shard: int,
-        place: Callable[[Captured], tuple[str, int]],
-        *,
-        outcomes: Parts,
-        attempts: Parts,
-        headers: Parts,
-    ) -> None:
-        self._ledger, self._shard, self._place = ledger, shard, place
-        self._outcomes, self._attempts, self._headers = outcomes, attempts, headers
-        #: By scope.
-        self.truncated_requisites: Counter[str] = Counter()
+    def __init__(self, ledger: Ledger, wave: str, shard: int, place: Locate, parts: dict[str, Parts]) -> None:
+        self._ledger, self._wave, self._shard, self._place, self._parts = ledger, wave, shard, place, parts
+        self._truncated_requisites: Counter[str] = Counter()  # by scope
+
+    def add_captures(self, captures: Sequence[Captured]) -> None:
+        for capture in captures:
+            if capture.role not in RENDERINGS:
+                self._parts["index"].add(_index_row(capture, self._place(capture), self._wave, self._shard))
 
     def add_attempts(self, attempts: Sequence[Attempted]) -> None:
         """Adds a row for each attempt and, for a URL's last, its outcome and headers."""
@@ -58,17 +48,22 @@ class Rows:
             url = urls[attempt.url_id]
             if url.kind == Kind.SITEMAP:
                 continue
-            self._attempts.add(self._attempt(url, attempt))
+            self._parts["attempts"].add(self._attempt(url, attempt))
             if attempt.number == url.attempts:
-                self._outcomes.add(self._outcome(url, attempt))
+                self._parts["outcomes"].add(self._outcome(url, attempt))
                 hops += self._hops(url, attempt.trail.hops)
                 if url.kind == Kind.REQUISITE and url.reason == Reason.OK and attempt.trail.last:
-                    self.truncated_requisites[str(url.scope)] += attempt.trail.last.truncated is not None
-        self._headers.add_frame(_header_rows(hops))
+                    self._truncated_requisites[str(url.scope)] += attempt.trail.last.truncated is not None
+        self._parts["headers"].add_frame(_header_rows(hops))
 
-    def add_unattempted(self) -> None:
+    def finish(self) -> None:
+        """Adds the URLs that were never attempted and the scopes, and closes every table."""
         for url in self._ledger.unattempted():
-            self._outcomes.add(self._outcome(url, None))
+            self._parts["outcomes"].add(self._outcome(url, None))
+        for row in _site_rows(self._ledger, self._truncated_requisites) if "sites" in self._parts else ():
+            self._parts["sites"].add(row)
+        for table in self._parts.values():
+            table.close()
 
     def _outcome(self, url: UrlRow, attempt: Attempted | None) -> Any:
         row = OUTCOMES.new_row(
@@ -177,7 +172,7 @@ def _header_rows(hops: list[dict[str, Any]]) -> pl.DataFrame:
     )
 
 
-def index_row(capture: Captured, place: tuple[str, int], wave: str, shard: int) -> Any:
+def _index_row(capture: Captured, place: tuple[str, int], wave: str, shard: int) -> Any:
     url = split(capture.url)
     row = copy(_index_row_of_host(url.host))
     path, mark, query = url.target.partition("?")
@@ -232,7 +227,7 @@ def _subset(capture: Captured) -> str:
     return "warc" if 200 <= capture.status < 300 or capture.original else "crawldiagnostics"
 
 
-def site_rows(ledger: Ledger, truncated_requisites: Counter[str]) -> Iterator[Any]:
+def _site_rows(ledger: Ledger, truncated_requisites: Counter[str]) -> Iterator[Any]:
     for scope in ledger.scopes():
         overflow, overflow_files = ledger.overflow(scope.name)
         remaining = scope.count(*BUDGETED, reason=Reason.OVER_BUDGET) + overflow

@@ -5,7 +5,7 @@ import dagster as dg
 import pytest
 
 from crawl_pipeline.assets.location import location_definitions
-from crawl_pipeline.assets.names import SENSOR, SENSOR_TAG, Names
+from crawl_pipeline.assets.names import SENSOR, Names, Tag
 from crawl_pipeline.runner.instance import instance_folder, open_instance
 from crawl_pipeline.runner.workers import Assignment, execute_step
 from crawl_pipeline.storage.wave.heads import Stage
@@ -44,7 +44,7 @@ class Deployment:
         return [(request.job_name, str(request.partition_key)) for request in self.tick().run_requests]
 
     def launch(self, request):
-        return self.execute(request.job_name, request.partition_key, {**request.tags, SENSOR_TAG: SENSOR})
+        return self.execute(request.job_name, request.partition_key, {**request.tags, Tag.SENSOR: SENSOR})
 
     def settle(self):
         """Launches what the sensor asks for until it asks for nothing."""

@@ -6,7 +6,7 @@ from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 
 from crawl_pipeline.assets import stages
-from crawl_pipeline.assets.names import BACKFILL_TAG
+from crawl_pipeline.assets.names import Tag
 from crawl_pipeline.demo.answers import reply
 
 
@@ -27,7 +27,7 @@ def backfill_wave(deployment):
         run_config=None,
     )
     instance.add_backfill(backfill)
-    assert deployment.execute("trial_seeds", "w1", {BACKFILL_TAG: "b1"}).success
+    assert deployment.execute("trial_seeds", "w1", {Tag.BACKFILL: "b1"}).success
     return backfill
 
 
@@ -64,7 +64,7 @@ def test_a_backfills_run_waits_for_a_distant_pass_without_holding_the_shard(wait
         return state
 
     monkeypatch.setattr(stages, "read_step", three_hours_pass)
-    result = waiting.execute("trial_shard", "0|w1", {BACKFILL_TAG: "b1"})
+    result = waiting.execute("trial_shard", "0|w1", {Tag.BACKFILL: "b1"})
 
     assert materialised(result) == ["first_pass", "retry_passes", "warc_files", "pages"]
     assert workers == [None, None]
@@ -76,7 +76,7 @@ def test_a_backfills_run_that_only_waits_gives_way_to_a_queued_one(waiting, monk
     origin = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("elsewhere"), "theirs"), "another")
     waiting.instance.add_run(dg.DagsterRun("another", status=dg.DagsterRunStatus.QUEUED, remote_job_origin=origin))
 
-    result = waiting.execute("trial_shard", "0|w1", {BACKFILL_TAG: "b1"})
+    result = waiting.execute("trial_shard", "0|w1", {Tag.BACKFILL: "b1"})
 
     assert result.success and materialised(result) == ["first_pass"]
     assert "has its next pass at" in waiting.tick().skip_message

@@ -7,7 +7,7 @@ import dagster as dg
 import pytest
 
 from crawl_pipeline.assets import runs
-from crawl_pipeline.assets.names import ATTEMPTS_TAG, ENDING_TAG, SENSOR, SENSOR_TAG
+from crawl_pipeline.assets.names import SENSOR, Tag
 from crawl_pipeline.demo.answers import in_turn, page, reply
 from crawl_pipeline.errors import Interrupted, OwnFault
 from crawl_pipeline.monitor import alerts
@@ -33,7 +33,7 @@ def begun(web, study, deploy):
 
 
 def add_run(deployment, status, **tags):
-    tags |= {"dagster/partition": "0|w1", SENSOR_TAG: SENSOR}
+    tags |= {"dagster/partition": "0|w1", Tag.SENSOR: SENSOR}
     run = dg.DagsterRun("trial_shard", status=status, tags=tags)
     return deployment.instance.add_run(run).run_id
 
@@ -167,7 +167,7 @@ def test_a_killed_worker_gets_four_more_tries_at_each_point_that_it_reaches(begu
     for _ in range(5):
         add_run(begun, Status.FAILURE)
     assert begun.due() == SHARD
-    add_run(begun, Status.FAILURE, **{ATTEMPTS_TAG: "0"})
+    add_run(begun, Status.FAILURE, **{Tag.ATTEMPTS: "0"})
     assert begun.due() == []
 
     context = begun.trial.context()
@@ -175,7 +175,7 @@ def test_a_killed_worker_gets_four_more_tries_at_each_point_that_it_reaches(begu
         context.store, context.machine, "w1", "shard-0", command=None, setup=current_setup(context.study)
     ) as lease:
         lease.progress = Progress(counts={}, reasons={}, pass_number=1, attempts={"ok": 7})
-    assert [request.tags[ATTEMPTS_TAG] for request in begun.tick().run_requests] == ["7"]
+    assert [request.tags[Tag.ATTEMPTS] for request in begun.tick().run_requests] == ["7"]
 
 
 def test_a_distant_pass_holds_no_run(web, study, deploy, monkeypatch):
@@ -210,7 +210,7 @@ def test_a_shutdown_cancels_the_run_without_stopping_the_wave(web, study, deploy
     with pytest.raises(Interrupted):
         deployment.command_runs(Step(Job.SHARD, 0))
     (run,) = deployment.instance.get_runs(limit=1)
-    assert (run.status, run.tags[ENDING_TAG]) == (Status.CANCELED, "signal")
+    assert (run.status, run.tags[Tag.ENDING]) == (Status.CANCELED, "signal")
     assert deployment.due() == SHARD
 
 

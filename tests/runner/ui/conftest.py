@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from crawl_pipeline.assets.names import PARTITION_TAG
+from crawl_pipeline.assets.names import Tag
 from crawl_pipeline.runner.instance import instance_folder, open_instance
 from tests.services import free_ports
 from tests.trial import wait_until
@@ -37,7 +37,7 @@ class Served:
     def runs(self, job):
         """Oldest first."""
         runs = reversed(self.instance.get_runs())
-        return [(run.tags.get(PARTITION_TAG), run.status.value) for run in runs if run.job_name == job]
+        return [(run.tags.get(Tag.PARTITION), run.status.value) for run in runs if run.job_name == job]
 
     def graphql(self, query, **variables):
         body = {"query": query, "variables": variables}
