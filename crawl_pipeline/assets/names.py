@@ -67,9 +67,10 @@ class Names:
         """Returns the step of one of our jobs' runs or of a selection of our assets, and None for any other run."""
         if run.job_name == self.start_job:
             return SEEDS
+        shard = run.tags.get(Tag.PARTITION, "").partition("|")[0]
         for job in Job:
             if run.job_name == self.job(job) or set(self.assets(job)) & set(run.asset_selection or ()):
-                return Step(job, int(run.tags[Tag.PARTITION].partition("|")[0]) if job == Job.SHARD else None)
+                return Step(job) if job != Job.SHARD else Step(job, int(shard)) if shard.isdecimal() else None
         return None
 
 

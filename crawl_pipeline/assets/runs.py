@@ -1,7 +1,9 @@
 """What Dagster's runs say of a wave: which are dead, which have failed, and what people have asked for."""
 
+import math
 import time
 from collections import defaultdict
+from operator import attrgetter
 
 import dagster as dg
 
@@ -9,12 +11,16 @@ from crawl_pipeline.assets.names import SENSOR, Ending, Names, Tag, wave_of
 from crawl_pipeline.resources.presence import Presence
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import SEEDS, Failure, FailureKind, Step, read_step
+from crawl_pipeline.storage.wave.heads import Stage
 
 RunStatus = dg.DagsterRunStatus
 _STARTING, _STARTED = [RunStatus.NOT_STARTED, RunStatus.STARTING], [RunStatus.STARTED, RunStatus.CANCELING]
 UNFINISHED = [RunStatus.QUEUED, *_STARTING, *_STARTED]
 #: Seconds that a run may be without a process of ours: while one starts, and while Dagster ends the run.
 _LONGEST_ABSENCE = 300
+#: A backfill submits a job's runs one by one. It has done so when it has added none for this many seconds.
+_SUBMITTING = 30
+_in_order = attrgetter("storage_id")
 _FAILURE_KINDS = {Ending.ERROR.value: FailureKind.ERROR, Ending.BUG.value: FailureKind.BUG}
 
 
@@ -35,7 +41,7 @@ def fail_abandoned_runs(instance: dg.DagsterInstance, context: Context) -> None:
 def _why_abandoned(
     instance: dg.DagsterInstance, context: Context, record: dg.RunRecord, presence: Presence | None
 ) -> str | None:
-    run, machine = record.dagster_run, context.machine
+    run, machine, names = record.dagster_run, context.machine, Names(context.study)
     if presence and machine.is_alive(presence.owner, presence.heartbeat, presence.lock(machine)):
         return None
     if presence and machine.is_local(presence.owner):
@@ -43,10 +49,12 @@ def _why_abandoned(
     if not presence:
         # Other launchers have queues of their own, in which a run may rightly wait for hours.
         may_queue = run.status in _STARTING and not isinstance(instance.run_launcher, dg.DefaultRunLauncher)
-        if may_queue or time.time() < record.update_timestamp.timestamp() + _LONGEST_ABSENCE:
+        # Under a user's executor, one of their assets may be at work in a process of its own.
+        is_shared = not set(map(names.asset, Stage)).issuperset(run.asset_selection or ())
+        if may_queue or is_shared or time.time() < record.update_timestamp.timestamp() + _LONGEST_ABSENCE:
             return None
     # Silence is no proof, as when Dagster's database was out. So the run must be this study's, and its step unowned.
-    if (step := Names(context.study).step_of(run)) is None:
+    if (step := names.step_of(run)) is None:
         return None
     if (wave := wave_of(run)) and (state := read_step(context, wave, step)) and state.worker:
         return None
@@ -63,7 +71,7 @@ class RunHistory:
             *instance.get_run_records(dg.RunsFilter(job_name=names.start_job, tags={Tag.WAVE: wave})),
         ]
         self._runs: dict[Step, list[dg.RunRecord]] = defaultdict(list)
-        for record in sorted(records, key=lambda record: record.storage_id):
+        for record in sorted(records, key=_in_order):
             if step := names.step_of(record.dagster_run):
                 self._runs[step].append(record)
         ids = {record.dagster_run.tags.get(Tag.BACKFILL) for _, record in self._all()}
@@ -73,11 +81,13 @@ class RunHistory:
         return [(step, record) for step, record in self._all() if not record.dagster_run.is_finished]
 
     def is_left_to_backfill(self, step: Step) -> bool:
-        """A backfill goes through the jobs in order. Those that a live one has selected and not begun are its own."""
-        begun = {run.dagster_run.tags.get(Tag.BACKFILL) for other, run in self._all() if other.job == step.job}
-        assets = set(self._names.assets(step.job))
+        """Says whether a live backfill has selected this step's job, and not yet submitted all its runs of it."""
+        of_job = sorted((record for other, record in self._all() if other.job == step.job), key=_in_order)
+        newest = {record.dagster_run.tags.get(Tag.BACKFILL): record.create_timestamp.timestamp() for record in of_job}
         return any(
-            backfill.status.value == "REQUESTED" and key not in begun and assets & set(backfill.asset_selection or ())
+            backfill.status.value == "REQUESTED"
+            and set(self._names.assets(step.job)) & set(backfill.asset_selection or ())
+            and newest.get(key, math.inf) > time.time() - _SUBMITTING
             for key, backfill in self._backfills.items()
         )
 
@@ -89,7 +99,8 @@ class RunHistory:
             for record in records:
                 tags = record.dagster_run.tags
                 if record.dagster_run.status == RunStatus.FAILURE and record.create_timestamp.timestamp() >= since:
-                    kind = _FAILURE_KINDS.get(tags.get(Tag.ENDING, ""), FailureKind.CRASH)
+                    unexplained = FailureKind.CRASH if record.start_time else FailureKind.NOT_LAUNCHED
+                    kind = _FAILURE_KINDS.get(tags.get(Tag.ENDING, ""), unexplained)
                     attempts = int(tags[Tag.ATTEMPTS]) if Tag.ATTEMPTS in tags else None
                     failures[step].append(Failure(kind, record.end_time or 0, attempts))
         return failures

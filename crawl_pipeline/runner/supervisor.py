@@ -90,7 +90,7 @@ class _Supervisor:
             return None
         failed = [*plan.given_up, *plan.backing_off]
         error = self._errors[failed[0]]
-        if (count := plan.given_up.get(failed[0], 0)) > 1:
+        if (count := plan.given_up.get(failed[0], 0)) > 1 and not isinstance(error, BadInput):
             error = CrawlPipelineError(f"{failed[0]} failed {count} times: {error}")
         if read_manifest(self._context.store, self._wave):
             return CrawlPipelineError(

@@ -43,6 +43,7 @@ class FailureKind(StrEnum):
     ERROR = "error"  #: it named its cause, such as a full disk or a store that is out
     BUG = "bug"  #: an exception that nothing expected
     CRASH = "crash"  #: its process died without a word
+    NOT_LAUNCHED = "not_launched"  #: Dagster could not start it, as when its broker is out
 
 
 class Failure(NamedTuple):
@@ -65,6 +66,7 @@ RETRY_RULES = {
     FailureKind.BUG: RetryRule(extra_retries=0, backs_off=False),
     # A page that kills its worker takes several crashes to single out.
     FailureKind.CRASH: RetryRule(extra_retries=CRASHES_BEFORE_ALONE + 1, backs_off=False),
+    FailureKind.NOT_LAUNCHED: RetryRule(extra_retries=4, backs_off=True),
 }
 
 

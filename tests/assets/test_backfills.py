@@ -42,6 +42,16 @@ def test_the_sensor_leaves_a_backfill_its_steps_and_carries_on_unless_it_was_can
     assert deployment.due() == due
 
 
+def test_the_sensor_leaves_a_backfill_time_to_submit_all_its_shards(study, deploy, monkeypatch):
+    deployment, now = deploy(study(["a.test"], shards=2)), time.time
+    backfill_wave(deployment)
+    assert deployment.execute("trial_shard", "0|w1", {Tag.BACKFILL: "b1"}).success
+    assert deployment.due() == []
+
+    monkeypatch.setattr(time, "time", lambda: now() + 31)
+    assert deployment.due() == [("trial_shard", "1|w1")]
+
+
 @pytest.fixture
 def waiting(web, study, deploy, monkeypatch):
     """A backfill of a wave whose second pass is three hours away."""

@@ -34,8 +34,13 @@ def begun(web, study, deploy):
 
 def add_run(deployment, status, **tags):
     tags |= {"dagster/partition": "0|w1", Tag.SENSOR: SENSOR}
-    run = dg.DagsterRun("trial_shard", status=status, tags=tags)
-    return deployment.instance.add_run(run).run_id
+    instance = deployment.instance
+    run = instance.add_run(dg.DagsterRun("trial_shard", status=Status.STARTING, tags=tags))
+    if status != Status.STARTING:
+        instance.report_dagster_event(dg.DagsterEvent("PIPELINE_START", run.job_name), run.run_id)
+    if status == Status.FAILURE:
+        instance.report_run_failed(run)
+    return run.run_id
 
 
 def test_one_launch_is_carried_to_the_comparison_and_a_second_changes_nothing(web, study, deploy):
@@ -121,6 +126,22 @@ def test_a_run_without_a_process_is_failed_after_five_minutes_whatever_tags_it_i
 
     monkeypatch.setattr(time, "time", lambda: now() + 301)
     assert status_after_tick(begun, again) == Status.FAILURE
+
+
+@pytest.mark.parametrize("selection", [[["trial", "wave_comparison"], ["theirs"]], [["trial", "first_pass"]]])
+def test_a_long_run_with_a_users_asset_or_without_a_partition_is_left_alone(begun, monkeypatch, selection):
+    run = dg.DagsterRun("__ASSET_JOB", status=Status.STARTED, asset_selection=set(map(dg.AssetKey, selection)))
+    run_id, now = begun.instance.add_run(run).run_id, time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 3600)
+
+    assert status_after_tick(begun, run_id) == Status.STARTED
+
+
+def test_a_run_that_dagster_could_not_start_is_retried_only_after_a_while(begun):
+    begun.trial.configure(operations={"lease": "1h"})
+    begun.instance.report_run_failed(begun.instance.get_run_by_id(add_run(begun, Status.STARTING)))
+
+    assert "tries a failed step again at" in begun.tick().skip_message
 
 
 def test_a_failing_shard_is_retried_then_left_red_until_it_is_launched_again(begun, monkeypatch):

@@ -10,7 +10,7 @@ from tests.trial import SHARD_STAGES, seed_list
 
 OPERATIONS = Operations(lease="60s", shard_retries=2)
 SHARD = Step(Job.SHARD, 0)
-ERROR, BUG, CRASH = (Failure(kind, at=1000, attempts=7) for kind in FailureKind)
+ERROR, BUG, CRASH, NOT_LAUNCHED = (Failure(kind, at=1000, attempts=7) for kind in FailureKind)
 HERE = StepState(attempts=7)
 
 
@@ -28,6 +28,7 @@ HERE = StepState(attempts=7)
         (HERE, [BUG] * 3, 1000, Plan(given_up={SHARD: 3})),
         (HERE, [CRASH] * 6, 1000, Plan(due={SHARD: 7})),
         (HERE, [CRASH] * 7, 1000, Plan(given_up={SHARD: 7})),
+        (HERE, [NOT_LAUNCHED] * 6, 1000, Plan(backing_off={SHARD: 1360})),
         (StepState(attempts=8), [CRASH] * 7, 1000, Plan(due={SHARD: 8})),
         (StepState(attempts=8), [BUG._replace(attempts=None)] * 3, 1000, Plan(given_up={SHARD: 3})),
     ],
@@ -43,7 +44,7 @@ def test_a_step_is_given_up_only_and_always_when_it_keeps_failing_at_one_point(t
         failures.append(Failure(kind, 0, attempts))
         attempts, stuck = attempts + gets_further, 1 if gets_further else stuck + 1
         plan = decide({SHARD: StepState(attempts=attempts)}, {SHARD: failures}, OPERATIONS, now=1e6)
-        if stuck > (6 if kind == FailureKind.CRASH else 2):
+        if stuck > (2 if kind in (FailureKind.ERROR, FailureKind.BUG) else 6):
             assert plan == Plan(given_up={SHARD: stuck})
             return
         assert plan == Plan(due={SHARD: attempts})
