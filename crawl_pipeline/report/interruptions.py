@@ -33,7 +33,7 @@ _Hit = tuple[int | None, Gap]  # a shard, or None for the wave as a whole
 
 
 def interruptions_of(between_runs: Sequence[Gap], by_shard: Mapping[int | None, Sequence[Gap]]) -> list[Interruption]:
-    """A run that stopped is one interruption, however late each of its shards was taken up again."""
+    """Merges gaps into interruptions. A run that stopped is one, however late its shards were taken up again."""
     runs = sorted(between_runs, key=lambda gap: gap.start)
     hit_by_run: dict[str | None, list[_Hit]] = {gap.run: [] for gap in runs}
     others: list[_Hit] = []

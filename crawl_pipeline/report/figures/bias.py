@@ -13,6 +13,7 @@ import polars as pl
 
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.report.attrition import IS_REACHED, IS_SEED, rows_of
+from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.report.figures.statistics import (
     ChiSquared,
     Proportion,
@@ -24,7 +25,6 @@ from crawl_pipeline.report.figures.statistics import (
 from crawl_pipeline.report.interruptions import Interruption
 from crawl_pipeline.tables.bins import Bins, portions
 from crawl_pipeline.tables.schemas import TIME
-from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: Stricter than the customary 0.05, since three tests are made.
 SIGNIFICANT = 0.01
@@ -58,15 +58,15 @@ class Bias(NamedTuple):
     by_time_of_day: ChiSquared | None
 
 
-def gap_bias(files: WaveFiles, gaps: Sequence[Interruption], scratch: Path) -> Bias:
-    succeeded, ranks, partial = pl.col("succeeded"), _Ranks(scratch), []
+def gap_bias(wave: ReportedWave) -> Bias:
+    succeeded, ranks, partial = pl.col("succeeded"), _Ranks(wave.scratch), []
     counts = (
         pl.len().alias("seeds"),
         pl.col("rank").count().alias("ranked"),
         succeeded.sum(),
         succeeded.count().alias("made"),
     )
-    for seeds in _first_attempts(files, gaps, scratch):
+    for seeds in _first_attempts(wave):
         partial.append(seeds.group_by("touched", "hour").agg(counts))
         ranks.add(seeds)
     totals = pl.concat(partial)
@@ -77,7 +77,10 @@ def gap_bias(files: WaveFiles, gaps: Sequence[Interruption], scratch: Path) -> B
 
     touched, others = group(True, "inside"), group(False, "outside")
     hours = totals.group_by("hour").agg(pl.col("succeeded", "made").sum())
-    by_hour, lost = {hour: Proportion(*made) for hour, *made in hours.rows()}, _seconds_lost(gaps)
+    by_hour, lost = (
+        {hour: Proportion(*made) for hour, *made in hours.rows()},
+        _seconds_lost(wave.attrition.interruptions),
+    )
     blocks = [Block(hour, lost[hour], by_hour.get(hour, Proportion(0, 0))) for hour in lost]
     return Bias(
         touched=touched,
@@ -108,9 +111,10 @@ class _Ranks:
         return (self._bins.read(name).group_by("value").sum().sort("value") for name in self._bins.names())
 
 
-def _first_attempts(files: WaveFiles, gaps: Sequence[Interruption], scratch: Path) -> Iterator[pl.DataFrame]:
+def _first_attempts(wave: ReportedWave) -> Iterator[pl.DataFrame]:
     """Yields the seeds that were to be tried, a portion at a time."""
-    attempts, began = files.scan("attempts").filter(pl.col("pass") == 1), pl.col("started_at")
+    gaps = wave.attrition.interruptions
+    attempts, began = wave.files.scan("attempts").filter(pl.col("pass") == 1), pl.col("started_at")
     # A gap holds up the shards that it names, and those that were still waiting for a worker.
     held_since = {
         shard: min((gap.start for gap in gaps if shard in gap.shards or first >= gap.end), default=None)
@@ -124,8 +128,8 @@ def _first_attempts(files: WaveFiles, gaps: Sequence[Interruption], scratch: Pat
         hour=began.dt.hour() // HOURS_PER_BLOCK * HOURS_PER_BLOCK,
     )
     due = (pl.col("attempts") > 0) | (pl.col("reason") == Reason.NOT_ATTEMPTED.value)
-    seeds = files.scan("outcomes").filter(IS_SEED, due).select("url_id", "rank")
-    for listed, tried in portions(scratch, "url_id", seeds, attempts):
+    seeds = wave.files.scan("outcomes").filter(IS_SEED, due).select("url_id", "rank")
+    for listed, tried in portions(wave.scratch, "url_id", seeds, attempts):
         yield listed.join(tried, on="url_id", how="left").with_columns(pl.col("touched").fill_null(True)).collect()
 
 

@@ -1,13 +1,12 @@
 """What following links found: scopes and their limits, kinds of file, and duplicate pages."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from crawl_pipeline.report.attrition import IS_REACHED, rows_of, tally
+from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.tables.bins import portions
-from crawl_pipeline.tables.wave_files import WaveFiles
 
 _SHOWN = 10
 
@@ -19,10 +18,10 @@ class ScopeFigures(NamedTuple):
     incomplete: list[dict[str, Any]]  #: those that lack the most requisites
 
 
-def scopes(files: WaveFiles) -> ScopeFigures | None:
-    if not files.has("sites"):
+def scopes(wave: ReportedWave) -> ScopeFigures | None:
+    if not wave.files.has("sites"):
         return None
-    sites, lacking = files.scan("sites"), pl.col("requisites_missing") + pl.col("requisites_truncated")
+    sites, lacking = wave.files.scan("sites"), pl.col("requisites_missing") + pl.col("requisites_truncated")
 
     def top(rows: pl.LazyFrame, by: pl.Expr) -> list[dict[str, Any]]:
         return rows.sort(by, "scope", descending=[True, False]).head(_SHOWN).collect(engine="streaming").to_dicts()
@@ -41,8 +40,8 @@ class FileCount(NamedTuple):
     size: int
 
 
-def file_kinds(files: WaveFiles) -> list[FileCount]:
-    found = files.scan("outcomes").filter(pl.col("kind").is_in(["file", "requisite"]))
+def file_kinds(wave: ReportedWave) -> list[FileCount]:
+    found = wave.files.scan("outcomes").filter(pl.col("kind").is_in(["file", "requisite"]))
     kinds = found.group_by("kind", pl.col("label").fill_null("other")).agg(
         found=pl.len(), fetched=IS_REACHED.sum(), size=(pl.col("size") * IS_REACHED).sum()
     )
@@ -62,12 +61,12 @@ class Duplicates(NamedTuple):
     largest: list[Copies]
 
 
-def duplicates(files: WaveFiles, scratch: Path) -> Duplicates | None:
-    if not files.has("pages"):
+def duplicates(wave: ReportedWave) -> Duplicates | None:
+    if not wave.files.has("pages"):
         return None
-    pages, size = files.scan("pages"), pl.col("len")
+    pages, size = wave.files.scan("pages"), pl.col("len")
     count, distinct, repeated, candidates = 0, 0, 0, list[tuple[int, int]]()
-    for (portion,) in portions(scratch, "group", pages.select("url_id", group=pl.col("duplicate_group").hash())):
+    for (portion,) in portions(wave.scratch, "group", pages.select("url_id", group=pl.col("duplicate_group").hash())):
         groups = portion.group_by("group").agg(pl.col("url_id").min(), pl.len()).drop("group").collect()
         copies = groups.filter(size > 1)
         count, distinct, repeated = count + int(groups["len"].sum()), distinct + groups.height, repeated + copies.height

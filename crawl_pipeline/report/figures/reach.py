@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import datetime
 from http.client import responses
-from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -13,13 +12,13 @@ import polars as pl
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.outcomes import Reason, is_retryable
 from crawl_pipeline.report.attrition import IS_REACHED, IS_SEED, Attrition, height, most_frequent_first, rows_of, tally
+from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.report.figures.statistics import Proportion
 from crawl_pipeline.storage.formats import V, decode
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.tables.bins import portions
-from crawl_pipeline.tables.wave_files import WaveFiles
 
 _EVEN_BUCKETS = 5
 
@@ -76,16 +75,16 @@ class Funnel(NamedTuple):
     unchallenged: int
 
 
-def funnel(files: WaveFiles, attrition: Attrition) -> Funnel:
-    untried = files.scan("outcomes").filter(IS_SEED, attempts=0)
+def funnel(wave: ReportedWave) -> Funnel:
+    untried = wave.files.scan("outcomes").filter(IS_SEED, attempts=0)
     unusable = untried.filter(pl.col("reason").is_in([Reason.DUPLICATE.value, Reason.INVALID_URL.value]))
     return Funnel(
-        listed=attrition.seeds,
-        valid=attrition.seeds - height(unusable),
-        attempted=attrition.seeds - height(untried),
-        answered=attrition.answered,
-        reached=attrition.reached,
-        unchallenged=attrition.reached - attrition.challenged,
+        listed=wave.attrition.seeds,
+        valid=wave.attrition.seeds - height(unusable),
+        attempted=wave.attrition.seeds - height(untried),
+        answered=wave.attrition.answered,
+        reached=wave.attrition.reached,
+        unchallenged=wave.attrition.reached - wave.attrition.challenged,
     )
 
 
@@ -96,17 +95,17 @@ class Retries(NamedTuple):
     recovered: dict[str, Proportion]  #: by the reason that failed pass 1: those reached in the end
 
 
-def retries(files: WaveFiles, attrition: Attrition, scratch: Path) -> Retries:
-    seeds = files.scan("outcomes").filter(IS_SEED, pl.col("attempts") > 0)
+def retries(wave: ReportedWave) -> Retries:
+    seeds = wave.files.scan("outcomes").filter(IS_SEED, pl.col("attempts") > 0)
     made = dict(rows_of(seeds.group_by("attempts").len()))
     passes = {
         number: Proportion(reached, sum(count for attempts, count in made.items() if attempts >= number))
-        for number, reached in enumerate(attrition.reached_by_pass, 1)
+        for number, reached in enumerate(wave.attrition.reached_by_pass, 1)
     }
-    failures = files.scan("attempts").filter(~IS_REACHED, pl.col("pass") == 1).select("url_id", "reason")
+    failures = wave.files.scan("attempts").filter(~IS_REACHED, pl.col("pass") == 1).select("url_id", "reason")
     again = seeds.filter(pl.col("attempts") > 1).select("url_id", mended=IS_REACHED)
     retried, mended = Counter[str](), Counter[str]()
-    for failed, ended in portions(scratch, "url_id", failures, again):
+    for failed, ended in portions(wave.scratch, "url_id", failures, again):
         both = failed.join(ended, on="url_id")
         retried.update(tally(both, "reason"))
         mended.update(tally(both.filter("mended"), "reason"))
@@ -124,10 +123,10 @@ class RankBucket(NamedTuple):
     reach: Proportion
 
 
-def reach_by_rank(files: WaveFiles) -> list[RankBucket]:
+def reach_by_rank(wave: ReportedWave) -> list[RankBucket]:
     """Buckets the ranks, if any, by powers of ten or, if they do not span three of those, in even steps."""
     rank = pl.col("rank")
-    ranked = files.scan("outcomes").filter(IS_SEED, rank.is_not_null())
+    ranked = wave.files.scan("outcomes").filter(IS_SEED, rank.is_not_null())
     ((lowest, highest),) = rows_of(ranked.select(lowest=rank.min(), highest=rank.max()))
     if lowest is None:
         return []
@@ -159,10 +158,10 @@ def family_of(reason: str) -> str:
     return _FAMILY_OF.get(reason, "other")
 
 
-def examples_by_reason(files: WaveFiles) -> dict[str, list[Example]]:
+def examples_by_reason(wave: ReportedWave) -> dict[str, list[Example]]:
     """Finds the first seeds of the list that ended with each reason."""
     examples: defaultdict[str, list[Example]] = defaultdict(list)
-    for part in files.parts("outcomes"):
+    for part in wave.files.parts("outcomes"):
         lost = part.filter(IS_SEED, ~IS_REACHED).select("reason", "seed_row", pl.col("input").fill_null(""), "detail")
         for reason, *example in lost.sort("seed_row").group_by("reason").head(EXAMPLES_PER_REASON).collect().rows():
             examples[reason] = sorted([*examples[reason], Example(*example)])[:EXAMPLES_PER_REASON]
@@ -179,15 +178,16 @@ class WavePoint(NamedTuple):
     caveats: list[str]  #: why it may not compare with this wave
 
 
-def trend(store: Store, manifest: Manifest, attrition: Attrition) -> list[WavePoint]:
+def trend(wave: ReportedWave) -> list[WavePoint]:
     """Lists the study's last waves, oldest first, ending with this one."""
-    others = (_readable(store, layout.manifest(wave), Manifest) for wave in store.folders(layout.WAVES))
-    earlier = [other for other in others if other and other.started_at < manifest.started_at]
+    store = wave.files.store
+    others = (_readable(store, layout.manifest(name), Manifest) for name in store.folders(layout.WAVES))
+    earlier = [other for other in others if other and other.started_at < wave.manifest.started_at]
     points = []
     for other in sorted(earlier, key=lambda other: other.started_at)[1 - _MOST_WAVES :]:
         if counts := _readable(store, f"{layout.published(other.wave)}/attrition.json", Attrition):
-            points.append(_point(other, counts, manifest))
-    return [*points, _point(manifest, attrition, manifest)]
+            points.append(_point(other, counts, wave.manifest))
+    return [*points, _point(wave.manifest, wave.attrition, wave.manifest)]
 
 
 def _readable(store: Store, key: str, kind: type[V]) -> V | None:

@@ -10,9 +10,10 @@ import polars as pl
 
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.report.attrition import height, rows_of
+from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.report.figures.reach import family_of
 from crawl_pipeline.storage.wave.records import Manifest
-from crawl_pipeline.study.monitoring import Bill, Prices
+from crawl_pipeline.study.monitoring import Bill
 from crawl_pipeline.tables.bins import portions
 from crawl_pipeline.tables.wave_files import WaveFiles
 
@@ -51,8 +52,8 @@ class AttemptsOverTime:
         return self.seconds / len(self.slots)
 
 
-def timeline(files: WaveFiles) -> AttemptsOverTime | None:
-    attempts, finished = files.scan("attempts"), pl.col("finished_at")
+def timeline(wave: ReportedWave) -> AttemptsOverTime | None:
+    attempts, finished = wave.files.scan("attempts"), pl.col("finished_at")
     first = pl.min_horizontal("started_at", finished).min()  # a clock that was set back can swap the two
     ((start, end, count),) = rows_of(attempts.select(start=first, end=finished.max(), count=pl.len()))
     if not count:
@@ -134,7 +135,8 @@ class Effort(NamedTuple):
     bill: Bill
 
 
-def effort(manifest: Manifest, prices: Prices, *, on_s3: bool) -> Effort:
+def effort(wave: ReportedWave) -> Effort:
+    manifest, on_s3 = wave.manifest, wave.files.store.is_remote
     seconds = max((manifest.finished_at - manifest.started_at).total_seconds(), 0)
     machines: dict[str, dict[str, str]] = {}
     for setup in manifest.setups:
@@ -142,7 +144,7 @@ def effort(manifest: Manifest, prices: Prices, *, on_s3: bool) -> Effort:
     # Workers that shared a machine cannot have used more of its time than passed.
     machine_seconds = min(manifest.worker_seconds, len(machines) * seconds)
     stored = sum(file.size for file in manifest.files)
-    bill = prices.cost(
+    bill = wave.prices.cost(
         machine_hours=machine_seconds / 3600,
         stored_bytes=stored,
         requests=None if on_s3 else 0,

@@ -47,7 +47,7 @@ def counted(count: int, one: str, many: str = "") -> str:
 
 
 def percent(share: float) -> str:
-    """Rounding never turns a few into none, or nearly all into all."""
+    """Formats a share so that rounding never turns a few into none, or nearly all into all."""
     if 0 < share < 0.0005:
         return "<0.1%"
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
