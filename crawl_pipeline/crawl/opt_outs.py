@@ -7,7 +7,7 @@ from pathlib import Path
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.policy.sites import HostList
 from crawl_pipeline.policy.urls import Url, without_credentials
-from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, decode_file
+from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, read_text
 
 MAX_BYTES = 20_000_000
 _MAX_FAULTS_SHOWN = 5
@@ -29,12 +29,12 @@ class OptOuts:
         return self._list.covers(url)
 
     def warn_if_empty(self) -> None:
-        """Nobody may have asked yet, so it is no error. But it may as well be the wrong file, or one that was wiped."""
+        """Warns of a file without entries. Perhaps nobody has asked yet, but it may be the wrong file, or wiped."""
         if self.file and self._is_empty:
             log.warning("The opt-out file %s (politeness.opt_out) has no entries. Is it the right one?", self.file)
 
     def refresh(self) -> None:
-        """A mistake in the file must not undo the opt-outs in force, nor hold up the lines that are right."""
+        """Reads the file again if it has changed. A bad line undoes no opt-out, and holds up no good line."""
         if self.file is None or (stamp := self._stat()) == self._stamp:
             return
         self._stamp = stamp
@@ -66,14 +66,13 @@ class OptOuts:
 def _read(file: Path) -> dict[str, int]:
     """Returns each entry with the number of its line."""
     try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+        text, has_more = read_text(file, MAX_BYTES)
     except OSError as error:
         raise BadInput(f"Cannot read the opt-out file {file} (politeness.opt_out): {error.strerror}.") from None
-    if len(data) > MAX_BYTES:
+    if has_more:
         raise BadInput(f"The opt-out file {file} is larger than 20 MB.")
     entries: dict[str, int] = {}
-    for number, line in enumerate(decode_file(data).splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         if entry := re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;").strip('"'):
             entries.setdefault(entry, number)
     return entries

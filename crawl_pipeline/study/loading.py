@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.study.settings import NAME, NAME_RULE, StudySettings
-from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, decode_file
+from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, read_text
 
 MAX_STUDY_BYTES = 4_000_000
 _EXAMPLES = {"name": "top-sites", "contact": "https://example.org/our-crawl", "seeds": "top-1m.csv"}
@@ -60,13 +60,11 @@ class _Loader(yaml.SafeLoader):
 
 def _read_yaml(file: Path) -> dict[str, Any]:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_STUDY_BYTES + 1)
+        text, has_more = read_text(file, MAX_STUDY_BYTES)
     except OSError as error:
         raise BadInput(f"Cannot read the study file {file}: {error.strerror}. {_instead_of(file)}") from None
-    if len(data) > MAX_STUDY_BYTES:
+    if has_more:
         raise BadInput(f"{file} is larger than 4 MB, so it is not a study file. A seed list goes under `seeds:`.")
-    text = decode_file(data)
     try:
         settings = yaml.load(text, _Loader)
     except UnicodeError as error:

@@ -6,6 +6,7 @@ different hosts in different encodings. Each reader refuses undecoded bytes only
 
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import cast
 
 import webencodings
@@ -22,5 +23,7 @@ def decode_chunks(chunks: Iterable[bytes]) -> tuple[Iterator[str], str]:
     return cast(Iterator[str], pieces), encoding.name
 
 
-def decode_file(data: bytes) -> str:
-    return "".join(decode_chunks([data])[0])
+def read_text(file: Path, limit: int) -> tuple[str, bool]:
+    """Returns the text of a file's first `limit` bytes, and whether the file has more."""
+    with file.open("rb") as stream:
+        return "".join(decode_chunks([stream.read(limit)])[0]), bool(stream.read(1))

@@ -56,13 +56,13 @@ def parse_size(value: object) -> int:
 
 
 def write_duration(seconds: float) -> str:
-    """The shortest exact spelling."""
+    """Spells a duration exactly, in the largest unit that allows it."""
     unit = next((unit for unit in "dhm" if seconds and seconds % _SECONDS[unit] == 0), "s")
     return f"{seconds / _SECONDS[unit]:.10g}{unit}"
 
 
 def write_size(size: int) -> str:
-    """The shortest exact spelling."""
+    """Spells a size exactly, in the largest unit that allows it."""
     unit = max((unit for unit, factor in _BYTES.items() if (size or 1) % factor == 0), key=_BYTES.__getitem__)
     return f"{size // _BYTES[unit]}{unit}"
 
