@@ -1,7 +1,6 @@
 """An attempt in progress. What it fetches is recorded together with how it ends, or not at all."""
 
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -16,7 +15,7 @@ from crawl_pipeline.parse.feeds import Feed, read_feed
 from crawl_pipeline.parse.html import Document, is_html, parse_html
 from crawl_pipeline.parse.links import Link, PageLinks, links_of, merged_links
 from crawl_pipeline.parse.text import Page, read_page
-from crawl_pipeline.policy.urls import InvalidUrl, canonical
+from crawl_pipeline.policy.urls import canonical_href
 from crawl_pipeline.storage.ledger.changes import Connection, Findings, Hop, Original, Trail
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
@@ -55,10 +54,6 @@ class Visit(msgspec.Struct):
     def render_failed(self) -> bool:
         return self.reason == Reason.OK and self.findings.render_error is not None
 
-    @property
-    def last(self) -> Exchange | None:
-        return self.exchanges[-1][0] if self.exchanges else None
-
     def add(self, exchange: Exchange) -> None:
         self.exchanges.append((exchange, None))
         self.trail.hops.append(Hop(exchange.url.href, exchange.status, exchange.headers.text))
@@ -72,8 +67,9 @@ class Visit(msgspec.Struct):
         hop.inherited = inherited_headers(inherited, Fields(hop.headers)).text if inherited else ""
 
     def connection(self) -> Connection:
-        if not (last := self.last):
+        if not self.exchanges:
             return Connection()
+        last, _ = self.exchanges[-1]
         opened = self.opened.get(last.url.origin, last.timings)
         times = opened.connect, opened.tls, last.timings.first_byte, last.timings.total
         if not last.tls:
@@ -144,12 +140,8 @@ class FetchedPage:
     def all_links(self) -> list[Link]:
         if not self.links:
             return []
-        sent_to = []
-        for text in self.navigations:
-            with suppress(InvalidUrl):
-                href = canonical(text, strip_params=self.study.fetch.strip_params).href
-                sent_to.append(Link(href, "", "refresh", self.links.nofollow))
-        return self.links.links + sent_to
+        sent_to = (canonical_href(text, strip_params=self.study.fetch.strip_params) for text in self.navigations)
+        return self.links.links + [Link(href, "", "refresh", self.links.nofollow) for href in sent_to if href]
 
     def _links_of(self, document: Document) -> PageLinks:
         strip_params, agent = self.study.fetch.strip_params, self.study.agent

@@ -16,7 +16,7 @@ _SHORTEST_STEM = 4
 
 
 def topic_score(terms: Sequence[str], url: Url, link_text: str, page_text: str) -> float:
-    """0 if no term occurs in the link's text, its path and query, or the linking page; towards 1 as more do.
+    """Returns 0 if no term occurs in the link's text, its path and query, or its page, and towards 1 as more do.
 
     A term is a word or a phrase, in any letter case. One of four letters or more also matches as the start of a word.
     """
@@ -38,15 +38,13 @@ def _needles(terms: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(needles)
 
 
-@lru_cache(maxsize=1)  # Every link of a page asks about the same text.
-def _page_evidence(needles: tuple[str, ...], text: str) -> float:
-    return _evidence(needles, text)
-
-
 def _evidence(needles: tuple[str, ...], text: str) -> float:
     """Each mention halves the doubt, and one term counts at most twice: breadth is worth more than repetition."""
     words = f" {_words(text[:MAX_PAGE_CHARACTERS])} "
     return 1 - 0.5 ** sum(min(words.count(needle), 2) for needle in needles)
+
+
+_page_evidence = lru_cache(maxsize=1)(_evidence)  # Every link of a page asks about the same text.
 
 
 def _words(text: str) -> str:

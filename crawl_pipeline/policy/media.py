@@ -29,7 +29,6 @@ _PAGE_TYPES = frozenset(
     application/atom+xml application/rdf+xml application/feed+json unknown/unknown
     application/unknown */*""".split()
 )
-_BY_FAMILY = {"image": "image", "audio": "audio", "video": "video", "font": "font"}
 # The first kind with one of its words in the subtype, so "epub+zip" is a document and "gzip" an archive.
 _SUBTYPE_WORDS = (
     ("pdf", ("pdf",)),
@@ -45,7 +44,7 @@ _SUBTYPE_WORDS = (
 
 @lru_cache(maxsize=256)
 def media_type(content_type: str | None) -> str | None:
-    """`text/html` from `Text/HTML; charset=utf-8`."""
+    """Returns the type alone: `text/html` for `Text/HTML; charset=utf-8`."""
     return (content_type or "").partition(";")[0].partition(",")[0].strip().lower()[:200] or None
 
 
@@ -66,6 +65,6 @@ def kind_of_type(content_type: str | None) -> str | None:
     family, _, subtype = (media_type(content_type) or "").partition("/")
     if not subtype or f"{family}/{subtype}" in _PAGE_TYPES:
         return None
-    return _BY_FAMILY.get(family) or next(
-        (k for k, words in _SUBTYPE_WORDS if any(w in subtype for w in words)), "other"
-    )
+    if family in ("image", "audio", "video", "font"):
+        return family
+    return next((kind for kind, words in _SUBTYPE_WORDS if any(word in subtype for word in words)), "other")

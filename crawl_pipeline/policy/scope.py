@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 
 from pydantic import ValidationError
 
@@ -76,9 +75,9 @@ def _folder(path: str) -> str:
 
 
 def _matches(pattern: str, url: Url) -> bool:
-    """Without backtracking, so that no URL can make it slow."""
+    """Matches a pattern without backtracking, so that no URL can make it slow."""
     text = url.target if pattern.startswith("/") else url.href
-    first, *rest = _pieces(pattern)
+    first, *rest = pattern.split("*")
     if not rest or not text.startswith(first):
         return text == pattern
     position = len(first)
@@ -87,8 +86,3 @@ def _matches(pattern: str, url: Url) -> bool:
             return False
         position += len(piece)
     return text.endswith(rest[-1], position)
-
-
-@lru_cache(maxsize=1024)
-def _pieces(pattern: str) -> list[str]:
-    return pattern.split("*")

@@ -9,7 +9,7 @@ from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.media import kind_of_url
-from crawl_pipeline.policy.urls import InvalidUrl, canonical, split
+from crawl_pipeline.policy.urls import canonical_href, split
 from crawl_pipeline.storage.ledger.changes import Change, Kind, Settled
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
@@ -50,12 +50,9 @@ class FeedExplorer(FollowingExplorer):
         ):
             leads.add_within(budget, leads.found(split(feed), Kind.FEED))
 
-    def _add_item(self, href: str, title: str | None, budget: Budget, leads: Leads) -> None:
-        try:
-            url = canonical(href, strip_params=self.study.fetch.strip_params)
-        except InvalidUrl:
-            return
-        if self.seen.look_up(url.href) or not budget.terms.allows(url):
+    def _add_item(self, listed: str, title: str | None, budget: Budget, leads: Leads) -> None:
+        href = canonical_href(listed, strip_params=self.study.fetch.strip_params)
+        if not href or self.seen.look_up(href) or not budget.terms.allows(url := split(href)):
             return
         found = leads.found(url, Kind.PAGE, title and title[:200])
         if file_kind := kind_of_url(url):

@@ -30,7 +30,7 @@ from crawl_pipeline.policy.traps import (
     trap_in_url,
     without_session_id,
 )
-from crawl_pipeline.policy.urls import InvalidUrl, Url, canonical, split
+from crawl_pipeline.policy.urls import Url, canonical_href, split
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Found, Kind, Settled, note
 from crawl_pipeline.storage.ledger.ledger import Ledger, PendingUrl
 from crawl_pipeline.study import StudySettings
@@ -126,13 +126,10 @@ class SiteExplorer(FollowingExplorer):
                 self._add_sitemap(sitemap, url.origin, 0, budget, leads)
 
     def _add_sitemap(self, text: str, base: str, nesting: int, budget: Budget, leads: Leads) -> None:
-        try:
-            url = canonical(text, base)
-        except InvalidUrl:
-            return
-        if nesting <= MAX_SITEMAP_NESTING and budget.sitemaps < MAX_SITEMAPS and not self.seen.look_up(url.href):
+        href = canonical_href(text, base)
+        if href and nesting <= MAX_SITEMAP_NESTING and budget.sitemaps < MAX_SITEMAPS and not self.seen.look_up(href):
             budget.sitemaps += 1
-            found = leads.found(url, Kind.SITEMAP)
+            found = leads.found(split(href), Kind.SITEMAP)
             found.priority, found.nesting = _SITEMAPS_FIRST, nesting
             leads.add(found)
 
@@ -141,11 +138,8 @@ class SiteExplorer(FollowingExplorer):
         for child in sorted(sitemap.children, key=lambda entry: -(entry.lastmod or 0)):
             self._add_sitemap(child.url, page.url, leads.pending.nesting + 1, budget, leads)
         for entry in sorted(sitemap.entries, key=lambda entry: _lateness(entry, leads.now)):
-            try:
-                href = canonical(entry.url, strip_params=self.study.fetch.strip_params).href
-            except InvalidUrl:
-                continue
-            self._consider(href, "", None, budget, leads, entry)
+            if href := canonical_href(entry.url, strip_params=self.study.fetch.strip_params):
+                self._consider(href, "", None, budget, leads, entry)
 
     def _consider(
         self, href: str, text: str, page: FetchedPage | None, budget: Budget, leads: Leads, entry: Entry | None = None
