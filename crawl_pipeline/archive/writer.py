@@ -13,14 +13,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
-from typing import Protocol
 
 from isal import igzip_lib, isal_zlib
 
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.compression import DECOMPRESSORS
-from crawl_pipeline.net.exchange import Body, Exchange
+from crawl_pipeline.net.content import Body
+from crawl_pipeline.net.exchange import Exchange
 from crawl_pipeline.storage.ledger.changes import Captured, Original
+from crawl_pipeline.storage.ledger.journal import Segment
 from crawl_pipeline.storage.store.base import Store, StoredFile, Writer
 from crawl_pipeline.storage.wave.heads import SealedSegment
 
@@ -42,16 +43,7 @@ _RANDOM = random.Random()
 os.register_at_fork(after_in_child=_RANDOM.seed)
 
 
-class RecordSink(Protocol):
-    """The open segment that records are appended to."""
-
-    number: int
-    size: int
-
-    def write(self, data: bytes) -> None: ...
-
-
-def write_exchange(sink: RecordSink, exchange: Exchange, role: str, original: Original | None = None) -> Captured:
+def write_exchange(sink: Segment, exchange: Exchange, role: str, original: Original | None = None) -> Captured:
     """Writes a request record, then its response record or, given the original, a revisit record."""
     record_id, digest = _new_id(), base32(exchange.payload_sha1)
     shared = f"WARC-Date: {warc_date(exchange.started)}\r\nWARC-Target-URI: {exchange.url.href}\r\n"
@@ -95,7 +87,7 @@ def write_exchange(sink: RecordSink, exchange: Exchange, role: str, original: Or
     )
 
 
-def write_rendering(sink: RecordSink, page: Captured, role: str, data: bytes) -> Captured:
+def write_rendering(sink: Segment, page: Captured, role: str, data: bytes) -> Captured:
     """Writes what a browser made of a page: a conversion record for the DOM, a resource record for a screenshot."""
     record_id, now, offset = _new_id(), time.time(), sink.size
     kind, url, tie, content_type = {

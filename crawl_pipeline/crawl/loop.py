@@ -284,7 +284,7 @@ class _Pass:
 
     async def _empty_canary(self, canary: Canary) -> None:
         """Asks once more at a stop, so that real failures need not be fetched again."""
-        if canary.holds_any:
+        if canary.held:
             self._act_on(await canary.check())
         self._act_on(canary.release_all())
 

@@ -50,7 +50,7 @@ class Canary:
         assert study.canary
         self._url, self._timeout, self._network = parse(study.canary), study.fetch.timeout, study.network
         self._resolver, self._client, self._headers = resolver, client, headers
-        self._held: list[Visit] = []
+        self.held: list[Visit] = []
         self._hastened = asyncio.Event()
         self._last_good, self._recovered_at = time.time(), 0.0
         self._due = self._last_good + _ROUTINE_SECONDS
@@ -61,25 +61,21 @@ class Canary:
 
     @property
     def allows_fetching(self) -> bool:
-        return not self.outage and len(self._held) < _MOST_HELD
-
-    @property
-    def holds_any(self) -> bool:
-        return bool(self._held)
+        return not self.outage and len(self.held) < _MOST_HELD
 
     def failed_since(self, moment: float) -> bool:
         return self.outage is not None or moment < self._recovered_at
 
     def vouches_for(self, moment: float) -> bool:
         """Whether it has answered since then, with nothing left in doubt. If not, it is due at once."""
-        if self.outage or self._held or self._last_good < moment:
+        if self.outage or self.held or self._last_good < moment:
             self._check_within(0)
             return False
         return True
 
     def hold(self, visit: Visit) -> None:
-        self._held.append(visit)
-        self._check_within(0 if len(self._held) >= _BUNCH else _AFTER_ONE_FAILURE_SECONDS)
+        self.held.append(visit)
+        self._check_within(0 if len(self.held) >= _BUNCH else _AFTER_ONE_FAILURE_SECONDS)
 
     async def wait_until_due(self) -> None:
         while (wait := self._due - time.time()) > 0:
@@ -89,12 +85,12 @@ class Canary:
 
     async def check(self) -> CanaryCheck:
         """Asks the canary. An answer speaks only for the attempts that had ended before it was asked."""
-        began, earlier = time.time(), len(self._held)
+        began, earlier = time.time(), len(self.held)
         self._due = began + _ROUTINE_SECONDS
         if problem := await self.probe():
             self.begin_outage(problem)
             return self.release_all()
-        confirmed, self._held, self._last_good = self._held[:earlier], self._held[earlier:], began
+        confirmed, self.held, self._last_good = self.held[:earlier], self.held[earlier:], began
         if outage := self.outage:
             outage.end = self._recovered_at = time.time()
             self.outage = None
@@ -102,13 +98,13 @@ class Canary:
         return CanaryCheck(Event.CANARY_ANSWERED, confirmed, outage)
 
     def release_all(self) -> CanaryCheck:
-        held, self._held = self._held, []
+        held, self.held = self.held, []
         return CanaryCheck(Event.CANARY_SILENT, held)
 
     def begin_outage(self, problem: str) -> None:
         if not self.outage:
             log.warning("The canary failed (%s). Fetching pauses until it answers; check our network and DNS.", problem)
-            start = min((visit.began for visit in self._held), default=time.time())
+            start = min((visit.began for visit in self.held), default=time.time())
             self.outage = Gap(max(start, self._last_good), 0, f"the canary failed: {problem}")
         self._check_within(0)
 

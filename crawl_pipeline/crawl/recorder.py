@@ -47,7 +47,7 @@ class Recorder:
         return self._write(write_rendering, page, role, data)
 
     async def read_back(self, capture: Captured) -> StoredResponse:
-        """A response of an earlier pass or process, whose segment is therefore sealed."""
+        """Reads a response of an earlier pass or process, whose segment is therefore sealed."""
         lease = self._journal.lease
         archive = ArchiveReader(lease.store)
         if capture.original:

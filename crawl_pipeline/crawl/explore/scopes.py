@@ -71,12 +71,11 @@ class Scopes:
 
     def of(self, pending: PendingUrl) -> Budget:
         assert pending.scope is not None
-        return self._budgets.get(pending.scope) or self._load(pending.scope)
-
-    def _load(self, name: str) -> Budget:
-        scope = self._ledger.scope(name)
-        budget = self._budgets[name] = Budget(
-            name,
+        if budget := self._budgets.get(pending.scope):
+            return budget
+        scope = self._ledger.scope(pending.scope)
+        budget = self._budgets[pending.scope] = Budget(
+            pending.scope,
             scope.terms,
             scope.noted,
             pages=scope.begun,

@@ -69,17 +69,12 @@ class Browsers:
 
     def __init__(self, config: settings.Browser) -> None:
         self._config = config
-        self._free = asyncio.Semaphore(config.count)
+        #: The caller holds this around `lend`, and so waits until a browser is free.
+        self.free = asyncio.Semaphore(config.count)
         self._idle: list[RunningBrowser] = []
         # The browsers' proxy: a port that is ours, and on which nothing listens.
         self._dead_end = socket.socket()
         self._dead_end.bind(("127.0.0.1", 0))
-
-    @asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
-        """Waits until a browser is free. The caller holds this around `lend`."""
-        async with self._free:
-            yield
 
     @asynccontextmanager
     async def lend(self) -> AsyncIterator[RunningBrowser]:

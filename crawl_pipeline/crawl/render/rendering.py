@@ -41,7 +41,7 @@ class Renderer(Explorer):
             return served
 
         tab = Tab(self._study, page.url, _as_html(page), fetch)
-        async with self._browsers.place():
+        async with self._browsers.free:
             if self._control.is_stopping:
                 raise NotNow(visit.pending.host)
             timeout = self._study.browser.timeout * self._study.retry.timeout_factor**visit.pending.attempts
@@ -49,10 +49,10 @@ class Renderer(Explorer):
                 async with self._browsers.lend() as browser:
                     await tab.render(browser, timeout)
             except RenderFailure as failure:
-                tab.rendering.error = str(failure)
-        visit.findings.render_reason, visit.findings.render_error = why, tab.rendering.error
-        page.dom, page.screenshot = tab.rendering.dom, tab.rendering.screenshot
-        page.navigations = tab.rendering.navigations
+                tab.error = str(failure)
+        visit.findings.render_reason, visit.findings.render_error = why, tab.error
+        page.dom, page.screenshot = tab.dom, tab.screenshot
+        page.navigations = tab.navigations
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
         page, trail = visit.page, visit.trail

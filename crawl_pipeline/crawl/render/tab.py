@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from playwright.async_api import Error, Page, Request, Route
 
@@ -30,16 +29,6 @@ class RenderFailure(Exception):
     """The page, not the crawler, is to blame."""
 
 
-@dataclass
-class Rendering:
-    """What the browser made of a page."""
-
-    dom: bytes | None = None
-    screenshot: bytes | None = None
-    navigations: list[str] = field(default_factory=list)  #: where its scripts tried to send the visitor
-    error: str | None = None
-
-
 class Tab:
     """Renders one page. Every request that the page makes is put to `fetch`, or refused."""
 
@@ -47,14 +36,16 @@ class Tab:
         self, study: StudySettings, url: str, document: Served, fetch: Callable[[Request], Awaitable[Served | None]]
     ) -> None:
         self._study, self._url, self._document, self._fetch = study, url, document, fetch
-        self.rendering = Rendering()
-        self._page: Page | None = None
+        self.dom: bytes | None = None
+        self.screenshot: bytes | None = None
+        self.navigations: list[str] = []  #: where its scripts tried to send the visitor
+        self.error: str | None = None
         self._loading: set[asyncio.Task[Served | None]] = set()
         self._requests, self._last_activity, self._served, self._ended = 0, 0.0, False, False
         self._fault: Exception | None = None
 
     async def render(self, browser: RunningBrowser, timeout: float) -> None:
-        """Fills in `rendering`. Raises `RenderFailure` if the browser should not be used again."""
+        """Fills in `dom` and the rest. Raises `RenderFailure` if the browser should not be used again."""
         work, watch = asyncio.create_task(self._work(browser, timeout)), asyncio.create_task(self._watch(browser))
         try:
             await asyncio.wait([work, watch], timeout=timeout + _GRACE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
@@ -79,7 +70,7 @@ class Tab:
         )
         await context.add_init_script(_WITHOUT_PEER_CONNECTIONS)
         await context.route("**/*", self._route)
-        page = self._page = await context.new_page()  # without a listener, Playwright dismisses every dialog
+        page = await context.new_page()  # without a listener, Playwright dismisses every dialog
         page.set_default_timeout(0)
         deadline = time.monotonic() + timeout
         await page.goto(self._url, wait_until="commit")
@@ -87,12 +78,12 @@ class Tab:
             if time.monotonic() > deadline:
                 # One that polls for ever has loaded all the same.
                 if self._loading and time.monotonic() - self._last_activity > timeout / 2:
-                    self.rendering.error = f"it was still loading after {timeout:g} s"
+                    self.error = f"it was still loading after {timeout:g} s"
                 break
             await asyncio.sleep(0.05)
-        self.rendering.dom = str(await page.evaluate(_DOM, MAX_PAGE)).encode("utf-8", "replace")[:MAX_PAGE]
+        self.dom = str(await page.evaluate(_DOM, MAX_PAGE)).encode("utf-8", "replace")[:MAX_PAGE]
         if self._study.browser.screenshot:
-            self.rendering.screenshot = await page.screenshot()
+            self.screenshot = await page.screenshot()
         await context.close()
 
     async def _has_settled(self, page: Page) -> bool:
@@ -127,8 +118,8 @@ class Tab:
             if not self._served:
                 self._served = True
                 return self._document
-            if len(self.rendering.navigations) < _MAX_NAVIGATIONS:
-                self.rendering.navigations.append(request.url)
+            if len(self.navigations) < _MAX_NAVIGATIONS:
+                self.navigations.append(request.url)
             return None
         self._requests += 1
         if self._ended or self._requests > self._study.browser.max_requests:
