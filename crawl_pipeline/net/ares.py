@@ -48,10 +48,7 @@ class Channel:
             except pycares.AresError:
                 self.close()
                 raise BadInput(f"network.resolvers: cannot use {', '.join(servers)}.") from None
-
-    @property
-    def servers(self) -> list[str]:
-        return self._ares.servers
+        self.servers: list[str] = self._ares.servers
 
     def ask(self, name: str, record_type: int) -> asyncio.Future[Reply]:
         future: asyncio.Future[Reply] = self._loop.create_future()

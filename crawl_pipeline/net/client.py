@@ -8,7 +8,8 @@ from collections import OrderedDict
 from pathlib import Path
 
 from crawl_pipeline.net.connection import HttpConnection
-from crawl_pipeline.net.exchange import Body, Exchange, FetchError, PassingFault, Request, Timings
+from crawl_pipeline.net.content import Body
+from crawl_pipeline.net.exchange import Exchange, FetchError, PassingFault, Request, Timings
 from crawl_pipeline.net.headers import request_bytes
 from crawl_pipeline.net.parser import ResponseParser
 from crawl_pipeline.net.proxy import ProxyReport

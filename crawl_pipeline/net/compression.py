@@ -79,7 +79,7 @@ def _run(new: Callable[[], _Stream], data: bytes, start: int, limit: int, step: 
 
 
 def _members(new: Callable[[], _Stream], magic: tuple[bytes, ...], step: int, data: bytes, limit: int) -> Result:
-    """A format that has a signature, and whose streams may follow one another."""
+    """Decompresses a format that has a signature, and whose streams may follow one another."""
     if not data.startswith(magic):
         return None
     pieces, size, at = [], 0, 0
@@ -93,7 +93,7 @@ def _members(new: Callable[[], _Stream], magic: tuple[bytes, ...], step: int, da
 
 
 def _unsigned(new: Callable[[], _Stream], data: bytes, limit: int) -> Result:
-    """A format without a signature. Plain text can pass for the start of such a stream, or for a very short one."""
+    """Decompresses a format without a signature. Plain text can pass for the start of a stream, or a short one."""
     run = _run(new, data, 0, limit, _STEP)
     if not (run.finished and run.end == len(data)):
         mostly_unread = run.end < len(data) / 2 and len(run.output) <= limit

@@ -87,21 +87,22 @@ def decode(payload_chunks: Iterable[bytes], content_encoding: str | None, limit:
     steps = [DECOMPRESSORS[name] for name in reversed(names) if name in DECOMPRESSORS][:MAX_ENCODINGS]
     # No sane encoder needs more than this to spell `limit` bytes, so no step has to hold more.
     room = limit + limit // 4 + 256 * 1024
-    data, cut = _gather(payload_chunks, room if steps else limit)
+    data, cut = gather(payload_chunks, room if steps else limit)
     for number, step in enumerate(steps, 1):
         if (result := step(data, limit if number == len(steps) else room)) is not None:
             data, cut = result[0], cut or result[1]
     return Content(data[:limit], cut or len(data) > limit)
 
 
-def _gather(chunks: Iterable[bytes], limit: int) -> Content:
+def gather(chunks: Iterable[bytes], limit: int) -> Content:
+    """Joins chunks as far as `limit`."""
     pieces, size = [], 0
     for chunk in chunks:
-        pieces.append(chunk)
+        pieces.append(chunk[: limit - size])
         size += len(chunk)
         if size > limit:
             break
-    return Content(b"".join(pieces)[:limit], size > limit)
+    return Content(b"".join(pieces), size > limit)
 
 
 class StoredResponse(msgspec.Struct):
@@ -124,12 +125,12 @@ class StoredResponse(msgspec.Struct):
         return decode(self.payload(), self.headers.joined("content-encoding"), limit)
 
 
-def read_response(block: bytes | Iterable[bytes], folder: Path | None = None) -> StoredResponse:
-    """Reads the block of a WARC record, whole or not, as the fetch read it. A large payload is kept in `folder`.
+def read_response(block: bytes | Iterable[bytes]) -> StoredResponse:
+    """Reads the block of a WARC record, whole or not, as the fetch read it.
 
     Raises `MalformedResponse` only if the block does not start with an HTTP head.
     """
-    payload, opening = Body(folder=folder), b""
+    payload, opening = Body(), b""
     parser = ResponseParser(discard, payload.write)
     try:
         for data in [block] if isinstance(block, bytes) else block:

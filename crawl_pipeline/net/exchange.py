@@ -9,12 +9,10 @@ from urllib.parse import quote
 import msgspec
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.net.content import Body, Content, decode
+from crawl_pipeline.net.content import Body, Content, decode, gather
 from crawl_pipeline.net.headers import Fields, Headers, raw_fields
 from crawl_pipeline.net.parser import read_payload
 from crawl_pipeline.policy.urls import Url
-
-__all__ = ["Body", "Exchange", "FetchError", "PassingFault", "Phase", "Request", "Timings", "Tls", "shortage"]
 
 _DESCRIPTORS = "raise `ulimit -n` or lower fetch.concurrency"
 _MEMORY = "free some memory or lower fetch.concurrency"
@@ -95,11 +93,7 @@ class Exchange(msgspec.Struct):
         encoding = self.headers.joined("content-encoding")
         # Text packs to about a third. Brotli and zstd may need a whole block before they give anything.
         wanted = limit // 3 + _HUFFMAN_TABLES if encoding in ("gzip", "deflate") else 16 * limit
-        wire = b""
-        for chunk in self.body.chunks():
-            wire += chunk[: wanted - len(wire)]
-            if len(wire) == wanted:
-                break
+        wire = gather(self.body.chunks(), wanted).data
         is_chunked = len(self.body) != self.payload_size
         return decode(read_payload([self.head, wire]) if is_chunked else [wire], encoding, limit).data
 

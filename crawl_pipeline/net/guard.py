@@ -36,16 +36,12 @@ _SPECIAL_V6 = [
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 
+@lru_cache(maxsize=16_384)
 def public_only(addresses: tuple[str, ...]) -> tuple[str, ...]:
-    public = _public(addresses)
+    public = tuple(filter(_is_public, addresses))
     if not public:
         raise FetchError(Reason.ADDRESS_BLOCKED, "the address is not public; see network.allow_private", Phase.DNS)
     return public
-
-
-@lru_cache(maxsize=16_384)
-def _public(addresses: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(filter(_is_public, addresses))
 
 
 def _is_public(text: str) -> bool:

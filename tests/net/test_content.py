@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.net.content import decode, read_response
-from crawl_pipeline.net.exchange import Body
+from crawl_pipeline.net.content import Body, decode, read_response
 from crawl_pipeline.net.headers import MalformedResponse
 from tests.net.rig import open_descriptors
 
