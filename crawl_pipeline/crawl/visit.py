@@ -13,7 +13,8 @@ from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.feeds import Feed, read_feed
 from crawl_pipeline.parse.html import Document, is_html, parse_html
-from crawl_pipeline.parse.links import Link, PageLinks, links_of, merged_links
+from crawl_pipeline.parse.link_list import Link
+from crawl_pipeline.parse.links import PageLinks, links_of, merged_links
 from crawl_pipeline.parse.text import Page, read_page
 from crawl_pipeline.policy.urls import canonical_href
 from crawl_pipeline.storage.ledger.changes import Connection, Findings, Hop, Original, Trail

@@ -41,7 +41,7 @@ _MAX_BLOCK = 3_000_000
 
 
 def main_blocks(tree: LexborHTMLParser) -> list[str]:
-    """From `<main>` if there is one, else the body less its furniture; failing that, from whatever text there is."""
+    """Reads the blocks of `<main>`, else of the body less its furniture, else of whatever text there is."""
     body = tree.body
     if body is None:
         return []
@@ -172,7 +172,7 @@ class _Reader:
 
 
 def _collapsed(text: str) -> str:
-    """With one space between words. Most text needs no splitting, since no other white space is printable."""
+    """Leaves one space between words. Most text needs no splitting, since no other white space is printable."""
     text = text.strip().replace("\n", " ")
     return text if "  " not in text and text.isprintable() else " ".join(text.split())
 

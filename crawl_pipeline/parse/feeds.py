@@ -46,7 +46,7 @@ class Feed(msgspec.Struct, frozen=True):
 
 
 def read_feed(body: bytes, content_type: str | None, url: str) -> Feed | None:
-    """None if the bytes are not a feed, whatever the type says. The type gives only the charset."""
+    """Returns None if the bytes are not a feed, whatever the type says. The type gives only the charset."""
     if _PLAINLY_HTML.match(body):  # which saves decoding it
         return None
     reader = XmlReader(body[:MAX_FEED_BYTES], content_type)
@@ -167,7 +167,7 @@ def _item(
 
 
 def _distinct(items: Iterable[Item | None]) -> tuple[list[Item], bool]:
-    """And whether there were more than the limit. Some feeds give every item one id, so the URL counts too."""
+    """Returns the distinct items, and whether a limit cut them. Some feeds reuse one id, so the URL counts too."""
     found: dict[tuple[str, str | None], Item] = {}
     characters = 0
     for count, item in enumerate(items):

@@ -1,6 +1,8 @@
 """A response body, decoded and parsed once for everything that reads it."""
 
 import re
+from dataclasses import dataclass
+from functools import cached_property
 
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser
 
@@ -21,23 +23,20 @@ _SNIFFED = re.compile(
 _EMPTY_IN_XHTML = re.compile(rb"<(script|style|title|textarea|iframe)\b([^<>]*+)(?<=/)>")
 
 
+@dataclass(eq=False, repr=False)
 class Document:
     """One page. A `text/plain` body is held as a single `<plaintext>`, so it has text and no links."""
 
-    def __init__(self, url: str, encoding: str, markup: bytes, truncated: bool) -> None:
-        self.url = url
-        self.encoding = encoding  #: the Python codec that the body was in
-        self.truncated = truncated  #: the end of the page lay beyond a limit, and was not read
-        self._markup = markup
-        self._tree: LexborHTMLParser | None = None
+    url: str
+    encoding: str  #: the Python codec that the body was in
+    markup: bytes
+    truncated: bool  #: the end of the page lay beyond a limit, and was not read
 
-    @property
+    @cached_property
     def tree(self) -> LexborHTMLParser:
-        """Shared by all readers, which must not change it."""
-        if self._tree is None:
-            # Without events, a <select> does not cost the square of its options.
-            self._tree = LexborHTMLParser(self._markup, options=LexborDocumentOptions.WO_EVENTS)
-        return self._tree
+        """The parsed page. All readers share it, and must not change it."""
+        # Without events, a <select> does not cost the square of its options.
+        return LexborHTMLParser(self.markup, options=LexborDocumentOptions.WO_EVENTS)
 
 
 def parse_html(body: bytes, content_type: str | None, url: str) -> Document:

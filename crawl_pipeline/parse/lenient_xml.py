@@ -51,7 +51,7 @@ class Element:
         return ""
 
     def child(self, *names: str) -> "Element | None":
-        """By the first of these names that has a child with any content."""
+        """Returns the first child with any content, trying these names in order."""
         return next((c for name in names for c in self.children if c.name == name and (c.children or c.text)), None)
 
     def value(self, *names: str) -> str:

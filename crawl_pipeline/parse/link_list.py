@@ -49,7 +49,7 @@ class LinkList:
         return list(self._links.values())
 
     def resolve(self, reference: str | None, kind: str) -> str | None:
-        """None for what is not an http or https URL, for a place in this same page, and past the limits."""
+        """Returns a reference's target, or None if it is not http or https, is in this page, or is past the limits."""
         reference = (reference or "").partition("#")[0].strip(" \t\n\r\f")
         if not reference or len(reference) > MAX_URL_LENGTH:
             return None

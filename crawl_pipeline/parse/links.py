@@ -1,4 +1,4 @@
-"""The links of a page, as a browser reads them, and the robots directives that say whether to follow them."""
+"""The links of a page or stylesheet, as a browser reads them, and the robots directives on following them."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -8,12 +8,12 @@ from typing import NamedTuple
 import msgspec
 from selectolax.lexbor import LexborNode
 
-from crawl_pipeline.parse.css import add_css_links
+from crawl_pipeline.parse.charsets import css_charset, to_utf8
 from crawl_pipeline.parse.html import Document
 from crawl_pipeline.parse.link_list import REQUISITE_KINDS, Link, LinkList
 from crawl_pipeline.policy.urls import InvalidUrl, parse
 
-__all__ = ["REQUISITE_KINDS", "Link", "PageLinks", "links_of", "robots_directives"]
+MAX_CSS_BYTES = 8 * 2**20
 
 _Attributes = dict[str, str | None]
 
@@ -57,6 +57,18 @@ _CANONICAL_HEADER = re.compile(r"<([^<>]*+)>[^<]*?;\s?rel=\"?canonical\b", re.I)
 # These are written "name: value", which otherwise means that what follows is for the agent of that name.
 _WITH_VALUE = frozenset({"unavailable_after", "max-snippet", "max-image-preview", "max-video-preview"})
 
+# No alternative can fail after reading far: a string or comment left open runs to its end, as in CSS Syntax 3.
+_CSS_STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
+_CSS_TOKEN = re.compile(
+    rf"""(?=[/"'uU@iItT;}}])(?:/\*.*?(?:\*/|\Z)
+    |url\(\s*+(?P<url>{_CSS_STRING}|(?:[^)\\]++|\\.)*+)
+    |type\(\s*+(?:{_CSS_STRING})
+    |(?P<string>{_CSS_STRING})
+    |(?P<context>@import|@font-face|@namespace|image-set\(|[;}}]))""",
+    re.I | re.S | re.X,
+)
+_CSS_ESCAPE = re.compile(r"\\(?:([0-9a-fA-F]{1,6})\s?|\n|(.))", re.S)
+
 
 class PageLinks(msgspec.Struct, frozen=True):
     """The links of one page, and what it asks of crawlers."""
@@ -88,7 +100,7 @@ def links_of(
         elif tag == "link":
             _add_link_element(found, attributes)
         elif tag == "style":
-            add_css_links(found, node.text(deep=False))
+            _add_css_links(found, node.text(deep=False))
         elif tag == "meta":
             if _keyword(attributes, "name") in ("robots", agent.lower() or "robots"):
                 robots.append(attributes.get("content") or "")
@@ -99,7 +111,7 @@ def links_of(
                 found.add(attributes.get(name), kind, attributes.get("alt") or attributes.get("title"))
             _add_srcset(found, attributes.get("srcset"))
         if style := attributes.get("style"):
-            add_css_links(found, style)
+            _add_css_links(found, style)
 
     noindex, nofollow = robots_directives(headers, agent, robots)
     links = found.links
@@ -194,6 +206,43 @@ def _add_srcset(found: LinkList, srcset: str | None) -> None:
     # A URL may hold commas: only white space, or a comma at its very end, closes it.
     for candidate in _SRCSET.finditer(srcset or ""):
         found.add(candidate[1].rstrip(","), "image")
+
+
+def css_links(body: bytes, content_type: str | None, url: str) -> list[Link]:
+    """Reads the stylesheets, fonts and images that a stylesheet refers to."""
+    found = LinkList(url)
+    _add_css_links(found, to_utf8(body[:MAX_CSS_BYTES], content_type, css_charset)[0].decode())
+    return found.links
+
+
+def _add_css_links(found: LinkList, css: str) -> None:
+    if "(" not in css and "@" not in css:
+        return
+    statement, in_font_face = "", False
+    for token in _CSS_TOKEN.finditer(css):
+        if context := token["context"]:
+            statement = context.lower()
+            in_font_face = statement == "@font-face" or (in_font_face and statement != "}")
+        elif statement == "@import" and (reference := token["url"] or token["string"]):
+            found.add(_unquoted(reference), "stylesheet")
+            statement = ""
+        elif statement == "image-set(" and token["string"]:
+            found.add(_unquoted(token["string"]), "image")
+        elif token["url"] and statement != "@namespace":
+            found.add(_unquoted(token["url"]), "font" if in_font_face else "image")
+
+
+def _unquoted(value: str) -> str:
+    if value[0] in "\"'":
+        value = value[1:].removesuffix(value[0])
+    return _CSS_ESCAPE.sub(_unescaped, value) if "\\" in value else value
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    if not escape[1]:
+        return escape[2] or ""
+    code = int(escape[1], 16)
+    return chr(code) if 0 < code < 0xD800 or 0xDFFF < code <= 0x10FFFF else "\ufffd"
 
 
 class Directives(NamedTuple):

@@ -145,7 +145,7 @@ def script_shell(document: "Document") -> str | None:
 
 
 def _shown_text(root: "LexborNode") -> str | None:
-    """None as soon as there is too much for a shell."""
+    """Returns the visible text under a node, or None as soon as there is too much for a shell."""
     text = ""
     stack = [root.iter(include_text=True)]
     while stack:

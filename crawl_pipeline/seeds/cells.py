@@ -150,7 +150,7 @@ def is_address_name(cell: str) -> bool:
 
 
 def is_data(row: Cells) -> bool:
-    """Neither blank nor a comment."""
+    """Says whether a row is neither blank nor a comment."""
     if not any(cell.strip(SPACE) for cell in row):
         return False
     first = row[0].strip(SPACE)

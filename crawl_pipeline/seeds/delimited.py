@@ -57,7 +57,7 @@ def _sample(head: list[str], separator: str) -> list[Cells]:
 
 
 def _separator(head: list[str], column: int | str | None) -> str:
-    """The one that sets the most addresses apart, among those that the header or most rows have."""
+    """Picks the separator that sets the most addresses apart, among those that the header or most rows have."""
     plain = _addresses(_sample(head, _PLAIN))
     samples = {separator: _sample(head, separator) for separator in _KINDS}
     if headed := [separator for separator, rows in samples.items() if _has_header(rows) and _addresses(rows)]:
@@ -126,7 +126,7 @@ def _separated(lines: Iterator[str], separator: str) -> Iterator[Cells]:
 
 
 def _quoted(first: str, lines: Iterator[str], separator: str) -> tuple[Cells | None, int]:
-    """One record, and how many further lines it took."""
+    """Reads one record, and says how many further lines it took."""
     taken = [first + "\n"]
 
     def feed() -> Iterator[str]:

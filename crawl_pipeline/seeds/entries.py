@@ -80,7 +80,7 @@ def _numbered(batches: Iterable[pl.DataFrame], taken: pl.Series) -> Iterator[pl.
 
 
 def _write_entries(batches: Iterable[pl.DataFrame], rows: int, work: Path, target: Path) -> str:
-    """Returns the fingerprint."""
+    """Writes the entries to `target` with their problems marked, and returns their fingerprint."""
     digest, unmarked, by_url = hashlib.sha256(), Bins(work), Bins(work)
     for number, batch in enumerate(batches):
         digest.update(_fingerprinted(batch))

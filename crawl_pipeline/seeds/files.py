@@ -63,7 +63,7 @@ def unpack(file: Path, scratch: Path) -> tuple[Path, ListFormat]:
 
 
 def check_size(size: int, *, packed: int) -> None:
-    """`size` bytes came, or would come, out of `packed` bytes."""
+    """Refuses `size` bytes if they are too many in all, or too many to have come out of `packed` bytes."""
     if size > max(_ALWAYS_ALLOWED, packed * _MAX_RATIO):
         raise Unreadable(
             f"it unpacks to over {_MAX_RATIO} times its size, like a zip bomb. If you trust it, give it as plain text"

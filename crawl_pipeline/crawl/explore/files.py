@@ -9,8 +9,8 @@ from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.parse.css import css_links
-from crawl_pipeline.parse.links import REQUISITE_KINDS, Link
+from crawl_pipeline.parse.link_list import REQUISITE_KINDS, Link
+from crawl_pipeline.parse.links import css_links
 from crawl_pipeline.policy.media import kind_of_type, kind_of_url, media_type
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind
