@@ -21,7 +21,7 @@ class Hit:
     connection: int  #: equal for requests that shared a connection
     at: float  #: when the request arrived, as `time.time()`
     ended: float  #: when the latest bytes of the answer were sent; `at` if there were none
-    _reader: asyncio.StreamReader = field(repr=False)
+    reader: asyncio.StreamReader = field(repr=False)
     _writer: asyncio.StreamWriter = field(repr=False)
 
     async def send(self, data: bytes) -> None:
@@ -31,11 +31,6 @@ class Hit:
         await self._writer.drain()
         # Draining does not yield while the client keeps up, and an endless answer must not starve the other sites.
         await asyncio.sleep(0)
-
-    async def abandoned(self) -> None:
-        """Returns when the client has closed the connection."""
-        while await self._reader.read(65536):
-            pass
 
 
 #: The bytes to send, or a function that returns them. A function that returns None closes the connection.
@@ -88,4 +83,5 @@ def slowly(seconds: float, answer: Answer) -> Answer:
 
 async def hang(hit: Hit) -> None:
     """Says nothing for as long as the client waits."""
-    await hit.abandoned()
+    while await hit.reader.read(65536):
+        pass

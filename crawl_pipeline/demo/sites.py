@@ -93,13 +93,7 @@ _THEN = (
 def practice_web() -> Web:
     """Every call serves the same sites. The flaky ones fail the first request that this `Web` gets for them."""
     web = Web()
-    _add_reachable(web)
-    _add_flaky(web)
-    _add_unreachable(web)
-    return web
-
-
-def _add_reachable(web: Web) -> None:
+    # Reached at once.
     for name in _HEALTHY.split():
         web.site(f"{name}.test", {"/": _home(name), "/robots.txt": robots("User-agent: *\nDisallow: /private/\n")})
     web.site(_LIBRARY, _library_routes())
@@ -113,15 +107,13 @@ def _add_reachable(web: Web) -> None:
         web.site(host, {"*": redirect("https://parking.test/")})
     web.site("parking.test", {"/": reply(_document("For sale", "<h1>This domain is for sale</h1>\n"))})
 
-
-def _add_flaky(web: Web) -> None:
+    # Reached in a later pass.
     for name in ("busy", "overloaded"):
         web.site(f"{name}.test", {"/": in_turn(reply("Please try again later.", 503), _home(name))})
     for name in ("drowsy", "cold-start"):
         web.site(f"{name}.test", {"/": in_turn(hang, _home(name))})
 
-
-def _add_unreachable(web: Web) -> None:
+    # Never reached.
     for host in ("silent.test", "stuck.test"):
         web.site(host, {"/": hang})
     for host in ("no-robots-please.test", "members-only.test"):
@@ -137,6 +129,7 @@ def _add_unreachable(web: Web) -> None:
         "self-signed.test": trustme.CA().issue_cert("self-signed.test"),
     }.items():
         web.site(host, {"/": _home("shop")}, cert=cert)
+    return web
 
 
 def _home(name: str) -> bytes:

@@ -7,7 +7,7 @@ import ssl
 import threading
 import time
 from collections import Counter
-from collections.abc import Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -34,7 +34,10 @@ class Web:
         self.ca = trustme.CA()
         self.hits: list[Hit] = []
         self._sites: dict[str, _Site] = {}
-        self._names = _NameServer()
+        self.dns_down = False  #: while set, every DNS query gets SERVFAIL
+        self._names = _NameServer(is_down=lambda: self.dns_down)
+        #: The name in every DNS query. Asking for both kinds of address is two queries.
+        self.lookups = self._names.lookups
         self._counts: Counter[tuple[str, str]] = Counter()
         self._connections = itertools.count(1)
         self._loop = asyncio.SelectorEventLoop()
@@ -82,20 +85,6 @@ class Web:
         bundle.parent.mkdir(parents=True, exist_ok=True)
         bundle.write_bytes(self.ca.cert_pem.bytes())
         return {"allow_private": True, "ca_bundle": str(bundle), "resolvers": [self.resolver], "ports": {**self.ports}}
-
-    @property
-    def lookups(self) -> list[str]:
-        """The name in every DNS query. Asking for both kinds of address is two queries."""
-        return self._names.lookups
-
-    @property
-    def dns_down(self) -> bool:
-        """While set, every query gets SERVFAIL."""
-        return self._names.down
-
-    @dns_down.setter
-    def dns_down(self, down: bool) -> None:
-        self._names.down = down
 
     def paths(self, host: str) -> list[str]:
         """What was asked of a host, in order, without /robots.txt."""
@@ -191,10 +180,10 @@ class _Site:
 class _NameServer(asyncio.DatagramProtocol):
     """Answers DNS queries for the practice web's hosts."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_down: Callable[[], bool]) -> None:
         self.addresses: dict[str, str | None] = {}
         self.lookups: list[str] = []
-        self.down = False
+        self._is_down = is_down
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.DatagramTransport, transport)
@@ -210,7 +199,7 @@ class _NameServer(asyncio.DatagramProtocol):
         name = str(query.q.qname).lower().removesuffix(".")
         self.lookups.append(name)
         response = query.reply()
-        if self.down:
+        if self._is_down():
             response.header.rcode = RCODE.SERVFAIL
         elif name not in self.addresses:
             response.header.rcode = RCODE.NXDOMAIN
