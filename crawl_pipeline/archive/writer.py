@@ -139,10 +139,8 @@ class Packer(ExitStack):
 
     def place(self, capture: Captured) -> tuple[str, int]:
         """Returns the file and offset of a capture whose segment has been added."""
-        for start, name, shift in reversed(self._pieces[capture.segment]):
-            if start <= capture.offset:
-                return name, capture.offset + shift
-        raise AssertionError("a segment's first piece starts at 0")
+        _, name, shift = next(piece for piece in reversed(self._pieces[capture.segment]) if piece[0] <= capture.offset)
+        return name, capture.offset + shift
 
     def _room(self) -> int:
         return self._limit - self._writers[self._name].size if self._name else 0

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -117,10 +118,8 @@ class Robots:
         if status >= 500 or status == 429:
             return _Answer(now, failure=(Reason.ROBOTS_UNREACHABLE, f"answered {status}", Phase.RESPONSE))
         if status in REDIRECTS:
-            try:
+            with suppress(FetchError):
                 return _Answer(now, moved_to=redirect_target(exchange).href)
-            except FetchError:
-                pass
         return _Answer(now)
 
 

@@ -24,13 +24,11 @@ class Body:
 
     __slots__ = ("__weakref__", "_file", "_folder", "_pieces", "_size")
 
-    def __init__(self, data: bytes = b"", folder: Path | None = None) -> None:
+    def __init__(self, folder: Path | None = None) -> None:
         self._file: BinaryIO | None = None
         self._folder = folder
         self._pieces: list[bytes] = []
         self._size = 0
-        if data:
-            self.write(data)
 
     def __len__(self) -> int:
         return self._size
@@ -53,11 +51,6 @@ class Body:
                 yield os.pread(self._file.fileno(), MAX_IN_MEMORY, offset)
         except OSError as error:
             raise self._fault(error) from error
-
-    def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-        self._file, self._pieces, self._size = None, [], 0
 
     def _spill(self, data: bytes) -> None:
         try:

@@ -2,6 +2,7 @@
 
 import ssl
 import warnings
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -127,13 +128,11 @@ class TlsLayer:
 
     def describe(self, problem: str | None) -> Tls:
         issuer = expires = None
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                certificate = x509.load_der_x509_certificate(self._session.getpeercert(binary_form=True) or b"")
-                expires = certificate.not_valid_after_utc.timestamp()
-                issuer = certificate.issuer.rfc4514_string()[:500]
-        except (ValueError, TypeError, KeyError, x509.InvalidVersion):
-            pass  # OpenSSL accepts certificates that this stricter reader does not
+        # OpenSSL accepts certificates that this stricter reader does not.
+        with suppress(ValueError, TypeError, KeyError, x509.InvalidVersion), warnings.catch_warnings(action="ignore"):
+            certificate = x509.load_der_x509_certificate(self._session.getpeercert(binary_form=True) or b"")
+            expires = certificate.not_valid_after_utc.timestamp()
+            issuer = certificate.issuer.rfc4514_string()[:500]
         return Tls(self._session.version() or "", issuer, expires, problem)
 
     def _handshake(self) -> None:

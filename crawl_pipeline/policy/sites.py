@@ -7,7 +7,7 @@ from pathlib import Path
 
 from publicsuffixlist import PSLFILE, PublicSuffixList
 
-from crawl_pipeline.policy.urls import InvalidUrl, Url, canonical
+from crawl_pipeline.policy.urls import InvalidUrl, Url, canonical, canonical_href, split
 
 
 @lru_cache(maxsize=20_000)
@@ -59,13 +59,10 @@ class HostList:
 
     def covers(self, url: Url) -> bool:
         host = url.host
-        if self._prefixes and (prefixes := self._prefixes.get(host.removeprefix("www."))):
-            try:
-                target = canonical(url.href).target  # a redirect's URL may spell its escapes another way
-            except InvalidUrl:
-                target = url.target
-            if target.startswith(prefixes):
-                return True
+        prefixes = self._prefixes.get(host.removeprefix("www.")) if self._prefixes else None
+        # A redirect's URL may spell its escapes another way.
+        if prefixes and split(canonical_href(url.href) or url.href).target.startswith(prefixes):
+            return True
         while host and self._domains:
             if host in self._domains:
                 return True
@@ -89,11 +86,12 @@ class HostList:
             self._prefixes[host] = (*self._prefixes.get(host, ()), url.target)
 
 
-def suffix_endings() -> set[str]:
+@cache
+def suffix_endings() -> list[str]:
     """The last two labels of every rule. An ASCII name's site is its own last two, unless they or `*.tld` are here."""
     lines = Path(PSLFILE).read_text("utf-8").lower().splitlines()
     rules = (line.split()[0].lstrip("!") for line in lines if line.strip() and not line.startswith("//"))
-    return {".".join(rule.split(".")[-2:]) for rule in rules if "." in rule}
+    return sorted({".".join(rule.split(".")[-2:]) for rule in rules if "." in rule})
 
 
 @cache

@@ -52,7 +52,7 @@ class Url(msgspec.Struct, frozen=True, gc=False):
 
 
 def standard_href(text: str, base: str | None = None) -> str:
-    """Exactly what the standard serialises, for any scheme."""
+    """Returns exactly what the standard serialises, for any scheme."""
     try:
         return ada_url.normalize_url(text) if base is None else ada_url.join_url(base, text)
     except ValueError:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 import polars as pl
@@ -112,13 +111,8 @@ def _sites(hosts: pl.Series) -> pl.Series:
     """The last two labels, unless the Public Suffix List has a rule that ends in them."""
     labels = hosts.str.split(".")
     ending, last = labels.list.tail(2).list.join("."), labels.list.last()
-    endings = _suffix_endings().implode()
+    endings = pl.Series(suffix_endings()).implode()
     special = (ending.is_in(endings) | ("*." + last).is_in(endings) | last.str.contains("^[0-9]")).arg_true()
     return ending.scatter(
         special, pl.Series([site_of(host) for host in hosts.gather(special).to_list()], dtype=pl.String)
     )
-
-
-@cache
-def _suffix_endings() -> pl.Series:
-    return pl.Series(sorted(suffix_endings()))

@@ -72,7 +72,7 @@ class Prices(Section):
         egress_bytes: float | None,
         proxy_bytes: float | None,
     ) -> Bill:
-        """`requests` are those to the store. Give 0 for what was not used, and None for what is not known."""
+        """Makes the bill. `requests` are to the store. Give 0 for what was not used, and None for what is unknown."""
 
         def line(item: str, used: float | None, scale: float, unit: str, key: str) -> BillLine:
             price: float | None = getattr(self, key)

@@ -119,7 +119,8 @@ def test_a_block_that_is_no_response(block):
 def test_a_large_body_moves_to_a_nameless_file_and_frees_it(tmp_path):
     gc.collect()
     before = open_descriptors()
-    body = Body(TEXT[:1000], tmp_path)
+    body = Body(tmp_path)
+    body.write(TEXT[:1000])
     assert open_descriptors() == before
     body.write(TEXT[1000:])
     body.write(b"end")
@@ -131,4 +132,4 @@ def test_a_large_body_moves_to_a_nameless_file_and_frees_it(tmp_path):
 
 def test_a_body_that_cannot_be_kept_is_our_fault(tmp_path):
     with pytest.raises(OwnFault, match="missing"):
-        Body(TEXT, tmp_path / "missing")
+        Body(tmp_path / "missing").write(TEXT)

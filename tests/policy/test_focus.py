@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawl_pipeline.policy.focus import topic_score
+from crawl_pipeline.policy.scope import topic_score
 from crawl_pipeline.policy.urls import parse
 
 

@@ -18,8 +18,8 @@ from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.html import Document
 from crawl_pipeline.parse.signatures import sketch_of
 from crawl_pipeline.parse.sitemaps import Entry, read_sitemap
-from crawl_pipeline.policy.focus import topic_score
 from crawl_pipeline.policy.media import kind_of_url
+from crawl_pipeline.policy.scope import topic_score
 from crawl_pipeline.policy.traps import (
     MIN_WORDS,
     Sketch,
