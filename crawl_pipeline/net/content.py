@@ -87,15 +87,15 @@ def decode(payload_chunks: Iterable[bytes], content_encoding: str | None, limit:
     return Content(data[:limit], cut or len(data) > limit)
 
 
-def gather(chunks: Iterable[bytes], limit: int) -> Content:
-    """Joins chunks as far as `limit`."""
+def gather(chunks: Iterable[bytes], limit: int) -> tuple[bytes, bool]:
+    """Joins chunks as far as `limit`, and says whether there was more."""
     pieces, size = [], 0
     for chunk in chunks:
         pieces.append(chunk[: limit - size])
         size += len(chunk)
         if size > limit:
             break
-    return Content(b"".join(pieces), size > limit)
+    return b"".join(pieces), size > limit
 
 
 class StoredResponse(msgspec.Struct):

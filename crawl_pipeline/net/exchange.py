@@ -93,7 +93,7 @@ class Exchange(msgspec.Struct):
         encoding = self.headers.joined("content-encoding")
         # Text packs to about a third. Brotli and zstd may need a whole block before they give anything.
         wanted = limit // 3 + _HUFFMAN_TABLES if encoding in ("gzip", "deflate") else 16 * limit
-        wire = gather(self.body.chunks(), wanted).data
+        wire, _ = gather(self.body.chunks(), wanted)
         is_chunked = len(self.body) != self.payload_size
         return decode(read_payload([self.head, wire]) if is_chunked else [wire], encoding, limit).data
 
