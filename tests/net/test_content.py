@@ -12,8 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.net.content import decode, read_response
-from crawl_pipeline.net.exchange import Body
+from crawl_pipeline.net.content import Body, decode, read_response
 from crawl_pipeline.net.headers import MalformedResponse
 from tests.net.rig import open_descriptors
 
@@ -120,7 +119,8 @@ def test_a_block_that_is_no_response(block):
 def test_a_large_body_moves_to_a_nameless_file_and_frees_it(tmp_path):
     gc.collect()
     before = open_descriptors()
-    body = Body(TEXT[:1000], tmp_path)
+    body = Body(tmp_path)
+    body.write(TEXT[:1000])
     assert open_descriptors() == before
     body.write(TEXT[1000:])
     body.write(b"end")
@@ -132,4 +132,4 @@ def test_a_large_body_moves_to_a_nameless_file_and_frees_it(tmp_path):
 
 def test_a_body_that_cannot_be_kept_is_our_fault(tmp_path):
     with pytest.raises(OwnFault, match="missing"):
-        Body(TEXT, tmp_path / "missing")
+        Body(tmp_path / "missing").write(TEXT)
