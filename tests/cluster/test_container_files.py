@@ -4,7 +4,6 @@ import json
 import os
 import re
 import subprocess
-import tomllib
 
 import pytest
 import yaml
@@ -53,11 +52,12 @@ def test_the_image_copies_what_exists_and_does_not_run_as_root():
 
 
 def test_the_helm_values_match_the_project():
-    text, project = (DEPLOY / "helm-values.yaml").read_text(), tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    assert f"dagster=={re.search(r'version ([0-9.]+[0-9])', text)[1]}" in project["project"]["dependencies"]
+    text, locked = (DEPLOY / "helm-values.yaml").read_text(), (CHECKOUT / "requirements.txt").read_text().split()
+    assert f"dagster=={re.search(r'version ([0-9.]+[0-9])', text)[1]}" in locked
     (deployment,) = yaml.safe_load(text)["dagster-user-deployments"]["deployments"]
     (location,) = yaml.safe_load((CHECKOUT / "workspace.yaml").read_text())["load_from"]
-    assert deployment["dagsterApiGrpcArgs"][1] == location["python_module"]["module_name"]
+    module = location["python_module"]
+    assert deployment["dagsterApiGrpcArgs"][1::2] == [module["module_name"], module["attribute"]]
     assert f'"{deployment["volumeMounts"][0]["mountPath"]}"]' in (DEPLOY / "Dockerfile").read_text()
 
 
