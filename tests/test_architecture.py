@@ -10,6 +10,7 @@ import dagster as dg
 import grimp
 import pytest
 from dagster._annotations import is_public
+from dagster._core.definitions.data_version import DATA_VERSION_TAG
 from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster._core.storage import tags
 
@@ -50,12 +51,14 @@ def test_the_files_and_functions_that_the_page_names_exist():
 
 @pytest.mark.parametrize(("owner", "name"), re.findall(rf"`({'|'.join(OWNERS)})\.(\w+)`", PRIVATE))
 def test_a_private_name_of_dagster_is_still_there(owner, name):
-    assert hasattr(OWNERS[owner], name)
+    found = getattr(OWNERS[owner], name)
+    assert not isinstance(found, BulkActionStatus) or found.value == name
 
 
 def test_dagsters_tags_and_its_log_manager_are_still_there():
     ours = Tag.PARTITION, Tag.BACKFILL, Tag.SENSOR
     assert ours == (tags.PARTITION_NAME_TAG, tags.BACKFILL_ID_TAG, tags.SENSOR_NAME_TAG)
+    assert Tag.DATA_VERSION == DATA_VERSION_TAG
     assert import_module("dagster._core.storage.noop_compute_log_manager").NoOpComputeLogManager
 
 

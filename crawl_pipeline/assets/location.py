@@ -13,7 +13,7 @@ from crawl_pipeline.assets.sensor import wave_sensor
 from crawl_pipeline.assets.stages import stage_assets, start_job
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.resources.study import STORE, StudyResource
-from crawl_pipeline.stages.table import Job
+from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.study import StudySettings, load_study
 
 BROKEN_GROUP = "broken_study_files"

@@ -6,7 +6,7 @@ from enum import StrEnum
 import dagster as dg
 
 from crawl_pipeline.stages.planner import REPORT, SEEDS, Step
-from crawl_pipeline.stages.table import Job, stages_of
+from crawl_pipeline.stages.stage_table import Job, stages_of
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.study import StudySettings
 
@@ -21,6 +21,7 @@ class Tag:
     ENDING = "crawl-pipeline/ending"  #: an `Ending`; a failed run without one was killed before it could say
     ATTEMPTS = "crawl-pipeline/attempts"  #: on the sensor's runs: those that the step had finished at its launch
     PARTITION, BACKFILL, SENSOR = "dagster/partition", "dagster/backfill", "dagster/sensor_name"
+    DATA_VERSION = "dagster/data_version"  #: on a materialisation
 
 
 class Ending(StrEnum):

@@ -18,7 +18,7 @@ from crawl_pipeline.resources.study import StoreResource, StudyResource, practic
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.frame import run_stage
 from crawl_pipeline.stages.planner import Step, read_step
-from crawl_pipeline.stages.table import STAGES, Job
+from crawl_pipeline.stages.stage_table import STAGES, Job
 from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.wave.heads import Stage, Summary
 from crawl_pipeline.storage.wave.machine import file_lock
@@ -118,7 +118,7 @@ def start_job(settings: StudySettings, names: Names) -> dg.JobDefinition:
                 add_tags(context.instance, context.run.run_id, {Tag.WAVE: wave})
                 summary = run_stage(Stage.SEED_LIST, given, wave)
             names.add_wave(context.instance, wave)
-            version = {"dagster/data_version": data_version(wave, summary).value}
+            version = {Tag.DATA_VERSION: data_version(wave, summary).value}
             seeds, metadata = names.asset(Stage.SEED_LIST), stage_metadata(Stage.SEED_LIST, given, wave, summary)
             context.log_event(dg.AssetMaterialization(seeds, partition=wave, metadata=metadata, tags=version))
             context.log.info(f"The sensor {SENSOR} launches whatever remains of wave {wave}.")

@@ -32,7 +32,7 @@ class Door:
             raise FetchError(Reason.WAIT_TOO_LONG, f"{url.host} asks for a Crawl-delay of {rules.crawl_delay:g} s")
 
         health = self._health.setdefault(url.origin, HostHealth())
-        if health.pass_over():
+        if health.should_skip():
             visit.findings.not_requested = True
             raise FetchError(
                 health.reason, f"not requested: {url.host} had not answered {health.silences} times running"
@@ -46,7 +46,7 @@ class Door:
         health.answered()
         return exchange
 
-    async def fetch_aside(self, request: Request, visit: Visit, role: str) -> Exchange:
+    async def fetch_auxiliary(self, request: Request, visit: Visit, role: str) -> Exchange:
         """Fetches what serves an attempt without being one of its hops, and archives it at once."""
         return await self._sender.archived(self.fetch(request, visit), role)
 

@@ -108,7 +108,7 @@ class Lanes:
             has_canary=canary is not None,
             met_outage=canary is not None and canary.failed_since(visit.began),
         )
-        if facts.may_be_the_stall:  # whatever this URL's fate, no other should inherit its failure
+        if facts.stall_may_be_cause:  # whatever this URL's fate, no other should inherit its failure
             self.door.forget_failures()
         match fate := decide(event, facts):
             case Fate.FINAL | Fate.NEXT_PASS:

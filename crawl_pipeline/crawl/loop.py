@@ -36,7 +36,7 @@ from crawl_pipeline.errors import BadInput, Interrupted, OwnFault
 from crawl_pipeline.net.client import Client
 from crawl_pipeline.net.dns import Resolver
 from crawl_pipeline.storage.gate.turns import Gate
-from crawl_pipeline.storage.ledger.changes import note
+from crawl_pipeline.storage.ledger.changes import PASS_ENDED, note
 from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.parse_cache import ParseCache
 from crawl_pipeline.storage.store.disk import check_room
@@ -153,12 +153,12 @@ class _Pass:
             await explorer.close()
         if watch and self._canary:
             watch.cancel()
-            await asyncio.wait([self._spawn(self._empty_canary(self._canary))])
+            await asyncio.wait([self._spawn(self._settle_held_attempts(self._canary))])
         self._scheduler.tick()
         ended.set()
         await asyncio.wait([upkeep])
         if not self._control.is_stopping:
-            self._recorder.add(note("round ended", str(self._pass_number), time.time()))
+            self._recorder.add(note(PASS_ENDED, str(self._pass_number), time.time()))
         await self._finish()
 
     async def _work(self) -> None:
@@ -282,7 +282,7 @@ class _Pass:
             self._act_on(await canary.check())
             await asyncio.sleep(canary.rest)
 
-    async def _empty_canary(self, canary: Canary) -> None:
+    async def _settle_held_attempts(self, canary: Canary) -> None:
         """Asks once more at a stop, so that real failures need not be fetched again."""
         if canary.held:
             self._act_on(await canary.check())

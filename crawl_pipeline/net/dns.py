@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
@@ -68,7 +68,7 @@ class Resolver:
         self.servers = self._channel.servers
         self.pending = 0  #: callers now waiting
         self._retired: list[Channel] = []
-        self._hosts = _read_hosts(hosts_file)
+        self._answer_locally = lru_cache(MAX_CACHED)(partial(_answer_locally, _read_hosts(hosts_file)))
         self._interval = 1 / rate if rate else 0.0
         self._next_turn = 0.0
         self._cache: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, lambda _, answer, now: now + answer.ttl)
@@ -76,7 +76,7 @@ class Resolver:
 
     def cached(self, host: str) -> tuple[str, ...] | None:
         """The addresses, if they are known without waiting."""
-        answer = self._cache.get(host) or _answer_locally(host, self._hosts)
+        answer = self._answer_locally(host) or self._cache.get(host)
         return answer.addresses if answer and answer.addresses else None
 
     async def resolve(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ class Resolver:
     async def timed(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[tuple[str, ...], float]:
         """The addresses and the seconds they took. Neither that nor `timeout` counts the wait for the rate limit."""
         seconds = 0.0
-        answer = (None if fresh else self._cache.get(host)) or _answer_locally(host, self._hosts)
+        answer = self._answer_locally(host) or (None if fresh else self._cache.get(host))
         if answer is None:
             answer, seconds = await self._join_lookup(host, timeout)
         if not answer.addresses:
@@ -94,7 +94,7 @@ class Resolver:
 
     async def recheck(self, host: str, timeout: float) -> str:
         """A second opinion, past every cache: `resolved`, `nxdomain`, `no_address` or `dns_error`."""
-        answer = _answer_locally(host, self._hosts)
+        answer = self._answer_locally(host)
         if answer is None:
             await asyncio.sleep(self._take_turn() - time.monotonic())
             channel = Channel(self.servers[1:] + self.servers[:1])
@@ -173,7 +173,7 @@ def _read_hosts(path: Path) -> dict[str, tuple[str, ...]]:
     return hosts
 
 
-def _answer_locally(host: str, hosts: dict[str, tuple[str, ...]]) -> DnsAnswer | None:
+def _answer_locally(hosts: dict[str, tuple[str, ...]], host: str) -> DnsAnswer | None:
     """The answer for a name that no server needs to be asked about."""
     if (":" in host or host[-1:].isdigit()) and _is_address(host):
         return DnsAnswer((host,))

@@ -28,7 +28,7 @@ from crawl_pipeline.storage.store.base import Missing
 from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.tables.schemas import ITEMS, LINKS, PAGES
 from crawl_pipeline.tables.wave_files import WaveFiles
-from crawl_pipeline.tables.writing import Parts
+from crawl_pipeline.tables.writing import TableWriter
 
 #: No more of a record is read, since no parser would use it.
 _MAX_RECORD = MAX_FEED_BYTES + 2 * 2**20
@@ -128,7 +128,7 @@ class _Drafts:
         self._unread_urls: dict[str, str] = {}
         tables = [SIGNATURES, *[PAGES, LINKS] * rules.pages, *[ITEMS] * rules.items]
         self._parts = {
-            table.name: Parts(
+            table.name: TableWriter(
                 table, f"shard-{shard:04d}", space.scratch, lambda name, path: space.keep(f"{DRAFTS}/{name}", path)
             )
             for table in tables

@@ -82,12 +82,12 @@ class Facts(msgspec.Struct, kw_only=True, gc=False):
         return self.reason in NETWORK_FAILURES or self.reason == Reason.ROBOTS_UNREACHABLE
 
     @property
-    def may_be_the_stall(self) -> bool:
+    def stall_may_be_cause(self) -> bool:
         """Whether a stall may have failed the attempt, or moved a bare domain on to a later spelling."""
         return self.stalled and (self.may_be_ours or self.spellings_failed > 0)
 
     @property
-    def may_mend(self) -> bool:
+    def is_worth_retrying(self) -> bool:
         """Whether a further attempt may do better."""
         return self.render_failed or is_retryable(self.reason)
 
@@ -101,7 +101,7 @@ def _otherwise(facts: Facts) -> bool:
 
 #: For an attempt whose result is a fact about the site.
 _RESULT_STANDS: list[_Rule] = [
-    (lambda url: url.attempts_left > 0 and url.may_mend, Fate.NEXT_PASS),
+    (lambda url: url.attempts_left > 0 and url.is_worth_retrying, Fate.NEXT_PASS),
     (_otherwise, Fate.FINAL),
 ]
 
@@ -121,7 +121,7 @@ FATES: dict[Event, list[_Rule]] = {
         (_otherwise, Fate.PARKED),
     ],
     Event.ATTEMPT_ENDED: [
-        (lambda url: url.may_be_the_stall and url.excuses < MOST_EXCUSES, Fate.EXCUSED),
+        (lambda url: url.stall_may_be_cause and url.excuses < MOST_EXCUSES, Fate.EXCUSED),
         (lambda url: url.met_outage and url.may_be_ours, Fate.TAKEN_BACK),
         (lambda url: url.has_canary and url.may_be_ours, Fate.HELD),
         *_RESULT_STANDS,

@@ -66,7 +66,7 @@ class HostHealth(msgspec.Struct, gc=False):
         self.silences += 1
         self.reason = reason
 
-    def pass_over(self) -> bool:
+    def should_skip(self) -> bool:
         """Whether the next URL should fail without a request."""
         if self.silences < (_SILENCES_BEFORE_DOWN_IF_EVER_UP if self.ever_up else _SILENCES_BEFORE_DOWN):
             return False

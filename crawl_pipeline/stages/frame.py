@@ -13,7 +13,7 @@ from pathlib import Path
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted, NotReady
 from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.stages.environment import current_setup
-from crawl_pipeline.stages.table import STAGES, Job, PlainStage, stages_of
+from crawl_pipeline.stages.stage_table import STAGES, Job, PlainStage, stages_of
 from crawl_pipeline.stages.work import Work, check_same_settings
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.store.disk import local_faults, make_folder
@@ -82,7 +82,7 @@ class _Frame:
             if read_manifest(store, wave) != self._amended:
                 raise Busy(f"Wave {wave} has just been published.")
             files_of = partial(layout.stage_files, self._name, self._part, stage)
-            if lease.resumes and not done:  # its half-made files may be what filled the disk
+            if lease.previous_stop and not done:  # its half-made files may be what filled the disk
                 store.delete_prefix(files_of(lease.head.epoch - 1))
             with _scratch(folder := machine.folder(self._name, self._part)) as scratch:
                 work = Work(context, self._start, lease, self._shard, files_of(lease.head.epoch), scratch)

@@ -18,7 +18,7 @@ from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.gate import open_gate
-from crawl_pipeline.storage.ledger.changes import Settled, note
+from crawl_pipeline.storage.ledger.changes import PASS_ENDED, Settled, note
 from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.wave.heads import Progress, Stage, Summary
 from crawl_pipeline.study import StudySettings
@@ -64,8 +64,8 @@ def _crawl(work: Work, journal: Journal, number: int) -> None:
 
 
 def _wait_for_pass(work: Work, journal: Journal, number: int) -> None:
-    if (ended := journal.ledger.note("round ended", str(number - 1), float)) is None:  # a crash came just before
-        journal.commit_alone([note("round ended", str(number - 1), ended := time.time())])
+    if (ended := journal.ledger.note(PASS_ENDED, str(number - 1), float)) is None:  # a crash came just before
+        journal.commit_alone([note(PASS_ENDED, str(number - 1), ended := time.time())])
     due = ended + work.context.study.retry.wait
     if due > time.time():
         work.lease.update(lambda head: setattr(head, "not_before", due))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.table import Job
+from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
 from crawl_pipeline.storage.wave.records import read_start
@@ -36,7 +36,7 @@ class StepState(NamedTuple):
 
     worker: str | None = None  #: the live one that has it
     not_before: float = 0  #: when its next pass is due, if that is too distant for a worker to sleep until
-    attempts: int = 0  #: finished so far, which is how far it has got
+    attempts: int = 0  #: at URLs, so far: the measure of how far it has got
 
 
 class FailureKind(StrEnum):
@@ -51,7 +51,7 @@ class Failure(NamedTuple):
 
     kind: FailureKind
     at: float
-    attempts: int | None  #: those that the step had finished when this try began, if that is known
+    attempts: int | None  #: the step's `StepState.attempts` when this try began, if that is known
 
 
 class RetryRule(NamedTuple):
@@ -74,7 +74,7 @@ RETRY_RULES = {
 class Plan:
     """Every step that the wave needs next, each in one of five places. A finished wave has none."""
 
-    due: dict[Step, int] = field(default_factory=dict)  #: with its attempts so far, for a `Failure` to name
+    due: dict[Step, int] = field(default_factory=dict)  #: with its `StepState.attempts`, for a `Failure` to name
     owned: dict[Step, str] = field(default_factory=dict)  #: by which live worker
     waiting: dict[Step, float] = field(default_factory=dict)  #: for a pass, until when
     backing_off: dict[Step, float] = field(default_factory=dict)  #: after a failure, until when
@@ -118,7 +118,7 @@ def decide(
 ) -> Plan:
     plan = Plan()
     for step, state in steps.items():
-        failed = _at_this_point(failures.get(step, ()), state.attempts)
+        failed = _since_progress(failures.get(step, ()), state.attempts)
         rule = RETRY_RULES[failed[-1].kind] if failed else RetryRule(0, backs_off=False)
         if state.worker:
             plan.owned[step] = state.worker
@@ -133,7 +133,7 @@ def decide(
     return plan
 
 
-def _at_this_point(failures: Sequence[Failure], attempts: int) -> Sequence[Failure]:
+def _since_progress(failures: Sequence[Failure], attempts: int) -> Sequence[Failure]:
     """Drops the failures before the last try that got further. A month's crawl may meet many, and still end."""
     further = [n for n, failure in enumerate(failures) if failure.attempts is not None and failure.attempts < attempts]
     return failures[max(further, default=0) :]

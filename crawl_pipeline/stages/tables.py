@@ -18,7 +18,7 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 
 def join(work: Work) -> Summary:
     heads = work.shard_heads()
-    for head in heads:  # these files are the wave's as they stand, so none is written twice
+    for head in heads:  # the shards' files become the wave's without being copied
         work.files |= head.stages[Stage.WARC_FILES].files
     _write_cdxj(work, work.readable(work.files))
     return _join_content(work, [head.stages[Stage.PAGES] for head in heads]) | _sizes(work)

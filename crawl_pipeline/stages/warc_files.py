@@ -10,7 +10,7 @@ from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.tables.rows import Rows
 from crawl_pipeline.tables.schemas import ATTEMPTS, HEADERS, INDEX, OUTCOMES, SITES
-from crawl_pipeline.tables.writing import Parts
+from crawl_pipeline.tables.writing import TableWriter
 
 
 def pack(work: Work) -> Summary:
@@ -21,7 +21,7 @@ def pack(work: Work) -> Summary:
         if settings["mode"] != "list" or settings["requisites"]:
             tables.append(SITES)
             assign_scopes(journal.ledger, work.context.study)
-        parts = {table.name: Parts(table, f"shard-{shard:04d}", work.scratch, work.keep) for table in tables}
+        parts = {table.name: TableWriter(table, f"shard-{shard:04d}", work.scratch, work.keep) for table in tables}
         with Packer(store, work.prefix, f"{work.context.study.name}-{wave}-{shard:04d}", _warcinfo(work)) as packer:
             rows = Rows(journal.ledger, wave, shard, packer.place, parts)
             for segment in work.lease.head.segments(wave, work.lease.part):

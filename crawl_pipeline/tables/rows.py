@@ -16,7 +16,7 @@ from crawl_pipeline.policy.urls import InvalidUrl, parse, split
 from crawl_pipeline.storage.ledger.changes import BUDGETED, RENDERINGS, Attempted, Captured, Hop, Kind
 from crawl_pipeline.storage.ledger.ledger import Ledger, ScopeTally, UrlRow
 from crawl_pipeline.tables.schemas import ATTEMPTS, HEADERS, INDEX, INT, OUTCOMES, SITES, TEXT
-from crawl_pipeline.tables.writing import Parts
+from crawl_pipeline.tables.writing import TableWriter
 
 #: A `url_id` is the shard times this, plus the URL's place in the shard's ledger.
 IDS_PER_SHARD = 10**12
@@ -31,7 +31,7 @@ Locate = Callable[[Captured], tuple[str, int]]
 class Rows:
     """Writes one shard's rows into its `parts`, by table. `place` gives a capture's WARC file and offset."""
 
-    def __init__(self, ledger: Ledger, wave: str, shard: int, place: Locate, parts: dict[str, Parts]) -> None:
+    def __init__(self, ledger: Ledger, wave: str, shard: int, place: Locate, parts: dict[str, TableWriter]) -> None:
         self._ledger, self._wave, self._shard, self._place, self._parts = ledger, wave, shard, place, parts
         self._truncated_requisites: Counter[str] = Counter()  # by scope
 

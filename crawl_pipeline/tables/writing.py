@@ -14,7 +14,7 @@ _BATCH_CHARACTERS = 4_000_000
 _PART_BYTES = 32_000_000
 
 
-class Parts:
+class TableWriter:
     """Writes one table. It takes frames, and rows from the table's `new_row` with times in epoch seconds."""
 
     def __init__(self, table: Table, stem: str, scratch: Path, keep: Callable[[str, Path], None]) -> None:

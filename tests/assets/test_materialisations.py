@@ -10,7 +10,7 @@ from crawl_pipeline.assets.metadata import escape, summary_metadata
 from crawl_pipeline.demo.answers import page, reply
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.stages.planner import SEEDS
-from crawl_pipeline.stages.table import STAGES
+from crawl_pipeline.stages.stage_table import STAGES
 from tests.trial import CHECKOUT
 
 

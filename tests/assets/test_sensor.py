@@ -14,7 +14,7 @@ from crawl_pipeline.monitor import alerts
 from crawl_pipeline.resources.presence import WORKER_TAG, present
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import SEEDS, Step
-from crawl_pipeline.stages.table import Job
+from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.storage.wave.commands import running_command
 from crawl_pipeline.storage.wave.heads import Progress, Stage
 from crawl_pipeline.storage.wave.lease import Lease, own

@@ -22,7 +22,7 @@ from pathlib import Path
 from crawl_pipeline.demo.answers import redirect, reply, slowly
 from crawl_pipeline.demo.web import Web
 from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE
-from crawl_pipeline.stages.table import Job, stages_of
+from crawl_pipeline.stages.stage_table import Job, stages_of
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import read_head
 from crawl_pipeline.storage.wave.records import read_manifest, read_start

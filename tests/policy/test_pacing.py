@@ -31,12 +31,12 @@ def test_the_rest_is_never_below_the_delay_nor_above_max_wait(answers):
 def test_a_down_host_is_probed_rarely_and_one_answer_revives_it():
     health, requests = HostHealth(), 0
     for _ in range(10_000):
-        if not health.pass_over():
+        if not health.should_skip():
             requests += 1
             health.fell_silent("timeout")
     assert requests == 8
     health.answered()
-    assert not health.pass_over()
+    assert not health.should_skip()
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawl_pipeline.stages.planner import REPORT, SEEDS, Failure, FailureKind, Plan, Step, StepState, decide, plan_wave
-from crawl_pipeline.stages.table import STAGES, Job
+from crawl_pipeline.stages.stage_table import STAGES, Job
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.study.settings import Operations
 from tests.trial import SHARD_STAGES, seed_list

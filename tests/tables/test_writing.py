@@ -9,7 +9,7 @@ from crawl_pipeline.tables.schemas import ITEMS
 
 def written(folder, rows):
     files = {}
-    parts = writing.Parts(ITEMS, "part", folder, lambda name, path: files.update({name: pl.read_parquet(path)}))
+    parts = writing.TableWriter(ITEMS, "part", folder, lambda name, path: files.update({name: pl.read_parquet(path)}))
     for row in rows:
         parts.add(row)
     parts.close()

@@ -79,7 +79,7 @@ class PathExplorer(Explorer):
         url = split(f"{asked.origin}{folder.removesuffix('/')}/no-such-page-{token}{posixpath.splitext(name)[1]}")
         if decoy := self._decoys.get(url.href):
             return decoy
-        answer = await self._door.fetch_aside(self._door.requests.new(url, visit), visit, "probe")
+        answer = await self._door.fetch_auxiliary(self._door.requests.new(url, visit), visit, "probe")
         location = (answer.header("location") or "").partition("?")[0] or None
         words = _words(answer.content(_COMPARED_BYTES).data, url)
         decoy = self._decoys[url.href] = _Decoy(answer.status, location, words)

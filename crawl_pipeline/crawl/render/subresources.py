@@ -81,7 +81,7 @@ class Subresources:
             request = self._door.requests.new(url, visit)
             if url.origin == origin:  # cookies and tokens were meant for that origin alone
                 _forward(headers, request)
-            exchange = await self._door.fetch_aside(request, visit, "subresource")
+            exchange = await self._door.fetch_auxiliary(request, visit, "subresource")
             if exchange.status not in REDIRECTS:
                 return Served.of(exchange, self._fetch.max_body)
             url = redirect_target(exchange)

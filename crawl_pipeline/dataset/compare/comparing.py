@@ -33,7 +33,7 @@ from crawl_pipeline.storage.wave.records import ListedFile, Manifest, finished_w
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.bins import Bins, by_hash
 from crawl_pipeline.tables.wave_files import WaveFiles
-from crawl_pipeline.tables.writing import Parts
+from crawl_pipeline.tables.writing import TableWriter
 
 FOLDER = "comparisons"
 
@@ -139,11 +139,11 @@ def _compare(
 
     started = time.monotonic()
     changes = Changes(before.files, after.files, headers, scratch, check_stop)
-    rows = Parts(CHANGES, "part", scratch, keep)
+    rows = TableWriter(CHANGES, "part", scratch, keep)
     for frame in changes:
         rows.add_frame(frame)
     rows.close()
-    listed, sites = 0, Parts(PANEL, "part", scratch, keep)
+    listed, sites = 0, TableWriter(PANEL, "part", scratch, keep)
     for frame in _always_listed([wave.files for wave in panel], changes.bin_count, scratch, check_stop):
         listed += frame.height
         sites.add_frame(frame.filter("reached"))

@@ -8,6 +8,9 @@ from enum import StrEnum
 
 import msgspec
 
+#: The topic of the notes that say when each pass ended. It is stored, and so keeps its old word for a pass.
+PASS_ENDED = "round ended"
+
 
 class Kind(StrEnum):
     """Why a URL is in the ledger."""

@@ -45,7 +45,7 @@ class Journal:
             self.pass_number = self.ledger.next_pass() or (lease.progress.pass_number if lease.progress else 1)
             in_flight = self.ledger.recover()
             self.report_progress()
-            if reused and lease.resumes:  # the ledger knows better than the last heartbeat did
+            if reused and lease.previous_stop:  # the ledger knows better than the last heartbeat did
                 lease.update(lambda head: setattr(head.gaps[-1], "in_flight", in_flight))
             self.seal_all()
             self.segment = Segment(self.folder, lease.head.segment_count)
@@ -150,7 +150,7 @@ class Journal:
             ledger.mark_built(lease.head.segment_count)
 
         def adopt(head: Head) -> None:
-            head.lost_ledgers += bool(head.ledger and lease.resumes and lease.resumes.crashed)
+            head.lost_ledgers += bool(head.ledger and lease.previous_stop and lease.previous_stop.crashed)
             head.ledger = name
 
         lease.update(adopt)
@@ -191,7 +191,7 @@ class CrashCountingLedger(Ledger):
     def __init__(self, path: Path, lease: Lease) -> None:
         super().__init__(path)
         self._lease = lease
-        self._after_crash = bool(lease.resumes and lease.resumes.crashed)
+        self._after_crash = bool(lease.previous_stop and lease.previous_stop.crashed)
         wary = self._after_crash and lease.head.lost_ledgers >= _LOSSES_BEFORE_WATCHING
         self._watch_until = time.monotonic() + _WATCH_SECONDS * wary
         self._suspects: set[int] = set()

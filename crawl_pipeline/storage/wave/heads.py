@@ -57,7 +57,7 @@ class Owner(msgspec.Struct):
     name: str  #: host and process, for people
     home: str  #: the `Machine.id` of the state folder whose file lock it holds
     boot: str  #: differs after a reboot
-    run: str | None  #: the `crawl-pipeline run` that started it, if one did
+    run: str | None  #: the id of the `crawl-pipeline run` or `close` that started it, if one did
     lease: float
     since: float = 0  #: tells apart owners that one process id has had
 

@@ -24,7 +24,7 @@ class Lease:
         #: Set freely by the work. It goes out with the next write.
         self.progress: Progress | None = self.head.progress
         #: How the owner before this one ended, unless it had finished its stage.
-        self.resumes: Stop | None = None
+        self.previous_stop: Stop | None = None
         self._writing = threading.Lock()
         self._renewed = time.time()
         self._unconfirmed: set[str] = set()
@@ -76,8 +76,8 @@ def own(store: Store, machine: Machine, wave: str, part: str, *, command: str | 
         head = lease.head
         if head.owner and not machine.is_local(head.owner) and machine.is_alive(head.owner, head.heartbeat, lock):
             raise Busy(f"{head.owner.name} is working on {part} of wave {wave}.")
-        lease.resumes = machine.death_of(head.owner, head.heartbeat, head.running) if head.owner else head.stopped
-        lease.update(lambda head: _take_over(head, lease.owner, setup, lease.resumes))
+        lease.previous_stop = machine.death_of(head.owner, head.heartbeat, head.running) if head.owner else head.stopped
+        lease.update(lambda head: _take_over(head, lease.owner, setup, lease.previous_stop))
         try:
             with _heartbeat(lease):
                 yield lease
