@@ -18,7 +18,7 @@ dagster-user-deployments:
         repository: registry.example.org/crawl-pipeline  # yours, built from deploy/Dockerfile
         tag: "1.1.0"
         pullPolicy: IfNotPresent
-      dagsterApiGrpcArgs: [--module-name, crawl_pipeline.definitions, --attribute, code_location]
+      dagsterApiGrpcArgs: [--module-name, crawl_pipeline.definitions]
       port: 3030
       # Runs get the secret and the studies too.
       includeConfigInLaunchedRuns:

@@ -18,7 +18,7 @@ _RUN_GRACE, _SERVICE_GRACE = 120, 3
 #: As workspace.yaml, which a wheel does not hold. Dagster keeps a sensor's state under the location's name.
 _WORKSPACE = """
 load_from:
-  - python_module: {module_name: crawl_pipeline.definitions, attribute: code_location, location_name: crawl-pipeline}
+  - python_module: {module_name: crawl_pipeline.definitions, location_name: crawl-pipeline}
 """
 #: Its input closes if we are killed. It then stops the process group $0 in our place, within $1 seconds.
 _DEPUTY = """

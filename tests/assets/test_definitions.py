@@ -2,6 +2,7 @@ import os
 
 import dagster as dg
 import yaml
+from dagster._core.workspace.autodiscovery import loadable_targets_from_python_module
 from dagster._core.workspace.load import location_origins_from_yaml_paths
 
 from crawl_pipeline.assets.location import location_definitions
@@ -20,8 +21,9 @@ def test_the_workspace_loads_the_demo_where_there_is_no_study(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv(STUDIES_VARIABLE, raising=False)
     (origin,) = location_origins_from_yaml_paths([str(CHECKOUT / "workspace.yaml")])
-    module = __import__(origin.loadable_target_origin.module_name, fromlist=["defs"])
-    repository = getattr(module, origin.loadable_target_origin.attribute)().get_repository_def()
+    assert origin.loadable_target_origin.attribute is None  # as in every workspace that was written for 1.0
+    (found,) = loadable_targets_from_python_module(origin.loadable_target_origin.module_name, None)
+    repository = found.target_definition().get_repository_def()
     repository.load_all_definitions()
 
     assert repository.has_job("demo_start_wave")
@@ -30,6 +32,13 @@ def test_the_workspace_loads_the_demo_where_there_is_no_study(tmp_path, monkeypa
     assets = [node for node in repository.asset_graph.asset_nodes if node.group_name == "demo"]
     assert len(assets) == 8
     assert all(asset.description and asset.kinds for asset in assets)
+
+
+def test_a_module_that_only_imports_our_definitions_can_be_loaded(tmp_path, monkeypatch):
+    monkeypatch.setenv(STUDIES_VARIABLE, str(write_study(tmp_path / "a.yaml", "a")))
+    (tmp_path / "lab_definitions.py").write_text("from crawl_pipeline.definitions import defs")
+    (found,) = loadable_targets_from_python_module("lab_definitions", str(tmp_path))
+    assert found.target_definition().executor is None
 
 
 def test_studies_are_found_around_the_working_folder_unless_the_environment_names_them(tmp_path):
