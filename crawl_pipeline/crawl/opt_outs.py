@@ -47,13 +47,14 @@ class OptOuts:
 
     def _load(self, file: Path) -> None:
         """Puts the good lines in force, and then raises `BadInput` if there are others."""
-        entries = _read(file)
-        found = HostList(entry for entry in entries if not _is_garbled(entry))
+        entries, encoding = _read(file)
+        garbled = {entry for entry in entries if _is_garbled(entry, encoding)}
+        found = HostList(entry for entry in entries if entry not in garbled)
         # An editor may be caught halfway through saving, so a line that has gone holds until the next pass.
         self._list.update(found)
         self._is_empty = not entries
-        if bad := sorted([*filter(_is_garbled, entries), *found.unreadable], key=entries.__getitem__):
-            faults = " ".join(f"Line {entries[entry]} {_fault(entry)}." for entry in bad[:_MAX_FAULTS_SHOWN])
+        if bad := sorted([*garbled, *found.unreadable], key=entries.__getitem__):
+            faults = " ".join(f"Line {entries[entry]} {_fault(entry, encoding)}." for entry in bad[:_MAX_FAULTS_SHOWN])
             raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(bad):,}). {faults}")
 
     def _stat(self) -> tuple[int, int] | None:
@@ -63,10 +64,10 @@ class OptOuts:
             return None
 
 
-def _read(file: Path) -> dict[str, int]:
-    """Returns each entry with the number of its line."""
+def _read(file: Path) -> tuple[dict[str, int], str]:
+    """Returns each entry with the number of its line, and the file's encoding."""
     try:
-        text, has_more = read_text(file, MAX_BYTES)
+        text, encoding, has_more = read_text(file, MAX_BYTES)
     except OSError as error:
         raise BadInput(f"Cannot read the opt-out file {file} (politeness.opt_out): {error.strerror}.") from None
     if has_more:
@@ -75,15 +76,16 @@ def _read(file: Path) -> dict[str, int]:
     for number, line in enumerate(text.splitlines(), 1):
         if entry := re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;").strip('"'):
             entries.setdefault(entry, number)
-    return entries
+    return entries, encoding
 
 
-def _is_garbled(entry: str) -> bool:
-    # UTF-8 that was appended to a UTF-16 file decodes as one foreign word, which would pass for a top-level domain.
-    return bool(UNDECODED.search(entry)) or not (entry.isascii() or "." in entry or "\u3002" in entry)
+def _is_garbled(entry: str, encoding: str) -> bool:
+    # UTF-8 that was appended to UTF-16 decodes without a fault, but its dots lack the zero byte beside them.
+    is_mixed = encoding != "utf-8" and re.search(rb"[\n-\xff]\.[\n-\xff]{2}", entry.encode(encoding))
+    return bool(is_mixed or UNDECODED.search(entry)) or "\ufffd" in entry
 
 
-def _fault(entry: str) -> str:
-    if UNDECODED.search(entry):
+def _fault(entry: str, encoding: str) -> str:
+    if _is_garbled(entry, encoding):
         return NOT_UTF8
-    return f"holds {without_credentials(entry)[:100]!r}. Write one domain or URL prefix on each line, all in UTF-8"
+    return f"holds {without_credentials(entry)[:100]!r}. Write one domain or URL prefix on each line"

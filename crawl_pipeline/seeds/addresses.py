@@ -8,7 +8,6 @@ import polars as pl
 
 from crawl_pipeline.policy.sites import is_address, site_of, suffix_endings
 from crawl_pipeline.policy.urls import MAX_URL_LENGTH, InvalidUrl, Url, canonical, without_credentials
-from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED
 
 
 class Address(NamedTuple):
@@ -40,8 +39,6 @@ def read_address(text: str, strip_params: Sequence[str] = ()) -> Address:
     shown = without_credentials(text)[:MAX_URL_LENGTH]
     bare = not _SCHEME.match(text)
     try:
-        if UNDECODED.search(text):
-            raise InvalidUrl(f"the address {NOT_UTF8}")
         url = _bare_url(text, strip_params) if bare else canonical(text, strip_params=strip_params)
         if not is_address(url.host) and not (len(url.host) <= 253 and _DNS_NAME.fullmatch(url.host)):
             raise InvalidUrl("the host is not a domain name")

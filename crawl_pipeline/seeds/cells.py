@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from crawl_pipeline.seeds.files import Unreadable, check_columns
-from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED
+from crawl_pipeline.study.text_files import BAD_BYTES, NOT_UTF8, UNDECODED
 
 Cells = list[str]
 
@@ -222,7 +222,7 @@ def named_column(names: list[str], column: int | str) -> int:
     if re.fullmatch(r"[0-9]{1,4}", wanted) and 1 <= int(wanted) <= len(names):
         return int(wanted) - 1
     listed = _listed(names, list(range(len(names))))
-    cause = f". The header {NOT_UTF8}" if UNDECODED.search(listed) else ""
+    cause = f". The header {NOT_UTF8}" if UNDECODED.search("".join(names)) else ""
     raise Unreadable(f"it has no column {wanted[:60]!r}. Its columns are {listed}{cause}")
 
 
@@ -282,7 +282,7 @@ def neutralised(cell: pl.Expr) -> pl.Expr:
 
 def as_rank(cell: pl.Expr) -> pl.Expr:
     """A whole number however a spreadsheet shows it (1000, 1,000, 1.000, 1 000, 1000.0, 1E+03), else null."""
-    mark = r"[,.'\x{2019}\s\x{FFFD}]"  # The last is what is left of a no-break space in a file that is not UTF-8.
+    mark = rf"[,.'\u2019\s{BAD_BYTES}]"  # The last is what is left of a no-break space in a file that is not UTF-8.
     grouped = cell.str.contains(rf"^[1-9][0-9]{{0,2}}({mark}[0-9]{{2,3}})*{mark}[0-9]{{3}}([.,]0{{1,2}})?$")
     digits = cell.str.replace(r"[.,]0{1,2}$", "").str.replace_all(r"[^0-9]", "")
     number = pl.when(grouped).then(digits).otherwise(cell.str.replace(",", ".", literal=True))

@@ -11,12 +11,13 @@ import polars as pl
 
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.policy.urls import without_credentials
 from crawl_pipeline.seeds.addresses import with_addresses
-from crawl_pipeline.seeds.cells import CellTable
+from crawl_pipeline.seeds.cells import CellTable, is_address
 from crawl_pipeline.seeds.files import Unreadable, check_rows
 from crawl_pipeline.seeds.formats import open_table
 from crawl_pipeline.study.settings import Seeds, SeedSample
-from crawl_pipeline.study.text_files import NOT_UTF8
+from crawl_pipeline.study.text_files import BAD_BYTES, NOT_UTF8, UNDECODED
 from crawl_pipeline.tables.bins import Bins, by_hash
 
 COLUMNS = ("seed_row", "rank", "input", "url", "host", "site", "bare", "userinfo", "problem", "detail", "columns")
@@ -50,12 +51,12 @@ def read_list(file: Path, seeds: Seeds, *, strip_params: Sequence[str], scratch:
                 ranks = _set_aside(table, records)
         except Unreadable as error:
             raise BadInput(f"Cannot read the seed list {file}: {error}.") from None
-        if table.undecoded:
-            log.warning("The seed list %s. Until then, an address with such bytes is invalid_url.", NOT_UTF8)
         taken = _choose(ranks, seeds.top, seeds.sample)
         rows = int(taken.sum())
-        batches = (with_addresses(batch, strip_params) for batch in _numbered(records.drain(), taken))
+        batches = (with_addresses(_decoded(batch, file), strip_params) for batch in _numbered(records.drain(), taken))
         fingerprint = _write_entries(batches, rows, work, entries)
+    if table.undecoded:
+        log.warning("The seed list %s. The addresses are sound, but other text has lost characters.", NOT_UTF8)
     return SeedList(entries, rows, fingerprint, _describe(table, ranks, rows))
 
 
@@ -77,6 +78,15 @@ def _numbered(batches: Iterable[pl.DataFrame], taken: pl.Series) -> Iterator[pl.
         if len(rows):
             yield rows.with_columns(seed_row=pl.int_range(kept + 1, kept + 1 + len(rows), dtype=pl.Int64))
         seen, kept = seen + len(batch), kept + len(rows)
+
+
+def _decoded(batch: pl.DataFrame, file: Path) -> pl.DataFrame:
+    """Refuses an address with undecoded bytes, which would be pinned as invalid. Other text keeps them as U+FFFD."""
+    for row, text in batch.filter(pl.col("input").str.contains(UNDECODED.pattern)).select("seed_row", "input").rows():
+        if is_address(text):
+            shown = without_credentials(text.replace(BAD_BYTES, "\ufffd"))[:100]
+            raise BadInput(f"Cannot read the seed list {file}: the address of seed {row:,}, {shown!r}, {NOT_UTF8}.")
+    return batch.with_columns(pl.col("input", "columns").str.replace_all(BAD_BYTES, "\ufffd", literal=True))
 
 
 def _write_entries(batches: Iterable[pl.DataFrame], rows: int, work: Path, target: Path) -> str:

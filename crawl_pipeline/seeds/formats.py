@@ -15,6 +15,7 @@ from typing import IO, Any
 
 import polars as pl
 
+from crawl_pipeline.parse.charsets import xml_charset
 from crawl_pipeline.seeds.cells import (
     HEAD_ROWS,
     SPACE,
@@ -73,7 +74,8 @@ def open_table(file: Path, column: int | str | None, work: Path) -> Iterator[Cel
 
 
 def _read_text(stream: IO[bytes], size: int, column: int | str | None) -> CellTable:
-    pieces, encoding = decode_chunks(iter(lambda: stream.read(MAX_LINE), b""))
+    head, chunks = stream.read(MAX_LINE), iter(lambda: stream.read(MAX_LINE), b"")
+    pieces, encoding = decode_chunks(itertools.chain([head], chunks), xml_charset(head) or "utf-8")
     first = next(pieces, "")
     if len(_CONTROL.findall(first, 0, 4096)) > 2 + min(len(first), 4096) / 20:
         raise Unreadable(
@@ -91,7 +93,7 @@ def _read_text(stream: IO[bytes], size: int, column: int | str | None) -> CellTa
         raise Unreadable("it is JSON. Save the list as CSV, or with one address on each line")
     else:
         table = read_delimited(_lines(pieces), column)
-    if encoding != "utf-8":
+    if encoding.startswith("utf-16"):
         table.kind += " in UTF-16"
     return table
 

@@ -60,7 +60,7 @@ class _Loader(yaml.SafeLoader):
 
 def _read_yaml(file: Path) -> dict[str, Any]:
     try:
-        text, has_more = read_text(file, MAX_STUDY_BYTES)
+        text, _, has_more = read_text(file, MAX_STUDY_BYTES)
     except OSError as error:
         raise BadInput(f"Cannot read the study file {file}: {error.strerror}. {_instead_of(file)}") from None
     if has_more:

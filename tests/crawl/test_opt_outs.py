@@ -42,6 +42,7 @@ def test_an_undecodable_comment_is_harmless(tmp_path):
         ("пример.рф".encode("cp1251"), "bytes that are not UTF-8"),
         ("https://b.test/privé/".encode("cp1252"), "bytes that are not UTF-8"),
         ("https://b.test/x".encode("utf-16-le"), "bytes that are not UTF-8"),
+        ("https://b.test/priv\ufffd/".encode(), "bytes that are not UTF-8"),  # spoilt by an earlier save
         (b"not a domain", "'not a domain'. Write one domain"),
     ],
 )
@@ -51,11 +52,20 @@ def test_a_bad_entry_is_refused_with_its_line(tmp_path, line, message):
         OptOuts(file)
 
 
-@pytest.mark.parametrize("appended", [b"b.test", b"late.test\n", b"b.test\n"])
-def test_utf_8_that_was_appended_to_utf_16_is_refused(tmp_path, appended):
-    (file := tmp_path / "out.txt").write_bytes("a.test\r\n".encode("utf-16") + appended)
-    with pytest.raises(BadInput, match=r"Line 2 holds .*UTF-8"):
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize(("first", "line"), [("a.test\r\n", 2), ("a.test", 1)])
+@pytest.mark.parametrize("appended", ["b.test", "late.test\n", "b.test\n", "\nb.org", "пример.рф\n"])
+def test_utf_8_that_was_appended_to_utf_16_is_refused(tmp_path, encoding, first, line, appended):
+    (file := tmp_path / "out.txt").write_bytes(f"\ufeff{first}".encode(encoding) + appended.encode())
+    with pytest.raises(BadInput, match=f"Line {line} holds bytes that are not UTF-8"):
         OptOuts(file)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("domain", ["рф", "ЮЮЮ.test", "日本.中国"])
+def test_domains_in_other_scripts(tmp_path, encoding, domain):
+    (file := tmp_path / "out.txt").write_text(domain, encoding)
+    assert OptOuts(file).covers(parse(f"https://a.{domain}/"))
 
 
 def test_bad_lines_during_a_pass_undo_nothing_and_hold_nothing_up(tmp_path, caplog):

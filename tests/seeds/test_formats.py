@@ -143,14 +143,32 @@ def test_excel_s_windows_csv_is_crawled_if_its_addresses_are_ascii(read, caplog)
     [("bücher.test", "cp1252"), ("http://b.test/é", "cp1252"), ("пример.рф", "cp1251"), ("日本.test", "cp932")],
 )
 def test_an_undecodable_address_is_never_guessed(read, form, address, encoding):
-    seeds = read("".join(map(form.format, ["a.test", address])).encode(encoding))
-    assert (seeds["url"], seeds["problem"]) == (["https://a.test/", None], [None, "invalid_url"])
-    assert "not UTF-8" in seeds["detail"][1]
+    content = "".join(map(form.format, ["a.test", address])).encode(encoding)
+    with pytest.raises(BadInput, match=r"seed 2, '.*\ufffd.*', holds bytes that are not UTF-8"):
+        read(content)
+    assert read(content, top=1)["url"] == ["https://a.test/"]
+
+
+def test_undecodable_junk_is_only_an_invalid_entry(read):
+    seeds = read(b"a.test\n\xff\xfd junk\n")
+    assert (seeds["input"], seeds["problem"]) == (["a.test", "\ufffd\ufffd junk"], [None, "invalid_url"])
+
+
+def test_a_replacement_character_in_a_sound_file_is_text_like_any_other(read, caplog):
+    assert read("http://a.test/caf\ufffd")["url"] == ["http://a.test/caf%EF%BF%BD"]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("ISO-8859-1", "bücher"), ("koi8-r", "пример"), ("UTF-16", "日本")])
+def test_opml_is_read_in_the_encoding_that_it_declares(read, encoding, name):
+    outlines = f'<opml><outline title="{name}" xmlUrl="http://{name}.test/"/></opml>'
+    declared = read(f'<?xml version="1.0" encoding="{encoding}"?>{outlines}'.encode(encoding))
+    assert declared.entries.equals(read(outlines).entries)
 
 
 def test_utf_16_that_was_appended_to_utf_8_is_named(read):
-    seeds = read(b"a.test\n" * 100 + "b.test".encode("utf-16-le"))
-    assert seeds["url"][-1] is None and "not UTF-8" in seeds["detail"][-1]
+    with pytest.raises(BadInput, match=r"seed 101, .*not UTF-8"):
+        read(b"a.test\n" * 100 + "b.test".encode("utf-16-le"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
