@@ -46,7 +46,7 @@ class Wave:
         return self._files.scan(name)
 
     def response(self, url: str, *, limit: int = MAX_BODY) -> httpx.Response:
-        """The response that a seed or URL ended in, whatever its status, with up to `limit` bytes of decoded body.
+        """Returns the last response of a seed or URL, whatever its status, with `limit` bytes of body at most.
 
         A revisit has the body of its original. `extensions` has `url`, `fetched_at`, `truncated` and `revisit_of`.
         Raises `NotCaptured` if nothing answered.
@@ -54,7 +54,7 @@ class Wave:
         return response_for(self._files, url, limit)
 
     def body(self, url: str) -> bytes:
-        """The decoded body of `response`."""
+        """Returns the decoded body of `response`."""
         return self.response(url).content
 
 
@@ -69,27 +69,27 @@ class Study:
         return f"<Study {self.name} in {self._store.location()}>"
 
     def waves(self) -> list[Wave]:
-        """Oldest first."""
+        """Returns the finished waves, oldest first."""
         return [Wave(WaveFiles.published(self._store, wave), wave) for wave in finished_waves(self._store)]
 
     def wave(self, name: str | None = None) -> Wave:
-        """The named wave, or else the latest."""
+        """Returns the named wave, or else the latest."""
         finished = self._finished(name)
         return Wave(finished.files, finished.manifest)
 
     def table(self, name: str) -> pl.LazyFrame:
-        """A table of all the waves that have it, with a `wave` column."""
+        """Returns a table of all the waves that have it, with a `wave` column."""
         waves = [wave for wave in self.waves() if name in wave.tables] or [self.wave()]
         frames = [wave.table(name).select(pl.lit(wave.name).alias("wave"), pl.all()) for wave in waves]
         return pl.concat(frames, how="diagonal_relaxed")
 
     def latest(self, as_of: str | None = None) -> pl.LazyFrame:
-        """The current corpus: the newest row of `pages` for each URL that is not gone, `noindex` or opted out."""
+        """Returns the corpus: the newest row of `pages` for each URL that is not gone, `noindex` or opted out."""
         last = self.wave(as_of).manifest.started_at
         return latest(self._settings, [wave._files for wave in self.waves() if wave.manifest.started_at <= last])
 
     def query(self, sql: str) -> pl.DataFrame:
-        """As `crawl-pipeline query`."""
+        """Runs SQL over the finished waves, as `crawl-pipeline query` does."""
         from crawl_pipeline.dataset.export.sql import (
             Source,  # DuckDB is slow to import
             run_query,
@@ -100,7 +100,7 @@ class Study:
             return run_query({self.name: source}, sql, scratch).collect()
 
     def compare(self, before: str, after: str, *, other: "Study | None" = None) -> StoredComparison:
-        """As `crawl-pipeline compare`. With `other`, the wave `after` is one of that study."""
+        """Compares two waves, as `crawl-pipeline compare` does. With `other`, `after` is a wave of that study."""
         return compare_waves(self._settings, self._finished(before), (other or self)._finished(after))
 
     def _finished(self, name: str | None) -> Finished:
@@ -112,7 +112,7 @@ def open_study(file: str | PathLike[str]) -> Study:
 
 
 def open_wave(folder: str | PathLike[str]) -> Wave:
-    """A wave's folder, on disk or at `s3://`, without its study file. Revisits need the earlier waves beside it."""
+    """Opens a wave's folder, on disk or at `s3://`, without its study. Revisits need the earlier waves beside it."""
     location = str(folder).rstrip("/") if is_url(str(folder)) else str(Path(folder).resolve())
     parent, _, name = location.rpartition("/")
     store = store_at(parent or "/")

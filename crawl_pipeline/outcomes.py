@@ -101,7 +101,7 @@ def is_retryable(reason: str) -> bool:
 
 
 def state_of(reason: str) -> State:
-    """The final state of a URL that ends with this reason."""
+    """Returns the final state of a URL that ends with this reason."""
     if reason == Reason.OK:
         return State.DONE
     return State.SKIPPED if reason in _SKIPPED else State.FAILED

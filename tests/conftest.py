@@ -4,8 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from crawl_pipeline.demo.web import Web
 from tests.trial import Trial
+from tests.web import Web
 
 pytest_plugins = ["tests.services"]
 

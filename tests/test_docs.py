@@ -12,10 +12,10 @@ import yaml
 
 from crawl_pipeline.api import open_study
 from crawl_pipeline.demo.answers import page, reply
-from crawl_pipeline.demo.web import Web
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.study.loading import study_from
 from tests.trial import CHECKOUT, CONTACT, Trial
+from tests.web import Web
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 #: These never end by themselves. Their own tests run them.

@@ -58,7 +58,7 @@ def stage_context(op: dg.OpExecutionContext, study: StudyResource, store: StoreR
 
 @contextmanager
 def _stop_on_signals() -> Iterator[threading.Event]:
-    """While it lasts, SIGINT and SIGTERM ask the stage to finish what is in flight and commit."""
+    """Yields an event that SIGINT and SIGTERM set, which asks the stage to finish what is in flight and commit."""
     stop = threading.Event()
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():

@@ -12,7 +12,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.outcomes import Reason, reason_for_status
 from crawl_pipeline.parse.signals import challenge
-from crawl_pipeline.policy.fate import Event, Facts, Fate, best_failure, decide
+from crawl_pipeline.policy.fate import Event, Facts, Fate, best_failure, fate_of
 from crawl_pipeline.policy.sites import HostList, spellings_of
 from crawl_pipeline.policy.urls import Url, split
 from crawl_pipeline.storage.ledger.changes import Kind
@@ -31,7 +31,7 @@ class Fetcher:
         self._allowed = allowed_hosts(study)
 
     async def fetch(self, visit: Visit) -> None:
-        """Leaves the reason in the visit. `NotNow` leaves a trail from which a later call goes on."""
+        """Fetches the URL, and leaves the reason in the visit. After `NotNow`, a later call goes on from its trail."""
         trail = visit.trail
         spellings = spellings_of(split(visit.pending.url)) if visit.pending.bare else []
         while not visit.reason:
@@ -41,20 +41,20 @@ class Fetcher:
                 facts = Facts(
                     reason=error.reason,
                     is_bare=bool(spellings),
-                    spellings_left=len(spellings[trail.variant + 1 :]),
+                    spellings_left=len(spellings[trail.spelling + 1 :]),
                     got_through=bool(trail.hops) or error.phase >= Phase.RESPONSE,
                 )
-                if (fate := decide(Event.REQUEST_FAILED, facts)) is Fate.END_ATTEMPT:
+                if (fate := fate_of(Event.REQUEST_FAILED, facts)) is Fate.END_ATTEMPT:
                     visit.reason, visit.detail = error.reason, error.detail
                     break
                 trail.failures.append((error.phase, error.reason, error.detail))
-                trail.variant += 1
+                trail.spelling += 1
                 if fate is Fate.NEXT_SPELLING:
-                    trail.next_url = spellings[trail.variant]
+                    trail.next_url = spellings[trail.spelling]
                 else:
                     _, visit.reason, visit.detail = best_failure(trail.failures)
         if spellings and trail.hops:
-            trail.answered_as = spellings[trail.variant]
+            trail.answered_as = spellings[trail.spelling]
 
     async def _follow(self, visit: Visit) -> str:
         trail = visit.trail

@@ -21,7 +21,7 @@ class Door:
         self._health: LRUCache[str, HostHealth] = LRUCache(REMEMBERED_HOSTS)
 
     async def fetch(self, request: Request, visit: Visit) -> Exchange:
-        """Raises `FetchError` with the reason for the URL, or `NotNow`."""
+        """Sends the request if every check allows it. Raises `FetchError` with the URL's reason, or `NotNow`."""
         url = request.url
         self._sender.check_opt_outs(url)
         rules = await self.robots.rules_for(url, visit)

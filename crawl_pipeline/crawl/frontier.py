@@ -54,7 +54,7 @@ class Frontier:
             self._unvisited[due_at] = None
 
     def is_drained(self) -> bool:
-        """Whether the ledger has nothing left for this pass. If it has, `hosts` will offer it."""
+        """Says whether the ledger has nothing left for this pass. If it has, `hosts` will offer it."""
         hosts = self._ledger.due_hosts(self._pass_number, _SCAN)
         self._unvisited |= dict.fromkeys(hosts)
         return not hosts

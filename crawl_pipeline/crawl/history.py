@@ -159,7 +159,7 @@ def _owed(outcomes: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def not_due_key(beside_seeds: str) -> str:
-    """The URLs that the freshness budget leaves out are stored with the shards' seeds, and committed with them."""
+    """Returns the key of the URLs that the freshness budget leaves out. They are committed with the shards' seeds."""
     return f"{beside_seeds.rpartition('/')[0]}/not-due.parquet"
 
 

@@ -19,7 +19,7 @@ from crawl_pipeline.crawl.scheduler import NotNow, PassControl
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.fate import Event, Facts, Fate, decide
+from crawl_pipeline.policy.fate import Event, Facts, Fate, fate_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.ledger.changes import Attempted, Change, Parked, Settled
 from crawl_pipeline.storage.ledger.ledger import Ledger, PendingUrl
@@ -66,7 +66,8 @@ class Lanes:
                     await asyncio.sleep(0)
 
     async def attempt(self, pending: PendingUrl, *, alone: bool = False) -> None:
-        fate = decide(Event.DUE, Facts(crashes=pending.crashes, is_alone=alone))
+        """Makes one attempt at a URL, or gives it its outcome without one."""
+        fate = fate_of(Event.DUE, Facts(crashes=pending.crashes, is_alone=alone))
         if fate is Fate.WAIT_TO_BE_ALONE:
             self.frontier.to_try_alone.append(pending)
             return
@@ -110,7 +111,7 @@ class Lanes:
         )
         if facts.stall_may_be_cause:  # whatever this URL's fate, no other should inherit its failure
             self.door.forget_failures()
-        match fate := decide(event, facts):
+        match fate := fate_of(event, facts):
             case Fate.FINAL | Fate.NEXT_PASS:
                 self._record(visit, final=fate is Fate.FINAL)
             case Fate.PARKED:

@@ -67,7 +67,7 @@ class Canary:
         return self.outage is not None or moment < self._recovered_at
 
     def vouches_for(self, moment: float) -> bool:
-        """Whether it has answered since then, with nothing left in doubt. If not, it is due at once."""
+        """Says whether it has answered since then, with nothing left in doubt. If not, it is due at once."""
         if self.outage or self.held or self._last_good < moment:
             self._check_within(0)
             return False

@@ -52,7 +52,7 @@ class Requests:
         return self._ledger.has_credentials()
 
     def _credentials(self, url: Url, visit: Visit) -> list[tuple[str, str]]:
-        """Secret headers stay on the site of the seed, and its own credentials on its host, whatever a server names."""
+        """Returns the secret headers only on the seed's site, and the seed's own credentials only on its host."""
         row = self._ledger.seed_of(visit.pending)
         seed, bare, userinfo = split(row.url), row.bare, row.userinfo
         was_secure = (seed.scheme == "https" and not bare) or any(h.url.startswith("https:") for h in visit.trail.hops)

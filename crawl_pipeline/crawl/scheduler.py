@@ -28,7 +28,7 @@ class NotNow(Exception):
 
 
 class PassControl:
-    """Whether a pass goes on. Every part may ask here, report a fault, or set `changed` to wake the loop."""
+    """A pass's stop switch. Its components ask whether to go on, report faults, and set `changed` to wake the loop."""
 
     def __init__(self, stop: threading.Event, lease: Lease, recorder: Recorder, canary: Canary | None) -> None:
         self.stop, self._lease, self._recorder, self._canary = stop, lease, recorder, canary

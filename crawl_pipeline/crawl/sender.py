@@ -60,7 +60,7 @@ class Sender:
                 self._pause(host, until)
 
     async def send(self, request: Request, visit: Visit) -> Exchange:
-        """Raises `FetchError` with the reason for the URL, or `NotNow`."""
+        """Waits for the host's turn, and sends the request. Raises `FetchError` or `NotNow`."""
         url, host = request.url, request.url.host
         self.check_opt_outs(url)
         addresses, lookup_time = await self._addresses(host, visit)

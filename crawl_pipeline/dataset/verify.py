@@ -45,7 +45,7 @@ def verify_wave(store: Store, manifest: Manifest) -> list[Problem]:
 
 
 def check_seeds(files: WaveFiles, rows: int) -> list[Problem]:
-    """Every seed row has exactly one outcome, and every outcome has its attempts."""
+    """Checks that every seed row has exactly one outcome, and every outcome its attempts."""
     outcomes = files.scan("outcomes")
     seed_rows = outcomes.filter(kind="seed").select("seed_row").collect().to_series()
     problems = []
@@ -58,7 +58,7 @@ def check_seeds(files: WaveFiles, rows: int) -> list[Problem]:
 
 
 def check_pointers(files: WaveFiles) -> list[Problem]:
-    """Each outcome points at an indexed record of its final URL, in a file that the wave has."""
+    """Checks that each outcome points at an indexed record of its final URL, in a file that the wave has."""
     problems = []
     index, outcomes = files.scan("index"), files.scan("outcomes")
     named = pl.concat([index.select("warc_filename"), outcomes.select("warc_filename")]).drop_nulls().unique()
@@ -102,7 +102,7 @@ def _check_tables(files: WaveFiles, skip: set[str]) -> Iterator[Problem]:
 
 
 def _check_totals(files: WaveFiles, manifest: Manifest, skip: set[str]) -> Iterator[Problem]:
-    """The files that are derived from the tables say what the tables say."""
+    """Checks that the files that are derived from the tables say what the tables say."""
     if "attrition.json" not in skip:
         seeds = files.scan("outcomes").filter(IS_SEED)
         if read_attrition(files.store, files.wave).by_reason != tally(seeds, "reason"):
@@ -140,7 +140,7 @@ def _check_records(files: WaveFiles, path: str) -> list[Problem]:
 
 
 def _digest_fault(record: Any) -> str | None:
-    """Unlike `warcio check`, this de-chunks a body before it takes the payload digest, as the standard asks."""
+    """Says which digest is wrong. Unlike `warcio check`, it de-chunks a body first, as the standard asks."""
     block = hashlib.sha1()
 
     def chunks() -> Iterator[bytes]:
@@ -158,7 +158,7 @@ def _digest_fault(record: Any) -> str | None:
 
 
 def _check_originals(files: WaveFiles) -> Iterator[Problem]:
-    """A revisit record is only as good as the capture that it stands for."""
+    """Checks the earlier captures that the revisit records stand for."""
     archive, broken = files.archive, set[str]()
     for part in files.parts("index"):
         revisits = part.drop_nulls("original_wave").select("content_digest", **archive.body_columns())

@@ -43,7 +43,7 @@ async def bytes_of(answer: Answer, hit: Hit) -> bytes | None:
 
 
 def reply(body: bytes | str = b"", status: int = 200, **headers: str) -> bytes:
-    """A whole response. `retry_after="5"` is sent as `Retry-After: 5`."""
+    """Returns a whole response. `retry_after="5"` is sent as `Retry-After: 5`."""
     content = body.encode() if isinstance(body, str) else body
     fields = {"Content-Type": "text/html; charset=utf-8", "Content-Length": str(len(content))}
     fields |= {name.replace("_", "-").title(): value for name, value in headers.items()}
@@ -65,12 +65,8 @@ def robots(text: str | bytes) -> bytes:
 
 
 def in_turn(*answers: Answer) -> Answer:
-    """The first request gets the first answer, and so on. The last answer repeats."""
+    """Gives the first request the first answer, and so on. The last answer repeats."""
     return lambda hit: bytes_of(answers[min(hit.nth, len(answers)) - 1], hit)
-
-
-def then_close(data: bytes) -> Answer:
-    return lambda hit: hit.send(data)
 
 
 def slowly(seconds: float, answer: Answer) -> Answer:

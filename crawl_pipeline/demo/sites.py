@@ -91,7 +91,7 @@ _THEN = (
 
 
 def practice_web() -> Web:
-    """Every call serves the same sites. The flaky ones fail the first request that this `Web` gets for them."""
+    """Starts the practice web, always with the same sites. The flaky ones fail the first request that it gets."""
     web = Web()
     # Reached at once.
     for name in _HEALTHY.split():
@@ -165,7 +165,7 @@ def _library_routes() -> dict[str, Answer]:
 
 
 def _calendar(hit: Hit) -> bytes:
-    """Every month links to the next, without end."""
+    """Serves a month that links to the next, without end."""
     match = re.fullmatch(r"/calendar/(\d{1,9})/(\d{1,2})", hit.path)
     if not match:
         return _framed("Not found", "<h1>Not found</h1>\n", 404)

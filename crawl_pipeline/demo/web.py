@@ -79,21 +79,12 @@ class Web:
         self._names.addresses[host] = address
 
     def network(self, folder: Path) -> dict[str, Any]:
-        """The `network` section of a study that crawls this web. Its authority's certificate is put in `folder`."""
+        """Returns the `network` settings that lead to this web, and puts its authority's certificate in `folder`."""
         # Several webs may share a folder, each with an authority of its own.
         bundle = folder.absolute() / f"practice-ca-{self.ports[443]}.pem"
         bundle.parent.mkdir(parents=True, exist_ok=True)
         bundle.write_bytes(self.ca.cert_pem.bytes())
         return {"allow_private": True, "ca_bundle": str(bundle), "resolvers": [self.resolver], "ports": {**self.ports}}
-
-    def paths(self, host: str) -> list[str]:
-        """What was asked of a host, in order, without /robots.txt."""
-        return [hit.path for hit in self.hits if hit.host == host and hit.path != "/robots.txt"]
-
-    def gaps(self, *hosts: str) -> list[float]:
-        """Seconds from the end of each answer by these hosts to the next request. Negative if they overlapped."""
-        hits = [hit for hit in self.hits if hit.host in hosts]
-        return [later.at - earlier.ended for earlier, later in itertools.pairwise(hits)]
 
     def _run(self, coroutine: Coroutine[None, None, None]) -> None:
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()

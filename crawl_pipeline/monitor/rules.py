@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
 from crawl_pipeline.monitor.disks import Disk
-from crawl_pipeline.monitor.timeline import AlertKind, Census, Sample, Span, latest, sample_at
+from crawl_pipeline.monitor.timeline import AlertKind, Sample, Span, Spread, latest, sample_at
 from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason
 from crawl_pipeline.study import StudySettings
 
@@ -96,7 +96,7 @@ class AlertRules:
         self,
         samples: Sequence[Sample],
         reasons: Collection[str],
-        sites: Callable[[Census], int],
+        sites: Callable[[Spread], int],
         seconds: float,
         margin: float,
         since: float | None,
@@ -104,11 +104,11 @@ class AlertRules:
         """Describes a rise in failures that is not just one dead host with many URLs."""
         now = latest(samples, seconds, _FEWEST_ATTEMPTS)
         earlier = _earlier(samples, since, seconds, _FEWEST_ATTEMPTS)
-        if sites(now.last.census) < _FEWEST_SITES:
+        if sites(now.last.spread) < _FEWEST_SITES:
             return None
         # Timeouts finish last, so a pass ends in them. What was in flight does not count, and must be outnumbered.
         old, seen = min(now.first.running, now.count(reasons)), None
-        new, spread = now.count(reasons) - old, sites(now.last.census) - sites(now.first.census)
+        new, spread = now.count(reasons) - old, sites(now.last.spread) - sites(now.first.spread)
         if since is not None or (new >= old and spread >= _FEWEST_SITES):
             seen = _rise(new, now.attempted - old, earlier.count(reasons), earlier.attempted, margin)
         return seen or self._excess(samples, lambda span: span.count(reasons), reasons, seconds)
@@ -135,10 +135,10 @@ class AlertRules:
         if len(spans) < 2:
             return None
         usual = statistics.median_low(span.per_second(span.attempted) for span in spans)
-        rate, hosts = now.per_second(now.attempted), now.last.census.hosts_left
+        rate, hosts = now.per_second(now.attempted), now.last.spread.hosts_left
         # With few hosts left, politeness or one host's pause sets the pace.
         plenty = max(2 * self.study.fetch.concurrency, usual * self.study.politeness.delay)
-        enough = max(_FEWEST_HOSTS, min(plenty, 0.8 * max(sample.census.hosts_left for sample in samples)))
+        enough = max(_FEWEST_HOSTS, min(plenty, 0.8 * max(sample.spread.hosts_left for sample in samples)))
         if usual * now.seconds < _FEWEST_ATTEMPTS or rate > usual * _FALL or hosts < enough:
             return None
         return (

@@ -78,6 +78,8 @@ class ShardStatus(Figures, kw_only=True):
 
 
 class Status(Figures, kw_only=True):
+    """A wave's progress and alerts at one moment, as `status` shows them."""
+
     format_version: int = FORMAT_VERSION
     study: str
     wave: str
@@ -133,7 +135,7 @@ def _window(study: StudySettings, head: Head, progress: Progress, timeline: Time
     samples = [sample for sample in timeline.samples if sample.pass_number == progress.pass_number]
     if samples and head.heartbeat > (last := samples[-1]).at:
         clock = last.clock + head.heartbeat - last.at
-        samples.append(Sample.of(progress, last.census, at=head.heartbeat, clock=clock))
+        samples.append(Sample.of(progress, last.spread, at=head.heartbeat, clock=clock))
     span = latest(samples, study.monitoring.window) if samples else None
     return span if span and span.seconds > 0 else None
 

@@ -19,7 +19,7 @@ MAX_SAMPLES = 120
 _KEPT_WHOLE = 40
 
 
-class Census(msgspec.Struct):
+class Spread(msgspec.Struct):
     """What counts of attempts cannot say: over how many hosts and sites they are spread."""
 
     hosts_left: int = 0  #: with a URL that this pass has yet to try
@@ -40,10 +40,10 @@ class Sample(msgspec.Struct, kw_only=True):
     challenges: int = 0
     archived_bytes: int = 0
     paused: str | None = None
-    census: Census = msgspec.field(default_factory=Census)
+    spread: Spread = msgspec.field(default_factory=Spread, name="census")
 
     @classmethod
-    def of(cls, progress: Progress, census: Census, *, at: float, clock: float) -> Self:
+    def of(cls, progress: Progress, spread: Spread, *, at: float, clock: float) -> Self:
         return cls(
             at=at,
             clock=clock,
@@ -54,7 +54,7 @@ class Sample(msgspec.Struct, kw_only=True):
             challenges=progress.challenges,
             archived_bytes=progress.archived_bytes,
             paused=progress.paused,
-            census=census,
+            spread=spread,
         )
 
     @property
@@ -100,6 +100,8 @@ class AlertKind(StrEnum):
 
 
 class Alert(msgspec.Struct):
+    """Trouble that a person should hear of, from when it began."""
+
     kind: AlertKind
     shard: int | None  #: None for the stages after the shards
     since: float

@@ -14,7 +14,7 @@ from crawl_pipeline.monitor.alerts import is_due, post_alert
 from crawl_pipeline.monitor.baseline import first_attempts, last_wave
 from crawl_pipeline.monitor.disks import Disk, store_disk, working_disk
 from crawl_pipeline.monitor.rules import AlertRules
-from crawl_pipeline.monitor.timeline import Alert, AlertKind, Census, Sample, Timeline, timeline_key, with_sample
+from crawl_pipeline.monitor.timeline import Alert, AlertKind, Sample, Spread, Timeline, timeline_key, with_sample
 from crawl_pipeline.storage.formats import decode, encode
 from crawl_pipeline.storage.ledger.ledger import count_spread
 from crawl_pipeline.storage.store.base import Conflict
@@ -44,7 +44,7 @@ class Watcher:
         self._timeline = self._read() or Timeline()
         self._timeline.epoch = lease.head.epoch
         samples = self._timeline.samples
-        self._clock, self._census = (samples[-1].clock, samples[-1].census) if samples else (0.0, Census())
+        self._clock, self._spread = (samples[-1].clock, samples[-1].spread) if samples else (0.0, Spread())
         self._ticked, self._next_sample, self._next_write = now, now, now
         self._store_disk: Disk | None = None
         self._unposted: dict[AlertKind, tuple[Alert, int]] = {}  # with the tries so far
@@ -60,11 +60,11 @@ class Watcher:
             return
         window, began = self._study.monitoring.window, time.thread_time()
         with suppress(sqlite3.Error):  # the last one will do
-            self._census = Census(*count_spread(self._ledger, progress.pass_number))
-        # A census reads the whole ledger. However large that is, it gets only a hundredth of a core.
+            self._spread = Spread(*count_spread(self._ledger, progress.pass_number))
+        # Counting the spread reads the whole ledger. However large that is, it gets only a hundredth of a core.
         self._next_sample = now + max(window / _SAMPLES_PER_WINDOW, 100 * (time.thread_time() - began))
         timeline, write = self._timeline, now >= self._next_write
-        timeline.samples = with_sample(timeline.samples, Sample.of(progress, self._census, at=now, clock=self._clock))
+        timeline.samples = with_sample(timeline.samples, Sample.of(progress, self._spread, at=now, clock=self._clock))
         if write:
             self._next_write = now + window / _WRITES_PER_WINDOW
             self._measure_disks(progress)

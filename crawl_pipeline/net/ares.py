@@ -75,7 +75,7 @@ class Channel:
         return future
 
     def retire(self) -> None:
-        """Close once the questions already asked have ended."""
+        """Closes the channel once the questions already asked have ended."""
         self._retired = True
         if not self._waiting:
             self.close()

@@ -42,7 +42,7 @@ class HttpConnection(asyncio.Protocol):
         await waiter
 
     async def ask(self, request: bytes, parser: ResponseParser, timeout: float) -> None:
-        """Send the request, and feed the parser until it is done."""
+        """Sends the request, and feeds the parser until it is done."""
         self._waiter = waiter = self._loop.create_future()
         self._parser, self.first_byte_at = parser, None
         earlier, self._deadline = self._deadline, time.monotonic() + timeout
@@ -122,7 +122,7 @@ class HttpConnection(asyncio.Protocol):
         return early
 
     def _write(self, data: bytes, depth: int) -> None:
-        """Send through the outermost `depth` layers."""
+        """Sends data through the outermost `depth` layers."""
         if self.closed or self._transport.is_closing():
             return
         while depth:
@@ -131,7 +131,7 @@ class HttpConnection(asyncio.Protocol):
         self._transport.write(data)
 
     def _end(self, broken: Exception | None) -> None:
-        """The peer has gone, in good order unless `broken`."""
+        """Notes that the peer has gone, in good order unless `broken`."""
         self._broken = broken
         self.close()
         if isinstance(broken, OSError) and (fault := shortage(broken)):

@@ -107,11 +107,11 @@ class StoredResponse(msgspec.Struct):
     _payload: Body
 
     def header(self, name: str) -> str | None:
-        """The first value of the header with this lower-case name."""
+        """Returns the first value of the header with this lower-case name."""
         return self.headers.first(name)
 
     def payload(self) -> Iterator[bytes]:
-        """The body, de-chunked but not decompressed."""
+        """Returns the body, de-chunked but not decompressed."""
         return self._payload.chunks()
 
     def content(self, limit: int) -> Content:

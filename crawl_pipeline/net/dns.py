@@ -75,7 +75,7 @@ class Resolver:
         self._lookups: dict[str, _Lookup] = {}
 
     def cached(self, host: str) -> tuple[str, ...] | None:
-        """The addresses, if they are known without waiting."""
+        """Returns the addresses, if they are known without waiting."""
         answer = self._answer_locally(host) or self._cache.get(host)
         return answer.addresses if answer and answer.addresses else None
 
@@ -83,7 +83,7 @@ class Resolver:
         return (await self.timed(host, timeout, fresh=fresh))[0]
 
     async def timed(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[tuple[str, ...], float]:
-        """The addresses and the seconds they took. Neither that nor `timeout` counts the wait for the rate limit."""
+        """Returns the addresses and the seconds they took. Waiting for the rate limit is not counted or timed out."""
         seconds = 0.0
         answer = self._answer_locally(host) or (None if fresh else self._cache.get(host))
         if answer is None:
@@ -93,7 +93,7 @@ class Resolver:
         return answer.addresses, seconds
 
     async def recheck(self, host: str, timeout: float) -> str:
-        """A second opinion, past every cache: `resolved`, `nxdomain`, `no_address` or `dns_error`."""
+        """Returns a second opinion, past every cache: `resolved`, `nxdomain`, `no_address` or `dns_error`."""
         answer = self._answer_locally(host)
         if answer is None:
             await asyncio.sleep(self._take_turn() - time.monotonic())
@@ -151,7 +151,7 @@ class Resolver:
         return turn
 
     def _channel_for(self, host: str) -> Channel:
-        """A channel that will really ask, and whose own cache stays small."""
+        """Returns a channel that will really ask, and whose own cache stays small."""
         if host in self._channel.answered or len(self._channel.answered) >= _NAMES_PER_CHANNEL:
             old, self._channel = self._channel, Channel(self.servers)
             old.retire()
@@ -174,7 +174,7 @@ def _read_hosts(path: Path) -> dict[str, tuple[str, ...]]:
 
 
 def _answer_locally(hosts: dict[str, tuple[str, ...]], host: str) -> DnsAnswer | None:
-    """The answer for a name that no server needs to be asked about."""
+    """Returns the answer for a name that no server needs to be asked about."""
     if (":" in host or host[-1:].isdigit()) and _is_address(host):
         return DnsAnswer((host,))
     if host in hosts:

@@ -78,18 +78,18 @@ class Exchange(msgspec.Struct):
     tls: Tls | None
 
     def header(self, name: str) -> str | None:
-        """The first value of the header with this lower-case name."""
+        """Returns the first value of the header with this lower-case name."""
         return self.headers.first(name)
 
     def location(self) -> str | None:
-        """The Location header. Browsers escape its raw bytes without guessing at their encoding."""
+        """Returns the Location header. Browsers escape its raw bytes without guessing at their encoding."""
         value = self.header("location")
         if value is None or value.isascii():
             return value
         return quote(raw_fields(self.head).first("location") or "", safe=_ASCII, encoding="latin-1")
 
     def opening(self, limit: int) -> bytes:
-        """About the first `limit` bytes of `content`, at a cost that does not depend on the body's length."""
+        """Returns about the first `limit` bytes of `content`, at a cost that does not depend on the body's length."""
         encoding = self.headers.joined("content-encoding")
         # Text packs to about a third. Brotli and zstd may need a whole block before they give anything.
         wanted = limit // 3 + _HUFFMAN_TABLES if encoding in ("gzip", "deflate") else 16 * limit
@@ -98,7 +98,7 @@ class Exchange(msgspec.Struct):
         return decode(read_payload([self.head, wire]) if is_chunked else [wire], encoding, limit).data
 
     def content(self, limit: int) -> Content:
-        """The first `limit` bytes of the body, de-chunked and decompressed."""
+        """Returns the first `limit` bytes of the body, de-chunked and decompressed."""
         chunks = self.body.chunks()
         if len(self.body) != self.payload_size:
             chunks = read_payload(chain([self.head], chunks))
@@ -135,7 +135,7 @@ class PassingFault(OwnFault):
 
 
 def shortage(error: OSError) -> PassingFault | None:
-    """The fault to raise if this error means that our machine ran out of something."""
+    """Returns the fault to raise if this error means that our machine ran out of something."""
     if error.errno is None or error.errno not in _SHORTAGES:
         return None
     what, fix = _SHORTAGES[error.errno]

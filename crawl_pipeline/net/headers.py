@@ -37,12 +37,12 @@ class Fields(msgspec.Struct, gc=False):
             yield name, value.strip(" \t")
 
     def first(self, name: str) -> str | None:
-        """The first value of the header with this lower-case name."""
+        """Returns the first value of the header with this lower-case name."""
         start = self._lowered.find(f"\n{name}:")
         return None if start < 0 else self.text[start + len(name) + 2 :].partition("\n")[0].strip(" \t")
 
     def joined(self, name: str) -> str:
-        """All its values as one list, with commas between them (RFC 9110, 5.3)."""
+        """Returns all its values as one list, with commas between them (RFC 9110, 5.3)."""
         if (count := self._lowered.count(f"\n{name}:")) > 1:
             return ",".join(value for sent, value in self if sent.lower() == name)
         return (self.first(name) or "") if count else ""

@@ -71,7 +71,7 @@ class ResponseParser:
             self._read_plain(data)
 
     def finish(self, *, closed: bool) -> bool:
-        """No more will come: the server `closed` in good order, or it broke off or stalled. Is the response whole?"""
+        """Says whether the response is whole, once the server has `closed` in good order, broken off or stalled."""
         self._clean = False
         rest, self._pending = bytes(self._pending), bytearray()
         if self.done:
@@ -187,11 +187,11 @@ class ResponseParser:
 
 
 def discard(data: bytes) -> None:
-    """The sink for bytes that nobody wants."""
+    """Drops bytes that nobody wants."""
 
 
 def read_payload(response: Iterable[bytes]) -> Iterator[bytes]:
-    """The de-chunked body of a response that was recorded earlier."""
+    """Returns the de-chunked body of a response that was recorded earlier."""
     pieces: list[bytes] = []
     parser = ResponseParser(discard, pieces.append)
     for data in response:

@@ -40,7 +40,7 @@ class Proxy:
         return PassingFault(f"The proxy {self.authority} {what}. Check network.proxy, then run again.")
 
     def check_tunnel(self, head: ResponseHead) -> None:
-        """Raise unless this answer to CONNECT opens the tunnel."""
+        """Raises unless this answer to CONNECT opens the tunnel."""
         self.has_answered = True
         if head.status in _LOGIN_REFUSED:
             raise self._login_refused()
@@ -50,7 +50,7 @@ class Proxy:
             raise _report(head.status, _own_error(head))
 
     def check_relayed(self, head: ResponseHead) -> None:
-        """Raise if the answer to a plain request is the proxy's own."""
+        """Raises if the answer to a plain request is the proxy's own."""
         self.has_answered = True
         if head.status < 400:
             return

@@ -105,7 +105,7 @@ class TlsLayer:
         return self.outgoing.read()
 
     def decrypt(self, data: bytes) -> bytes:
-        """Also drives the handshake. What came before a fault is still returned."""
+        """Returns the plain bytes, even those before a fault. It also drives the handshake."""
         pieces: list[bytes] = []
         # A memory buffer never shrinks, so it is given little at a time.
         for start in range(0, len(data) or 1, _RECORD):

@@ -24,9 +24,9 @@ class Joined(NamedTuple):
 def join_drafts(shards: Sequence[WaveFiles], space: Workspace) -> Joined:
     """Joins the drafts of all shards, given in order. The files that have to be written anew go to the workspace."""
     signatures = pl.concat(part for shard in shards for part in shard.parts(f"{DRAFTS}/{SIGNATURES.name}"))
-    doubles = _doubles(signatures)
+    repeats = _repeats(signatures)
     space.check_stop()
-    pages = signatures.filter(~pl.col("is_feed"), ~pl.col("url_id").is_in(doubles["url_id"].implode()))
+    pages = signatures.filter(~pl.col("is_feed"), ~pl.col("url_id").is_in(repeats["url_id"].implode()))
     groups = duplicate_groups(pages)
     summary = {"duplicate_groups": groups["duplicate_group"].n_unique()}
     renamed = groups.filter(pl.col("digest") != pl.col("duplicate_group"))
@@ -34,22 +34,22 @@ def join_drafts(shards: Sequence[WaveFiles], space: Workspace) -> Joined:
 
     unchanged = {}
     for number, shard in enumerate(shards):
-        lost = doubles.filter(pl.col("url_id") // IDS_PER_SHARD == number)
+        lost = repeats.filter(pl.col("url_id") // IDS_PER_SHARD == number)
         lost_pages, lost_feeds = (lost.filter(is_feed=is_feed)["url"] for is_feed in (False, True))
         for path, draft in _drafts(shard, "pages", space.check_stop):
             rows = draft.filter(~pl.col("url").is_in(lost_pages.implode())).collect()
             _keep(space, path, rows.with_columns(duplicate_group=_groups_of(rows["duplicate_group"], renamed)))
         for table, column, urls in (("links", "source", lost_pages), ("items", "feed", lost_feeds)):
-            doubled = pl.col(column).is_in(urls.implode())
+            repeated = pl.col(column).is_in(urls.implode())
             for path, draft in _drafts(shard, table, space.check_stop):
-                if len(urls) and draft.select(doubled.any()).collect().item():
-                    _keep(space, path, draft.filter(~doubled).collect())
+                if len(urls) and draft.select(repeated.any()).collect().item():
+                    _keep(space, path, draft.filter(~repeated).collect())
                 else:
                     unchanged[path] = f"{DRAFTS}/{path}"
     return Joined(unchanged, summary)
 
 
-def _doubles(signatures: pl.LazyFrame) -> pl.DataFrame:
+def _repeats(signatures: pl.LazyFrame) -> pl.DataFrame:
     """Finds the pages and feeds of which another shard has a better capture. Hashes keep the memory small."""
     hashes = signatures.select(pl.col("url").hash()).collect(engine="streaming").to_series().sort()
     repeated = hashes.filter(hashes == hashes.shift()).unique()

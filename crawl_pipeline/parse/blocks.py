@@ -79,7 +79,7 @@ class _Reader:
         self._reprieves = 0
 
     def read(self) -> list[tuple[str, bool]]:
-        """Each block's text, and whether it is nothing but links."""
+        """Returns each block's text, and whether it is nothing but links."""
         parts, mixed = self._parts, self._mixed
         # A stack, because pages nest deeper than Python recurses.
         stack = [(self._root.iter(include_text=True), True, False, False)]
@@ -183,7 +183,7 @@ def _furniture_name(names: str) -> re.Match[str] | None:
 
 
 def _prose_size(node: LexborNode) -> int:
-    """The characters of text under a node, less those of scripts and links."""
+    """Returns the characters of text under a node, less those of scripts and links."""
     return len(node.text(strip=True)) - sum(
         len(part.text(deep=False, strip=True)) for part in node.css("script,style,a")
     )

@@ -74,7 +74,7 @@ def _codec(label: str) -> str | None:
 
 
 def _declared_codec(label: str) -> str | None:
-    """A label inside the body could be read as ASCII, so its claim of UTF-16 is false."""
+    """Returns the codec for a label inside the body. That could be read as ASCII, so a claim of UTF-16 is false."""
     codec = _codec(label)
     return "utf-8" if codec and codec.startswith("utf-16") else codec
 

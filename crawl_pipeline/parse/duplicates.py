@@ -16,7 +16,7 @@ _COLUMNS = [f"band{band}" for band in range(BANDS)]
 
 
 def duplicate_groups(signatures: pl.LazyFrame) -> pl.DataFrame:
-    """One row for each distinct `digest`, with its `duplicate_group`: the smallest digest among its copies.
+    """Returns a row for each distinct `digest`, with its `duplicate_group`: the smallest digest among its copies.
 
     Texts that agree on a whole band are candidates, and are joined if enough of all their samples agree. Within a
     bucket each text meets only its nearest few, so the work stays linear however large a bucket grows.
@@ -52,7 +52,7 @@ class _Groups:
         self._smallest = None
 
     def smallest(self) -> pl.Series:
-        """For each member, the smallest of its group."""
+        """Returns, for each member, the smallest of its group."""
         if self._smallest is None:
             parents = pl.Series(self._parents, dtype=pl.UInt32)
             while not (higher := parents.gather(parents)).equals(parents):
@@ -87,7 +87,7 @@ def _candidates(texts: pl.DataFrame, band: int, groups: _Groups) -> Iterator[tup
 
 
 def _agreement(left: pl.DataFrame, right: pl.DataFrame) -> pl.Series:
-    """How many of the one-byte samples are equal, row by row."""
+    """Returns how many of the one-byte samples are equal, row by row."""
     low, high = pl.lit(0x7F7F7F7F7F7F7F7F, pl.UInt64), pl.lit(0x8080808080808080, pl.UInt64)
     differences = pl.DataFrame([left[name] ^ right[name] for name in _COLUMNS])
     # Adding 0x7F carries into the top bit of each byte that is not zero.

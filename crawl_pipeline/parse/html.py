@@ -53,7 +53,7 @@ def parse_html(body: bytes, content_type: str | None, url: str) -> Document:
 
 
 def is_html(content_type: str | None, body: bytes) -> bool:
-    """The declared type decides. As in a browser, the bytes count only when the type is missing or meaningless."""
+    """Says whether a response is HTML. As in a browser, its bytes count only if its type is missing or meaningless."""
     declared = media_type(content_type) or ""
     if "/" in declared and declared not in UNKNOWN_TYPES:
         return declared in HTML_TYPES

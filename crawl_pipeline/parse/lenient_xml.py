@@ -80,11 +80,11 @@ class XmlReader:
         return None
 
     def markup(self, element: Element) -> str:
-        """What stands between an element's tags, as written."""
+        """Returns what stands between an element's tags, as written."""
         return self.data[element.start : min(element.end, element.start + MAX_VALUE_BYTES)].decode(errors="replace")
 
     def records(self, names: Collection[str]) -> Iterator[Element]:
-        """The elements of these names. One left open ends where the next starts, or with its parent."""
+        """Returns the elements of these names. One left open ends where the next starts, or with its parent."""
         data, stack, position = self.data, [self.root], self.root.start
         record: Element | None = None
         kept = kept_outside = 0

@@ -65,7 +65,7 @@ class LinkList:
         return self._targets[key]
 
     def lacks(self, target: str, kind: str) -> bool:
-        """Whether another mention of this link could add anything."""
+        """Says whether another mention of this link could add anything."""
         known = self._links.get((target, kind))
         return known is None or known.nofollow or not known.text
 
@@ -74,7 +74,7 @@ class LinkList:
             self.put(target, kind, text or "")
 
     def put(self, target: str, kind: str, text: str, nofollow: bool = False) -> None:
-        """A repeated link keeps its first text, and may be followed if any mention of it may."""
+        """Adds a link. A repeated one keeps its first text, and may be followed if any mention of it may."""
         text = " ".join(text.lstrip()[: 20 * MAX_LINK_TEXT].split())[:MAX_LINK_TEXT]
         if known := self._links.get((target, kind)):
             text, nofollow = known.text or text, known.nofollow and nofollow
@@ -95,7 +95,7 @@ class LinkList:
 
 
 def _target(reference: str, base: str, strip_params: tuple[str, ...]) -> str | None:
-    """The pages of a site share most of their links, so a target is remembered by as little of the base as it needs."""
+    """Resolves a link. Pages share most links, so the cache's key holds as little of the base as it needs."""
     if _HAS_PATH.match(reference) and reference.isascii() and len(reference) + len(base) <= _LONGEST_REMEMBERED:
         return _remembered(reference, _needed_part(base, reference), strip_params)
     return canonical_href(reference, base, strip_params)

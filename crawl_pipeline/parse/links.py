@@ -122,7 +122,7 @@ def links_of(
 
 
 def merged_links(plain: PageLinks, rendered: PageLinks) -> PageLinks:
-    """The plain page's links, and then those that only the rendered one has."""
+    """Returns the plain page's links, and then those that only the rendered one has."""
     known = {(link.target, link.kind) for link in plain.links}
     added = [link for link in rendered.links if (link.target, link.kind) not in known]
     return PageLinks(
@@ -251,7 +251,7 @@ class Directives(NamedTuple):
 
 
 def robots_directives(headers: Iterable[tuple[str, str]], agent: str, metas: Iterable[str] = ()) -> Directives:
-    """What the headers ask of this agent, with the content of any meta tags that apply. The strictest wins."""
+    """Returns what the headers and the meta tags that apply ask of this agent. The strictest wins."""
     words = {word for content in metas for part in content.lower().split(",") for word in _words(part)}
     for name, value in headers:
         if name.lower() == "x-robots-tag":

@@ -85,7 +85,7 @@ def _is_harmless(markup: bytes) -> bool:
 
 
 def _may_be_crowded(markup: bytes) -> bool:
-    """Any "<" may start a tag, so each is tried, until so many overlap that trying them would be slow itself."""
+    """Says whether a tag may have too many attributes. Each "<" is tried, until so many overlap that this is slow."""
     markup = markup.replace(b"\v", b"x") + b"\"'>"  # As the parser sees it, and with no quote left open.
     allowance = 4 * len(markup)
     for start in _MAY_BE_LONG.finditer(markup):
@@ -109,7 +109,7 @@ def _copies_little(markup: bytes, tags: int) -> bool:
 
 
 def _copy_size(tag: bytes) -> int:
-    """About the memory that an element takes, with its attributes."""
+    """Returns about the memory that an element takes, with its attributes."""
     return len(tag) + _NODE_BYTES * len(_QUOTED.sub(b" ", tag).replace(b"/", b" ").split())
 
 

@@ -83,7 +83,7 @@ _SOME_TEXT = 1000
 
 
 def challenge(status: int, header: Callable[[str], str | None], opening: Callable[[int], bytes]) -> str | None:
-    """Whose challenge or block page this is, or "captcha" for one of no known vendor.
+    """Returns whose challenge or block page this is, or "captcha" for one of no known vendor.
 
     `header` gives a value for a lower-case name, and `opening` about so many of the body's first bytes.
     """
@@ -117,13 +117,13 @@ def challenge(status: int, header: Callable[[str], str | None], opening: Callabl
 
 
 def _has_ordinary_title(start: bytes) -> bool:
-    """Most pages are cleared by this, before more of them is decompressed."""
+    """Says whether the title is no challenge's, which clears most pages before more of them is decompressed."""
     found = _TITLE.search(start)
     return found is not None and found.end() < len(start) and not _SUSPECT_TITLE.match(found[1].strip().lower())
 
 
 def script_shell(document: "Document") -> str | None:
-    """Why the page seems to need a browser, or None."""
+    """Returns why the page seems to need a browser, or None."""
     tree = document.tree
     if tree.body is None or (text := _shown_text(tree.body)) is None:
         return None

@@ -58,7 +58,7 @@ class Signature(msgspec.Struct, frozen=True):
 
 
 def signature_of(text: str, body: bytes) -> Signature:
-    """`body` is used only for a page without text, which is then a copy of nothing but the same bytes."""
+    """Returns a page's signature. One without text is known by `body`, and is a copy of only the same bytes."""
     data = text.encode("utf-8", "replace").strip()
     digest = hashlib.sha256(b"text:" + data if data else b"body:" + body).hexdigest()[:16]
     if not text.isascii() and any(lead in data for lead in _UNSPACED_LEADS):
@@ -68,7 +68,7 @@ def signature_of(text: str, body: bytes) -> Signature:
 
 
 def _bands(words: list[bytes]) -> tuple[int, ...]:
-    """One-permutation MinHash of three-word shingles: the first hash after each of 64 points on a circle."""
+    """Returns a one-permutation MinHash of three-word shingles: the first hash after each of 64 points on a circle."""
     shingles = map(b"".join, zip(words, words[1:], words[2:], strict=False))
     hashes = sorted(_contenders(list(map(crc32, shingles))))
     hashes.append(hashes[0])
@@ -77,7 +77,7 @@ def _bands(words: list[bytes]) -> tuple[int, ...]:
 
 
 def _contenders(hashes: list[int]) -> list[int]:
-    """Sorting is the dear part, and only the hashes that lie just after a point can be its first."""
+    """Keeps the hashes that lie just after a point, since only they can be its first and sorting is dear."""
     reach, within_arc = _HASHES_PER_POINT * 2**32 // len(hashes), _ARC - 1
     if reach > _ARC // 2:
         return hashes
@@ -86,7 +86,7 @@ def _contenders(hashes: list[int]) -> list[int]:
 
 
 def sketch_of(document: Document) -> Sketch:
-    """What the page shows, dates aside. Navigation is left in: one new word must be enough to make a page new."""
+    """Sums up what a page shows, dates aside. Navigation is left in: one new word must make a page new."""
     body = document.tree.body
     if body is None:
         return Sketch(0, 0)

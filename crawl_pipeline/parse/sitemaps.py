@@ -39,7 +39,7 @@ class Sitemap(msgspec.Struct, frozen=True):
 
 
 def read_sitemap(body: bytes, url: str) -> Sitemap:
-    """Whatever is not a sitemap, such as the page that some sites give for every path, is an empty one."""
+    """Reads a sitemap. Anything else, such as the page that some sites give for every path, is an empty one."""
     cut = False
     for _ in range(2):  # Some servers compress a .gz file again.
         if body.startswith(_GZIP):
@@ -69,7 +69,7 @@ def read_sitemap(body: bytes, url: str) -> Sitemap:
 
 
 def _gunzipped(body: bytes) -> tuple[bytes, bool]:
-    """As much as can be read within the limit, and whether that was less than all."""
+    """Returns as much as can be read within the limit, and whether that was less than all."""
     source, out = io.BytesIO(body), bytearray()
     pending = b""
     for _ in range(_MAX_GZIP_MEMBERS):

@@ -55,7 +55,7 @@ def read_page(document: Document) -> Page:
 
 
 def merged_pages(plain: Page, rendered: Page) -> Page:
-    """The rendered text, and then the blocks that only the plain page has."""
+    """Returns the rendered text, and then the blocks that only the plain page has."""
     shown = rendered.text.split("\n\n")
     known = set(shown)
     blocks = shown + [block for block in plain.text.split("\n\n") if block not in known]
@@ -97,7 +97,7 @@ def _json_ld(tree: LexborHTMLParser) -> list[str]:
 
 
 def language_of(text: str, declared: str | None = None) -> str | None:
-    """ISO 639-1, or None if unsure. Templates often declare the wrong language, so that only settles a doubt."""
+    """Returns the ISO 639-1 code, or None if unsure. The `declared` one is often wrong, so it only settles a doubt."""
     if len(text) > 3 * _SAMPLE:
         text = " ".join(text[start : start + _SAMPLE] for start in (0, len(text) // 3, 2 * len(text) // 3))
     sample = _REFUSED.sub(" ", text)

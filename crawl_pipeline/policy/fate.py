@@ -1,6 +1,6 @@
 """What becomes of a URL, as one table.
 
-Something happens to a URL: an `Event`. Whoever saw it gathers the `Facts`, calls `decide`, and carries out the `Fate`
+Something happens to a URL: an `Event`. Whoever saw it gathers the `Facts`, calls `fate_of`, and carries out the `Fate`
 that it returns. The first row under the event whose condition holds gives the fate, and each event's last row always
 holds. A new rule is a new row, with a new field of `Facts` if it needs one.
 
@@ -137,7 +137,7 @@ FATES: dict[Event, list[_Rule]] = {
 }
 
 
-def decide(event: Event, facts: Facts) -> Fate:
+def fate_of(event: Event, facts: Facts) -> Fate:
     for holds, fate in FATES[event]:
         if holds(facts):
             return fate

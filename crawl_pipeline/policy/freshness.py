@@ -49,7 +49,7 @@ def change_rate(intervals: Sequence[tuple[float, bool]], prior: float = DEFAULT_
 
 
 def expected_age(rate: float, t: float) -> float:
-    """How long a copy made `t` ago has been out of date, on average: t - (1 - e^(-rate t)) / rate. In any one unit."""
+    """Returns how long a copy made `t` ago has been out of date, on average: t - (1 - e^(-rate t)) / rate."""
     if rate <= 0 or t <= 0:
         return 0.0
     x = rate * t
@@ -59,7 +59,7 @@ def expected_age(rate: float, t: float) -> float:
 
 
 def _pull(rate: float, length: float) -> float:
-    """What an interval with a change adds to the slope of the log-likelihood."""
+    """Returns what an interval with a change adds to the slope of the log-likelihood."""
     x = rate * length
     if x > 700:
         return 0.0

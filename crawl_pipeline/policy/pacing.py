@@ -33,7 +33,7 @@ class Pace(msgspec.Struct, gc=False):
         return min(max(delay, self.crawl_delay) + self.backoff, max_wait)
 
     def answered(self, status: int, latency: float) -> None:
-        """Back off at once, and recover by degrees."""
+        """Backs off at once, and recovers by degrees."""
         self.errors = self.errors * 0.85 + (status >= 500)
         usual = latency if self.usual_latency is None else self.usual_latency
         self.usual_latency = usual + (latency - usual) * (0.5 if latency < usual else 0.05)
@@ -67,7 +67,7 @@ class HostHealth(msgspec.Struct, gc=False):
         self.reason = reason
 
     def should_skip(self) -> bool:
-        """Whether the next URL should fail without a request."""
+        """Says whether the next URL should fail without a request."""
         if self.silences < (_SILENCES_BEFORE_DOWN_IF_EVER_UP if self.ever_up else _SILENCES_BEFORE_DOWN):
             return False
         if self.passed_over == self.next_probe:
@@ -78,7 +78,7 @@ class HostHealth(msgspec.Struct, gc=False):
 
 
 def retry_after(value: str, server_date: str | None, now: float) -> float:
-    """The seconds that a Retry-After header asks for (RFC 9110, 10.2.3), or 0 if it is unreadable."""
+    """Returns the seconds that a Retry-After header asks for (RFC 9110, 10.2.3), or 0 if it is unreadable."""
     if number := re.match(r"\s*(\d+(?:\.\d+)?)\s*(?:$|,|s)", value):
         return min(float(number[1]), LONGEST_PAUSE)
     if (until := _timestamp(value)) is None:

@@ -36,7 +36,7 @@ class RobotsRules(msgspec.Struct, dict=True, omit_defaults=True):
 
 
 def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
-    """Merge the groups that name our whole product token, or else those for `*` (section 2.2.1)."""
+    """Merges the groups that name our whole product token, or else those for `*` (section 2.2.1)."""
     lines = re.split(r"\r\n|\r|\n", _text(body))
     groups: dict[str, list[tuple[str, str]]] = {}
     wanted, members, in_rules, sitemaps = {agent.lower(), "*"}, set[str](), False, []

@@ -45,7 +45,7 @@ class Terms:
             raise ValueError(f"column {'scope' if key == 'within' else key}: {message}") from None
 
     def area_of(self, seed: Url) -> str:
-        """The name of the scope that a seed opens. Seeds with the same one share its limits."""
+        """Returns the name of the scope that a seed opens. Seeds with the same one share its limits."""
         if self.scope.within == "site":
             return f"*.{site_of(seed.host)}"
         host = _without_www(seed.host)
@@ -61,7 +61,7 @@ class Terms:
         return 0 < self.limits.depth < depth
 
     def allows(self, url: Url) -> bool:
-        """Whether the include and exclude patterns let a URL through."""
+        """Says whether the include and exclude patterns let a URL through."""
         include, exclude = self.scope.include, self.scope.exclude
         return (not include or any(_matches(p, url) for p in include)) and not any(_matches(p, url) for p in exclude)
 
@@ -78,7 +78,7 @@ def _without_www(host: str) -> str:
 
 
 def _folder(path: str) -> str:
-    """`/docs/intro.html` is in `/docs/`, and `/docs` is taken to be a folder itself."""
+    """Returns a path's folder: `/docs/intro.html` is in `/docs/`, and `/docs` is taken to be a folder itself."""
     folder, _, name = path.rpartition("/")
     return folder if "." in name else path
 
@@ -121,7 +121,7 @@ def _needles(terms: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _evidence(needles: tuple[str, ...], text: str) -> float:
-    """Each mention halves the doubt, and one term counts at most twice: breadth is worth more than repetition."""
+    """Scores a text. Each mention halves the doubt, but a term counts at most twice, since breadth is worth more."""
     words = f" {_words(text[:MAX_PAGE_CHARACTERS])} "
     return 1 - 0.5 ** sum(min(words.count(needle), 2) for needle in needles)
 

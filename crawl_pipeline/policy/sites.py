@@ -12,14 +12,14 @@ from crawl_pipeline.policy.urls import InvalidUrl, Url, canonical, canonical_hre
 
 @lru_cache(maxsize=20_000)
 def site_of(host: str) -> str:
-    """The registered domain. An address, or a name that is itself a public suffix, is its own site."""
+    """Returns the registered domain. An address, or a name that is itself a public suffix, is its own site."""
     if is_address(host):
         return host
     return str(_suffixes(only_icann=False).privatesuffix(host) or host)
 
 
 def registered_domain(host: str) -> str:
-    """As `site_of`, but without the list's private section: all of github.io is one."""
+    """Returns the site without regard to the list's private section, so that all of github.io is one."""
     return str(_suffixes(only_icann=True).privatesuffix(host) or host)
 
 
@@ -88,7 +88,7 @@ class HostList:
 
 @cache
 def suffix_endings() -> list[str]:
-    """The last two labels of every rule. An ASCII name's site is its own last two, unless they or `*.tld` are here."""
+    """Returns each rule's last two labels. An ASCII name's site is its last two, unless they or `*.tld` are here."""
     lines = Path(PSLFILE).read_text("utf-8").lower().splitlines()
     rules = (line.split()[0].lstrip("!") for line in lines if line.strip() and not line.startswith("//"))
     return sorted({".".join(rule.split(".")[-2:]) for rule in rules if "." in rule})

@@ -42,7 +42,7 @@ _MONTH = re.compile(
 
 
 def trap_in_url(url: Url, now: float | None = None) -> str | None:
-    """Why this URL looks like one of an endless series, or None. Dates are judged only if `now` is given."""
+    """Says why this URL looks like one of an endless series, if it does. Dates are judged only if `now` is given."""
     path, _, query = url.target.partition("?")
     segments = [segment for segment in path.split("/") if segment]
     if path.count("/") > MAX_SEGMENTS:
@@ -59,7 +59,7 @@ def trap_in_url(url: Url, now: float | None = None) -> str | None:
 
 
 def without_session_id(url: Url) -> Url:
-    """The same page for any visitor. Use it before `trap_in_url`, so that a site that tags every link is crawled."""
+    """Returns the URL for any visitor. Use it before `trap_in_url`, so that a site that tags every link is crawled."""
     path, mark, query = url.target.partition("?")
     if ";" in path or "(" in path:
         path = _SESSION_IN_PATH.sub("", path)
@@ -71,7 +71,7 @@ def without_session_id(url: Url) -> Url:
 
 
 def pattern_of(url: Url) -> str:
-    """The shape that a series of URLs shares: `example.org/events/{}/{}?day&view`."""
+    """Returns the shape that a series of URLs shares: `example.org/events/{}/{}?day&view`."""
     path, _, query = url.target.partition("?")
     names = sorted({_masked(pair.partition("=")[0]) for pair in query.split("&") if pair})
     return (url.authority + _masked(path) + ("?" + "&".join(names) if names else ""))[:_MAX_PATTERN]
@@ -117,7 +117,7 @@ def _is_far_ahead(target: str, now: float) -> bool:
 
 
 def numbers_may_be_its_content(url: Url, words: int) -> bool:
-    """Whether a page of so many words is too short to be called a repeat of one with other numbers ("Article 17")."""
+    """Says whether a page is too short to be called a repeat of one with other numbers ("Article 17")."""
     target = url.target.lower()
     return words < MIN_WORDS and not (_SURELY_CALENDAR.search(target) or _DATE.search(target))
 
@@ -144,7 +144,7 @@ class Streak(msgspec.Struct, frozen=True):
 
 
 def observe(streak: Streak, sketch: Sketch) -> Streak:
-    """The streak after one more page. One that shows something new ends the run, however long it was."""
+    """Returns the streak after one more page. One that shows something new ends the run, however long it was."""
     new_figures = (sketch.figures & ~int.from_bytes(streak.figures)).bit_count()
     figures = sketch.figures.to_bytes((sketch.figures.bit_length() + 7) // 8)
     if sketch.words in streak.recent and new_figures <= _NEW_FIGURES_IN_A_REPEAT:

@@ -60,7 +60,7 @@ def standard_href(text: str, base: str | None = None) -> str:
 
 
 def parse(text: str, base: str | None = None) -> Url:
-    """The URL that a browser would request. Redirects use this: a server may insist on its own escapes."""
+    """Returns the URL that a browser would request. Redirects use this: a server may insist on its own escapes."""
     if len(text) > MAX_URL_LENGTH or len(href := standard_href(text, base).partition("#")[0]) > MAX_URL_LENGTH:
         raise InvalidUrl(f"longer than {MAX_URL_LENGTH} characters")
     if not href.startswith(("http://", "https://")):
@@ -69,7 +69,7 @@ def parse(text: str, base: str | None = None) -> Url:
 
 
 def split(href: str) -> Url:
-    """The parts of a URL that `parse` or `canonical` made earlier. It checks nothing."""
+    """Returns the parts of a URL that `parse` or `canonical` made earlier. It checks nothing."""
     scheme, _, rest = href.partition("://")
     authority, _, tail = rest.partition("/")
     userinfo, _, authority = authority.rpartition("@")
@@ -82,7 +82,7 @@ def split(href: str) -> Url:
 
 
 def canonical(text: str, base: str | None = None, strip_params: Collection[str] = ()) -> Url:
-    """`parse`, with percent-escapes normalised (RFC 3986, 6.2.2) and the matching query parameters removed."""
+    """Parses a URL, normalises its percent-escapes (RFC 3986, 6.2.2) and removes the matching query parameters."""
     url = parse(text, base)
     target = url.target
     if "%" in target:
@@ -103,7 +103,7 @@ def canonical_href(text: str, base: str | None = None, strip_params: Collection[
 
 
 def without_credentials(text: str) -> str:
-    """Text that may be a URL, valid or not, less any `user:password@`."""
+    """Returns text that may be a URL, valid or not, less any `user:password@`."""
     return _USERINFO.sub(r"\1", text.translate(_IGNORED_BY_PARSERS)) if "@" in text else text
 
 

@@ -35,16 +35,16 @@ _Hit = tuple[int | None, Gap]  # a shard, or None for the wave as a whole
 def interruptions_of(between_runs: Sequence[Gap], by_shard: Mapping[int | None, Sequence[Gap]]) -> list[Interruption]:
     """Merges gaps into interruptions. A run that stopped is one, however late its shards were taken up again."""
     runs = sorted(between_runs, key=lambda gap: gap.start)
-    hit_by_run: dict[str | None, list[_Hit]] = {gap.run: [] for gap in runs}
+    hit_by_command: dict[str | None, list[_Hit]] = {gap.command: [] for gap in runs}
     others: list[_Hit] = []
     for shard, gaps in by_shard.items():
         for gap in gaps:
-            with_its_run = gap.run in hit_by_run and gap.resumed_by != gap.run
-            (hit_by_run[gap.run] if with_its_run else others).append((shard, gap))
+            with_its_command = gap.command in hit_by_command and gap.resumed_by != gap.command
+            (hit_by_command[gap.command] if with_its_command else others).append((shard, gap))
 
     interruptions = []
     for gap, following in zip(runs, [*runs[1:], None], strict=False):
-        hits = hit_by_run[gap.run]
+        hits = hit_by_command[gap.command]
         if gap.end > gap.start:
             end = min(_resumed_at(gap, hits), following.start) if following else _resumed_at(gap, hits)
             last_sign = max([gap.start, *(hit.start for _, hit in hits)])

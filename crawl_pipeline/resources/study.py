@@ -93,7 +93,7 @@ def with_studies(*keys: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
 
 def command_of(run: dg.DagsterRun) -> str | None:
     """Returns the id of the `crawl-pipeline run` or `close` whose worker is executing this very run, if one is."""
-    return presence.owner.run if (presence := Presence.of(run)) else None
+    return presence.owner.command if (presence := Presence.of(run)) else None
 
 
 @contextmanager
@@ -108,7 +108,7 @@ def practice_network(study: StudySettings) -> Iterator[Network | None]:
 
 @cache
 def _practice_web() -> "Web":
-    """A process has one for all its passes, since the flaky sites count their requests."""
+    """Starts one practice web for all of this process's passes, since the flaky sites count their requests."""
     from crawl_pipeline.demo.sites import practice_web  # real studies need not pay for its imports
 
     return practice_web()

@@ -21,7 +21,7 @@ load_from:
   - python_module: {module_name: crawl_pipeline.definitions, location_name: crawl-pipeline}
 """
 #: Its input closes if we are killed. It then stops the process group $0 in our place, within $1 seconds.
-_DEPUTY = """
+_WATCHDOG = """
 read line; kill -s TERM -- -$0; waited=0
 while sleep 1 && kill -s 0 -- -$0; do [ $((waited += 1)) -lt $1 ] || kill -s KILL -- -$0; done
 """
@@ -48,8 +48,8 @@ def serve(
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup is obeyed
             signal.signal(number, on_signal)
     dagster = _start(instance, address, environment)
-    deputy = subprocess.Popen(
-        ["/bin/sh", "-c", _DEPUTY, str(dagster.pid), str(_RUN_GRACE)],
+    watchdog = subprocess.Popen(
+        ["/bin/sh", "-c", _WATCHDOG, str(dagster.pid), str(_RUN_GRACE)],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -65,8 +65,8 @@ def serve(
             on_stop()
     finally:
         _stop(dagster, state_folders, hurry=lambda: len(signals) > 1)
-        deputy.kill()
-        deputy.communicate()
+        watchdog.kill()
+        watchdog.communicate()
     if not signals:
         raise CrawlPipelineError("Dagster has stopped by itself; its own words are above.")
 

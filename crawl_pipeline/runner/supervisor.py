@@ -16,7 +16,17 @@ from crawl_pipeline.runner.instance import instance_folder, open_instance
 from crawl_pipeline.runner.workers import STOP_SIGNALS, Assignment, WorkerExit, Workers
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.environment import current_setup
-from crawl_pipeline.stages.planner import REPORT, SEEDS, Failure, FailureKind, Plan, Step, StepState, decide, plan_wave
+from crawl_pipeline.stages.planner import (
+    REPORT,
+    SEEDS,
+    Failure,
+    FailureKind,
+    Plan,
+    Step,
+    StepState,
+    plan_steps,
+    plan_wave,
+)
 from crawl_pipeline.storage.store.disk import check_room, local_faults
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import Command, running_command
@@ -36,7 +46,7 @@ class Display(Protocol):
 
 
 def supervise(context: Context, wave: str, workers: int | None, display: Display) -> CrawlPipelineError | None:
-    """Raises unless the wave gets published. Returns the error of what follows that, such as its comparison."""
+    """Runs a wave until it is published, or raises. Returns the error of what follows that, such as its comparison."""
     study = context.study
     with ExitStack() as stack:
         stack.enter_context(local_faults(study.state_folder))
@@ -125,7 +135,7 @@ class _Supervisor:
         if self._checked or plan.is_finished:
             return plan
         # A wave that is resumed begins with its seeds too, since that stage checks the list and the settings.
-        return decide({SEEDS: StepState()}, self._failures, self._context.study.operations, time.time())
+        return plan_steps({SEEDS: StepState()}, self._failures, self._context.study.operations, time.time())
 
     def _ended(self, step: Step, ending: WorkerExit) -> None:
         store, error = self._context.store, ending.error

@@ -48,7 +48,7 @@ def read_address(text: str, strip_params: Sequence[str] = ()) -> Address:
 
 
 def _bare_url(text: str, strip_params: Sequence[str]) -> Url:
-    """Without a scheme to show that a URL is meant, words, numbers and e-mail addresses are not taken for hosts."""
+    """Reads an address that has no scheme. Words, numbers and e-mail addresses are not taken for hosts."""
     if not text:
         raise InvalidUrl("the address is empty")
     text = text.removeprefix("//")
@@ -75,7 +75,7 @@ def with_addresses(batch: pl.DataFrame, strip_params: Sequence[str]) -> pl.DataF
 
 
 def _read_plain(texts: pl.Series, has_params_to_strip: bool) -> pl.DataFrame:
-    """Most addresses need only a scheme, a slash and lower case. `url` is null for any that may need more."""
+    """Reads the addresses that need only a scheme, a slash and lower case, as most do. `url` is null for the rest."""
     text, scheme, host, port, path = map(pl.col, ("input", "scheme", "host", "port", "path"))
     is_plain = (
         (text.str.len_bytes() == text.str.len_chars())
@@ -105,7 +105,7 @@ def _read_plain(texts: pl.Series, has_params_to_strip: bool) -> pl.DataFrame:
 
 
 def _sites(hosts: pl.Series) -> pl.Series:
-    """The last two labels, unless the Public Suffix List has a rule that ends in them."""
+    """Returns the last two labels, unless the Public Suffix List has a rule that ends in them."""
     labels = hosts.str.split(".")
     ending, last = labels.list.tail(2).list.join("."), labels.list.last()
     endings = pl.Series(suffix_endings()).implode()

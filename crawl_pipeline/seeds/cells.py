@@ -96,7 +96,7 @@ class CellTable:
 
 
 def in_batches(rows: Iterable[Cells], width: int, separator: str) -> Iterator[pl.DataFrame]:
-    """Short rows are padded. The surplus of a long one is joined to its last cell, where a separator went unquoted."""
+    """Batches rows. A short one is padded, and a long one's surplus joins its last cell: a separator went unquoted."""
 
     def fitted(row: Cells) -> Cells:
         if len(row) < width:
@@ -141,7 +141,7 @@ def find_layout(head: list[Cells], column: int | str | None, *, starts_with_head
 
 
 def is_address(cell: str) -> bool:
-    """Whether a cell looks like one. This only guides the layout: addresses.py decides what is valid."""
+    """Says whether a cell looks like one. This only guides the layout: addresses.py decides what is valid."""
     return _ADDRESS.fullmatch(cell[:2000].strip(SPACE)) is not None
 
 
@@ -162,7 +162,7 @@ def address_counts(rows: list[Cells]) -> Counter[int]:
 
 
 def _find_header(rows: list[Cells], counts: Counter[int], column: int | str | None) -> tuple[int | None, int]:
-    """The index of the header, if there is one, and of the first row of entries."""
+    """Returns the index of the header, if there is one, and of the first row of entries."""
     main = counts.most_common(1)[0][0]
     found = [at for at, row in enumerate(rows) if is_data(row) and main < len(row) and is_address(row[main])]
     first, typical = found[0], rows[found[len(found) // 2]]
@@ -245,7 +245,7 @@ def _guess_address(names: list[str], columns: list[list[str]]) -> int:
 
 def _guess_rank(header: list[str] | None, entries: list[Cells], address: int) -> int | None:
     def ranks(index: int) -> list[int]:
-        """Empty unless most of the column is whole numbers."""
+        """Returns a column's ranks, or none unless most of it is whole numbers."""
         cells = pl.Series("cell", [row[index] for row in entries if index < len(row) and row[index]], pl.String)
         numbers = cells.to_frame().select(as_rank(pl.col("cell"))).to_series().drop_nulls().to_list()
         return numbers if 2 * len(numbers) > len(cells) else []
@@ -276,12 +276,12 @@ def _listed(names: list[str], indexes: list[int]) -> str:
 
 
 def neutralised(cell: pl.Expr) -> pl.Expr:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front, which makes it text there too."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula, which makes it text there too."""
     return cell.str.replace(r"^([\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])", "'${1}")
 
 
 def as_rank(cell: pl.Expr) -> pl.Expr:
-    """A whole number however a spreadsheet shows it (1000, 1,000, 1.000, 1 000, 1000.0, 1E+03), else null."""
+    """Returns a whole number however a spreadsheet shows it (1000, 1,000, 1.000, 1 000, 1000.0, 1E+03), else null."""
     mark = rf"[,.'\u2019\s{BAD_BYTES}]"  # The last is what is left of a no-break space in a file that is not UTF-8.
     grouped = cell.str.contains(rf"^[1-9][0-9]{{0,2}}({mark}[0-9]{{2,3}})*{mark}[0-9]{{3}}([.,]0{{1,2}})?$")
     digits = cell.str.replace(r"[.,]0{1,2}$", "").str.replace_all(r"[^0-9]", "")

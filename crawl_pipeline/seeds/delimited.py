@@ -46,7 +46,7 @@ def _head(lines: Iterator[str]) -> list[str]:
 
 
 def _sample(head: list[str], separator: str) -> list[Cells]:
-    """The head may end inside a quoted cell, or be split at the wrong separator. Faults are raised by the full read."""
+    """Splits the head, which may end inside a quoted cell or have another separator. The full read raises faults."""
     rows = []
     try:
         for row in _rows(head, separator):

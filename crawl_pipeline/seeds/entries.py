@@ -105,7 +105,7 @@ def _write_entries(batches: Iterable[pl.DataFrame], rows: int, work: Path, targe
 
 
 def _fingerprinted(batch: pl.DataFrame) -> bytes:
-    """One line for each entry. Studies store the digest of these lines, so they must never change."""
+    """Returns one line for each entry. Studies store the digest of these lines, so they must never change."""
     url = pl.when("bare").then(pl.col("url").str.strip_prefix("https://")).otherwise("url")
     invalid = "!" + pl.col("input").str.to_lowercase().str.replace_all(r"\s+", " ")
     line = pl.concat_str(pl.col("rank").cast(pl.String).fill_null(""), pl.lit("\t"), url.fill_null(invalid))
@@ -113,7 +113,7 @@ def _fingerprinted(batch: pl.DataFrame) -> bytes:
 
 
 def _repeats(by_url: Bins) -> pl.DataFrame:
-    """Each `seed_row` whose URL came before, in order, and the `first` row that had it."""
+    """Returns each `seed_row` whose URL came before, in order, and the `first` row that had it."""
     repeats = [pl.DataFrame(schema={"seed_row": pl.Int64, "first": pl.Int64})]
     for rows in by_url.drain():
         firsts = rows.select("seed_row", first=pl.col("seed_row").min().over("url"))
@@ -150,7 +150,7 @@ def _describe(table: CellTable, ranks: pl.Series, rows: int) -> str:
 
 
 def shuffle_key(number: pl.Expr, seed: int, purpose: str) -> pl.Expr:
-    """A distinct, random-looking UInt64 for each number: SplitMix64, whose arithmetic wraps around as Polars' does.
+    """Gives each number a distinct, random-looking UInt64, by SplitMix64, whose arithmetic wraps as Polars' does.
 
     `purpose` keeps the order of fetching independent of the sample when both have the same seed.
     """

@@ -37,7 +37,7 @@ class Unreadable(Exception):
 
 
 def unpack(file: Path, scratch: Path) -> tuple[Path, ListFormat]:
-    """The file that holds the list itself: `file`, or a new one in `scratch`."""
+    """Returns the file that holds the list itself: `file`, or a new one in `scratch`."""
     if file.is_fifo():
         with file.open("rb") as pipe:
             file = _copy(pipe.read, scratch / "piped", lambda: MAX_BYTES)

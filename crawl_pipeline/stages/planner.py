@@ -1,6 +1,6 @@
 """Which steps of a wave are due, and what follows a failure. `crawl-pipeline run` and the sensor both ask here.
 
-`plan_wave` reads the heads, and `decide` is the policy, without I/O.
+`plan_wave` reads the heads, and `plan_steps` is the policy, without I/O.
 """
 
 import time
@@ -99,7 +99,7 @@ def plan_wave(context: Context, wave: str, failures: Mapping[Step, Sequence[Fail
         steps = {} if reported else {REPORT: StepState()}
     elif start is None:
         steps = {SEEDS: StepState()}
-    return decide(steps, failures, context.study.operations, time.time())
+    return plan_steps(steps, failures, context.study.operations, time.time())
 
 
 def read_step(context: Context, wave: str, step: Step) -> StepState | None:
@@ -113,9 +113,10 @@ def read_step(context: Context, wave: str, step: Step) -> StepState | None:
     return StepState(part.worker.name if part.worker else None, next_pass if is_distant else 0, attempts)
 
 
-def decide(
+def plan_steps(
     steps: Mapping[Step, StepState], failures: Mapping[Step, Sequence[Failure]], operations: Operations, now: float
 ) -> Plan:
+    """Applies the failure policy, and gives each step its place in the plan."""
     plan = Plan()
     for step, state in steps.items():
         failed = _since_progress(failures.get(step, ()), state.attempts)

@@ -13,7 +13,7 @@ from crawl_pipeline.tables.schemas import INDEX, OUTCOMES, PAGES, Table
 
 
 class Job(StrEnum):
-    """The stages that one process runs at a stretch."""
+    """A group of stages that run together, as one Dagster job."""
 
     SEEDS = "seeds"
     SHARD = "shard"

@@ -25,7 +25,7 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 
 @dataclass
 class Work:
-    """One stage's time as the owner of one part of a wave. The frame commits the `files` that it ends with."""
+    """A stage's argument: its lease, its scratch folder and its output `files`, which the frame commits."""
 
     context: Context
     start: WaveStart

@@ -21,7 +21,7 @@ def load_study(path: str | Path) -> StudySettings:
 
 
 def study_from(settings: dict[str, Any], path: Path) -> StudySettings:
-    """The study that a file at `path` with these settings would describe."""
+    """Returns the study that a file at `path` with these settings would describe."""
     file = path.parent.resolve() / path.name
     try:
         return StudySettings.model_validate(settings, context={"file": file, "folder": file.parent})
@@ -98,7 +98,7 @@ def _hint(error: Exception, text: str) -> str:
 
 
 def setting_keys(section: type[BaseModel] = StudySettings, prefix: str = "") -> list[str]:
-    """Every dotted key that a study file may hold."""
+    """Returns every dotted key that a study file may hold."""
     keys = []
     for name, field in section.model_fields.items():
         keys.append(prefix + name)
@@ -122,7 +122,7 @@ def _explain(problem: ErrorDetails) -> str:
 
 
 def _nearest(key: str) -> str:
-    """The known key that is spelt most alike, in the same section if that is close, else in any."""
+    """Returns the known key that is spelt most alike, in the same section if that is close, else in any."""
     import difflib  # Only a faulty study needs it.
 
     section, _, name = key.lower().rpartition(".")

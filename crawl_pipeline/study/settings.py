@@ -164,7 +164,7 @@ class StudySettings(Section):
         return f"{self.agent} (+{self.contact})"
 
     def measurement_settings(self) -> dict[str, Any]:
-        """What shapes the results, by dotted key. A wave keeps these from start to finish."""
+        """Returns what shapes the results, by dotted key. A wave keeps these from start to finish."""
         return {key: value for key, value in self._flat().items() if not _under(key, OPERATING + UNRECORDED)}
 
     def operating_settings(self) -> dict[str, Any]:

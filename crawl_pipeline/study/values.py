@@ -30,7 +30,7 @@ class Section(BaseModel):
 
 
 def written(default: str, **options: Any) -> Any:
-    """A field whose default is spelt as a user would write it."""
+    """Returns a field whose default is spelt as a user would write it."""
     return Field(default, **options)
 
 

@@ -20,7 +20,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from crawl_pipeline.demo.answers import redirect, reply, slowly
-from crawl_pipeline.demo.web import Web
 from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE
 from crawl_pipeline.stages.stage_table import Job, stages_of
 from crawl_pipeline.storage.wave import layout
@@ -29,6 +28,7 @@ from crawl_pipeline.storage.wave.records import read_manifest, read_start
 from tests.crash import victim
 from tests.crash.scene import essence, leftovers, mixed_seeds, plain_seeds
 from tests.trial import Trial
+from tests.web import Web
 
 SHARD_STAGES, WAVE_STAGES = stages_of(Job.SHARD), stages_of(Job.REPORT)[:-1]  # as far as publishing
 STAGES = ["seed_list", *SHARD_STAGES, *WAVE_STAGES]

@@ -5,7 +5,7 @@ import random
 import shutil
 import signal
 
-from crawl_pipeline.crawl.explore.discoveries import Leads
+from crawl_pipeline.crawl.explore.discoveries import Finds
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.demo.answers import page, redirect, reply, robots, slowly
 from crawl_pipeline.storage.ledger.changes import Kind
@@ -42,9 +42,9 @@ def die_at(context, moment, in_sitemap):
             victim.die()
 
     if in_sitemap:
-        victim.around(Leads, "add", lambda _, leads, found: leads.pending.kind == Kind.SITEMAP and step())
+        victim.around(Finds, "add", lambda _, leads, found: leads.pending.kind == Kind.SITEMAP and step())
     else:
-        for owner, name in ((Visit, "add"), (Leads, "add"), (Segment, "sync"), (Journal, "commit")):
+        for owner, name in ((Visit, "add"), (Finds, "add"), (Segment, "sync"), (Journal, "commit")):
             victim.around(owner, name, step)
 
 

@@ -4,9 +4,10 @@ import trustme
 
 from crawl_pipeline.crawl import attempt
 from crawl_pipeline.crawl.outages import Stalls
-from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, then_close
+from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply
 from crawl_pipeline.demo.web import expired_certificate
 from crawl_pipeline.net.dns import Resolver
+from tests.web import then_close
 
 OK = page("hello")
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/html\r\n"

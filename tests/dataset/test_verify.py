@@ -10,9 +10,9 @@ import pytest
 
 from crawl_pipeline.cli import finished
 from crawl_pipeline.demo.answers import page
-from crawl_pipeline.demo.web import Web
 from crawl_pipeline.errors import CrawlPipelineError
 from tests.trial import Trial
+from tests.web import Web
 
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nabc\r\n2\r\nde\r\n0\r\n\r\n"
 

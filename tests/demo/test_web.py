@@ -10,10 +10,10 @@ import trustme
 from dnslib import RCODE, DNSRecord
 
 from crawl_pipeline.demo import sites
-from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, slowly, then_close
-from crawl_pipeline.demo.web import Web
+from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, slowly
 from crawl_pipeline.study.loading import load_study
 from crawl_pipeline.study.network import Network
+from tests.web import Web, then_close
 
 
 def connect(web, host, tls=False):

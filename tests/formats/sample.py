@@ -9,9 +9,9 @@ import tarfile
 from pathlib import Path
 
 from crawl_pipeline.demo.answers import hang, page, redirect, reply
-from crawl_pipeline.demo.web import Web
 from crawl_pipeline.storage.formats import FORMAT_VERSION
 from tests.trial import Trial, kill, wait_until
+from tests.web import Web
 
 SEEDS = ["http://a.test/", "http://flaky.test/", "http://gone.test/", "not a url"]
 SETTINGS = {"mode": "site", "revisit": True, "retry": {"attempts": 2}}

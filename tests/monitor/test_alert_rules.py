@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from crawl_pipeline.monitor.disks import Disk
 from crawl_pipeline.monitor.rules import AlertRules
-from crawl_pipeline.monitor.timeline import MAX_SAMPLES, Census, Sample, latest, with_sample
+from crawl_pipeline.monitor.timeline import MAX_SAMPLES, Sample, Spread, latest, with_sample
 from crawl_pipeline.study.loading import study_from
 
 USUAL = {"ok": 900, "nxdomain": 40, "http_403": 20, "timeout": 25, "connect_error": 15}
@@ -28,7 +28,7 @@ class Shard:
         for _ in range(round(minutes * 60 / STEP)):
             last, new = self.samples[-1], Counter(mix() if callable(mix) else mix)
             unreachable = new["timeout"] + new["connect_error"] + new["dns_error"]
-            sites = last.census.nxdomain_sites + spread * new["nxdomain"]
+            sites = last.spread.nxdomain_sites + spread * new["nxdomain"]
             sample = Sample(
                 at=last.at + STEP,
                 clock=last.clock + (0 if paused else STEP),
@@ -37,7 +37,7 @@ class Shard:
                 attempts=dict(Counter(last.attempts) + new),
                 challenges=last.challenges + challenges,
                 paused=paused,
-                census=Census(hosts, sites, last.census.unreachable_sites + spread * unreachable),
+                spread=Spread(hosts, sites, last.spread.unreachable_sites + spread * unreachable),
             )
             self.samples = with_sample(self.samples, sample)
             self.holding = self.rules.check(self.samples, [], self.since)

@@ -8,11 +8,12 @@ import struct
 
 import pytest
 
-from crawl_pipeline.demo.answers import hang, in_turn, reply, then_close
+from crawl_pipeline.demo.answers import hang, in_turn, reply
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net import client, dial
 from crawl_pipeline.net.exchange import Phase
 from tests.net.rig import Fetcher, answering, no_descriptors, open_descriptors, refusing, serving, unresponsive, until
+from tests.web import then_close
 
 OK = reply("hello")
 HEAD = b"HTTP/1.1 200 OK\r\n"

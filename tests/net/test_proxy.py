@@ -5,11 +5,12 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from crawl_pipeline.demo.answers import reply, then_close
+from crawl_pipeline.demo.answers import reply
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net import route
 from crawl_pipeline.net.exchange import Phase
 from tests.net.rig import Fetcher, answering, refusing, serving
+from tests.web import then_close
 
 OK = reply("hello")
 both_schemes = pytest.mark.parametrize("url", ["http://a.test/", "https://a.test/"])

@@ -12,7 +12,7 @@ from crawl_pipeline.policy.fate import (
     Facts,
     Fate,
     best_failure,
-    decide,
+    fate_of,
 )
 
 BARE = {"is_bare": True, "spellings_left": 3}
@@ -67,7 +67,7 @@ quickly = settings(max_examples=200, derandomize=True, deadline=None)
 
 @pytest.mark.parametrize(("event", "facts", "fate"), [(event, *case) for event in Event for case in CASES[event]])
 def test_the_table(event, facts, fate):
-    assert decide(event, Facts(**facts)) is fate
+    assert fate_of(event, Facts(**facts)) is fate
 
 
 @pytest.mark.parametrize("event", Event)
@@ -79,7 +79,7 @@ def test_every_row_decides_one_of_the_cases(event):
 @quickly
 @given(FACTS)
 def test_every_event_has_a_fate_that_is_within_the_urls_means(facts):
-    fates = {decide(event, facts) for event in Event}
+    fates = {fate_of(event, facts) for event in Event}
     assert facts.attempts_left or Fate.NEXT_PASS not in fates
     assert (facts.is_bare and facts.spellings_left) or Fate.NEXT_SPELLING not in fates
     assert facts.has_canary or Fate.HELD not in fates
@@ -88,7 +88,7 @@ def test_every_event_has_a_fate_that_is_within_the_urls_means(facts):
 @quickly
 @given(FACTS)
 def test_with_a_canary_no_network_failure_stands_before_it_has_answered(facts):
-    fate = decide(Event.ATTEMPT_ENDED, replace(facts, has_canary=True))
+    fate = fate_of(Event.ATTEMPT_ENDED, replace(facts, has_canary=True))
     assert not facts.may_be_ours or fate in (Fate.HELD, Fate.TAKEN_BACK, Fate.EXCUSED)
 
 
@@ -97,12 +97,12 @@ def test_with_a_canary_no_network_failure_stands_before_it_has_answered(facts):
 def test_whatever_stalls_and_crashes_a_url_ends_within_its_attempts(data, attempts, has_canary):
     url, tries, fate = Facts(attempts_left=attempts - 1, has_canary=has_canary), 0, None
     while fate not in (Fate.FINAL, Fate.GIVEN_UP):
-        if (fate := decide(Event.DUE, url)) is Fate.ATTEMPT:
+        if (fate := fate_of(Event.DUE, url)) is Fate.ATTEMPT:
             tries += 1
             url.reason, url.stalled, url.worker_crashed = data.draw(st.tuples(REASONS, st.booleans(), st.booleans()))
-            fate = decide(Event.WORKER_ENDED if url.worker_crashed else Event.ATTEMPT_ENDED, url)
+            fate = fate_of(Event.WORKER_ENDED if url.worker_crashed else Event.ATTEMPT_ENDED, url)
         if fate is Fate.HELD:
-            fate = decide(Event.CANARY_ANSWERED, url)
+            fate = fate_of(Event.CANARY_ANSWERED, url)
         url.is_alone = fate is Fate.WAIT_TO_BE_ALONE
         url.crashes += fate is Fate.SUSPECTED
         url.excuses += fate is Fate.EXCUSED

@@ -5,7 +5,7 @@ from crawl_pipeline.storage.wave.heads import Gap
 
 
 def gap(end, resumed_by="second"):
-    return Gap(100, end, "killed", run="first", resumed_by=resumed_by)
+    return Gap(100, end, "killed", command="first", resumed_by=resumed_by)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@ import gzip
 
 import pytest
 
-from crawl_pipeline.demo.answers import hang, redirect, reply, then_close
+from crawl_pipeline.demo.answers import hang, redirect, reply
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.seeds import download
 from crawl_pipeline.study.network import Network
+from tests.web import then_close
 
 HOST = "127.0.0.1"
 

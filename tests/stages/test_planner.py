@@ -2,7 +2,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawl_pipeline.stages.planner import REPORT, SEEDS, Failure, FailureKind, Plan, Step, StepState, decide, plan_wave
+from crawl_pipeline.stages.planner import (
+    REPORT,
+    SEEDS,
+    Failure,
+    FailureKind,
+    Plan,
+    Step,
+    StepState,
+    plan_steps,
+    plan_wave,
+)
 from crawl_pipeline.stages.stage_table import STAGES, Job
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.study.settings import Operations
@@ -34,7 +44,7 @@ HERE = StepState(attempts=7)
     ],
 )
 def test_what_follows_a_failure(state, failures, now, plan):
-    assert decide({SHARD: state}, {SHARD: failures}, OPERATIONS, now) == plan
+    assert plan_steps({SHARD: state}, {SHARD: failures}, OPERATIONS, now) == plan
 
 
 @given(st.lists(st.tuples(st.sampled_from(FailureKind), st.booleans()), max_size=40))
@@ -43,7 +53,7 @@ def test_a_step_is_given_up_only_and_always_when_it_keeps_failing_at_one_point(t
     for kind, gets_further in tries:
         failures.append(Failure(kind, 0, attempts))
         attempts, stuck = attempts + gets_further, 1 if gets_further else stuck + 1
-        plan = decide({SHARD: StepState(attempts=attempts)}, {SHARD: failures}, OPERATIONS, now=1e6)
+        plan = plan_steps({SHARD: StepState(attempts=attempts)}, {SHARD: failures}, OPERATIONS, now=1e6)
         if stuck > (2 if kind in (FailureKind.ERROR, FailureKind.BUG) else 6):
             assert plan == Plan(given_up={SHARD: stuck})
             return

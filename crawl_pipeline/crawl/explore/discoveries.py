@@ -52,7 +52,7 @@ class Seen:
 
 
 @dataclass
-class Leads:
+class Finds:
     """What one fetched URL adds to the ledger."""
 
     seen: Seen

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from crawl_pipeline.crawl.explore.discoveries import Leads, Seen
+from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes, over_budget
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
@@ -18,7 +18,7 @@ from crawl_pipeline.study import StudySettings
 
 
 class Explorer:
-    """Hooks into every attempt, in the order in which they are called. Each does nothing unless it is overridden."""
+    """A set of hooks around every attempt, listed in the order of their calls. Each does nothing by default."""
 
     #: The most hosts that may be worked on at once. Most of them are resting, and cost only memory.
     most_lanes = 20_000
@@ -41,7 +41,7 @@ class Explorer:
         return []
 
     def reorders(self, pending: PendingUrl) -> bool:
-        """Whether what this URL leads to may have to come before the rest of its host's queue."""
+        """Says whether what this URL leads to may have to come before the rest of its host's queue."""
         return False
 
     async def close(self) -> None:
@@ -72,22 +72,22 @@ class FollowingExplorer(Explorer):
             return []
         budget, changes = self.scopes.of(pending), []
         if page := visit.page:
-            if self.stands_for_its_end(pending, page, budget):
+            if self.covers_redirect_target(pending, page, budget):
                 changes += self.seen.add_fetched(page.url)
             changes += self.leads_from(pending, page, budget)
         return [*changes, budget.charge(visit)] if pending.kind in BUDGETED else changes
 
-    def stands_for_its_end(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> bool:
-        """Whether the URL that this one redirected to need not be fetched again when a link names it."""
+    def covers_redirect_target(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> bool:
+        """Says whether the URL that this one redirected to need not be fetched again when a link names it."""
         # A missing image or sitemap often redirects to a page, whose links are then not read.
         return pending.kind in BUDGETED or "html" not in (page.content_type or "html").lower()
 
     def leads_from(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> list[Change]:
-        leads = Leads(self.seen, pending, self.pass_number, page.url)
-        self.follow(page, budget, leads)
-        return leads.changes()
+        finds = Finds(self.seen, pending, self.pass_number, page.url)
+        self.follow(page, budget, finds)
+        return finds.changes()
 
-    def follow(self, page: FetchedPage, budget: Budget, leads: Leads) -> None:
+    def follow(self, page: FetchedPage, budget: Budget, finds: Finds) -> None:
         raise NotImplementedError
 
 

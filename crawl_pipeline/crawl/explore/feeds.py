@@ -2,7 +2,7 @@
 
 import time
 
-from crawl_pipeline.crawl.explore.discoveries import Leads, Seen
+from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.explorer import FollowingExplorer
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes
 from crawl_pipeline.crawl.history import History
@@ -35,33 +35,33 @@ class FeedExplorer(FollowingExplorer):
         if visit.pending.kind in _FEEDS and (page := visit.page) and not page.feed and not _feed_of(page):
             visit.detail = "not a feed, and it names none"
 
-    def follow(self, page: FetchedPage, budget: Budget, leads: Leads) -> None:
-        if leads.pending.kind not in _FEEDS:
+    def follow(self, page: FetchedPage, budget: Budget, finds: Finds) -> None:
+        if finds.pending.kind not in _FEEDS:
             return
         if page.feed and self.study.feeds.fetch_items:
             listed = [(item.url, item.title) for item in page.feed.items if item.url]
             for href, title in (*listed, *self._history.owed(page.url)):
-                self._add_item(href, title, budget, leads)
+                self._add_item(href, title, budget, finds)
         elif (
             not page.feed
-            and leads.pending.kind == Kind.SEED
+            and finds.pending.kind == Kind.SEED
             and (feed := _feed_of(page))
             and not self.seen.look_up(feed)
         ):
-            leads.add_within(budget, leads.found(split(feed), Kind.FEED))
+            finds.add_within(budget, finds.found(split(feed), Kind.FEED))
 
-    def _add_item(self, listed: str, title: str | None, budget: Budget, leads: Leads) -> None:
+    def _add_item(self, listed: str, title: str | None, budget: Budget, finds: Finds) -> None:
         href = canonical_href(listed, strip_params=self.study.fetch.strip_params)
         if not href or self.seen.look_up(href) or not budget.terms.allows(url := split(href)):
             return
-        found = leads.found(url, Kind.PAGE, title and title[:200])
+        found = finds.found(url, Kind.PAGE, title and title[:200])
         if file_kind := kind_of_url(url):
             found.kind, found.label = Kind.FILE, file_kind
         if self._history.reached(url.href):
             found.reason = Reason.SEEN_BEFORE
         elif file_kind and file_kind not in self.study.files.fetch:
             found.reason = Reason.FILE
-        leads.add_within(budget, found)
+        finds.add_within(budget, found)
 
     async def _unexpired_ttl(self, url: str) -> float | None:
         reached = self._history.reached(url)

@@ -2,7 +2,7 @@
 
 import math
 
-from crawl_pipeline.crawl.explore.discoveries import Leads, Seen
+from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.explore.scopes import Scopes
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
@@ -53,7 +53,7 @@ class FileExplorer(Explorer):
                 visit.reason, visit.detail, visit.page = Reason.FILE, "known by its Content-Type", None
 
     def _is_unwanted(self, kind: str | None, visit: Visit) -> bool:
-        """Whether a file's body is left unread. A seed's never is: the user asked for it by name."""
+        """Says whether a file's body is left unread. A seed's never is: the user asked for it by name."""
         return kind is not None and self._follows and visit.pending.kind == Kind.PAGE and kind not in self._files.fetch
 
 
@@ -71,22 +71,22 @@ class RequisiteExplorer(Explorer):
         pending, page = visit.pending, visit.page
         if not page or not page.needs:
             return []
-        budget, leads = self._scopes.of(pending), Leads(self._seen, pending, self._pass_number, page.url)
+        budget, finds = self._scopes.of(pending), Finds(self._seen, pending, self._pass_number, page.url)
         most = max(budget.terms.limits.queue_per_site or math.inf, MEAN_PER_PAGE * (budget.pages or budget.stored))
         for number, link in enumerate(page.needs):
             known, url = self._seen.look_up(link.target), split(link.target)
             is_page = link.kind == "frame" and self._follows_links and not link.nofollow and budget.covers(url)
             if known in (WANTED, Reason.OPTED_OUT) or is_page:
                 continue
-            found = leads.found(url, Kind.REQUISITE)
+            found = finds.found(url, Kind.REQUISITE)
             found.priority, found.label, found.nesting = _BEFORE_FURTHER_PAGES, link.kind, pending.nesting + 1
             if found.nesting > MAX_NESTING or number >= MAX_PER_PAGE or budget.requisites >= most:
                 if known or budget.requisites >= 2 * most:  # some rows show what is missing, but not without end
                     continue
                 found.reason, found.detail = Reason.OVER_BUDGET, "too many requisites, or nested too deeply"
             budget.requisites += 1
-            leads.add(found)
-        return leads.changes()
+            finds.add(found)
+        return finds.changes()
 
 
 def _needs(pending: PendingUrl, page: FetchedPage) -> list[Link]:

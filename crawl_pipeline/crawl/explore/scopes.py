@@ -32,7 +32,7 @@ class Budget:
         return any(in_area(area, url) for area in (self.name, *self.noted.widened)) and self.terms.allows(url)
 
     def is_home(self, url: Url) -> bool:
-        """Whether the URL's host has a part in this scope."""
+        """Says whether the URL's host has a part in this scope."""
         return any(in_area(area.partition("/")[0], url) for area in (self.name, *self.noted.widened))
 
     @property

@@ -7,7 +7,7 @@ from zlib import crc32
 
 from cachetools import LRUCache
 
-from crawl_pipeline.crawl.explore.discoveries import Leads, Seen
+from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.explorer import FollowingExplorer
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes
 from crawl_pipeline.crawl.robots import Robots
@@ -68,7 +68,7 @@ class SiteExplorer(FollowingExplorer):
             request.max_body = MAX_LISTING
 
     def check_redirect(self, target: Url, visit: Visit) -> None:
-        """A seed may lead anywhere, and a file to wherever it is hosted. A page must stay in scope."""
+        """Keeps a page in scope. A seed may lead anywhere, and a file to wherever it is hosted."""
         if (
             visit.pending.kind == Kind.PAGE
             and not self.scopes.of(visit.pending).covers(target)
@@ -81,89 +81,89 @@ class SiteExplorer(FollowingExplorer):
         changes = self._traps.observe(pending.url, page) if page and pending.kind == Kind.PAGE else []
         if pending.kind == Kind.SEED and final and not page and visit.trail.hops:
             # A site whose home page is missing or forbidden may still have sitemaps.
-            leads = Leads(self.seen, pending, self.pass_number, visit.trail.hops[-1].url)
-            self._open(split(leads.referrer), self.scopes.of(pending), leads)
-            changes += leads.changes()
+            finds = Finds(self.seen, pending, self.pass_number, visit.trail.hops[-1].url)
+            self._open(split(finds.referrer), self.scopes.of(pending), finds)
+            changes += finds.changes()
         if (
             pending.kind == Kind.SITEMAP
             and (url := split(pending.url)).target == _USUAL_SITEMAP
             and not pending.nesting
         ):
             # By now robots.txt has been read, as it has not for a seed that is not due.
-            leads = Leads(self.seen, pending, self.pass_number, pending.referrer or pending.url)
-            self._add_sitemaps_of(url, self.scopes.of(pending), leads)
-            changes += leads.changes()
+            finds = Finds(self.seen, pending, self.pass_number, pending.referrer or pending.url)
+            self._add_sitemaps_of(url, self.scopes.of(pending), finds)
+            changes += finds.changes()
         return changes + super().changes(visit, final=final)
 
-    def stands_for_its_end(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> bool:
+    def covers_redirect_target(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> bool:
         # A seed may lead into another seed's scope, which has yet to follow that page's links.
         strayed = pending.kind == Kind.SEED and not budget.terms.scope.follow_redirects
         strayed = strayed and not budget.covers(split(page.url))
-        return not strayed and super().stands_for_its_end(pending, page, budget)
+        return not strayed and super().covers_redirect_target(pending, page, budget)
 
     def reorders(self, pending: PendingUrl) -> bool:
         return pending.kind == Kind.SITEMAP or self._focus is not None
 
-    def follow(self, page: FetchedPage, budget: Budget, leads: Leads) -> None:
-        if leads.pending.kind == Kind.SITEMAP:
-            self._follow_sitemap(page, budget, leads)
-        if leads.pending.kind == Kind.SEED:
-            self._open(split(page.url), budget, leads)
-        if leads.pending.kind in BUDGETED:
+    def follow(self, page: FetchedPage, budget: Budget, finds: Finds) -> None:
+        if finds.pending.kind == Kind.SITEMAP:
+            self._follow_sitemap(page, budget, finds)
+        if finds.pending.kind == Kind.SEED:
+            self._open(split(page.url), budget, finds)
+        if finds.pending.kind in BUDGETED:
             for link in page.all_links():
                 if link.kind in FOLLOWED and not link.nofollow:
-                    self._consider(link.target, link.text, page, budget, leads)
+                    self._consider(link.target, link.text, page, budget, finds)
 
-    def _open(self, landed: Url, budget: Budget, leads: Leads) -> None:
+    def _open(self, landed: Url, budget: Budget, finds: Finds) -> None:
         area = budget.terms.area_of(landed)
         if budget.terms.scope.follow_redirects and area not in (budget.name, *budget.noted.widened):
             budget.noted.widened.append(area)
-        self._add_sitemaps_of(landed, budget, leads)
+        self._add_sitemaps_of(landed, budget, finds)
 
-    def _add_sitemaps_of(self, url: Url, budget: Budget, leads: Leads) -> None:
+    def _add_sitemaps_of(self, url: Url, budget: Budget, finds: Finds) -> None:
         if budget.terms.scope.sitemaps and budget.is_home(url):
             for sitemap in (*self._robots.sitemaps_of(url), _USUAL_SITEMAP):
-                self._add_sitemap(sitemap, url.origin, 0, budget, leads)
+                self._add_sitemap(sitemap, url.origin, 0, budget, finds)
 
-    def _add_sitemap(self, text: str, base: str, nesting: int, budget: Budget, leads: Leads) -> None:
+    def _add_sitemap(self, text: str, base: str, nesting: int, budget: Budget, finds: Finds) -> None:
         href = canonical_href(text, base)
         if href and nesting <= MAX_SITEMAP_NESTING and budget.sitemaps < MAX_SITEMAPS and not self.seen.look_up(href):
             budget.sitemaps += 1
-            found = leads.found(split(href), Kind.SITEMAP)
+            found = finds.found(split(href), Kind.SITEMAP)
             found.priority, found.nesting = _SITEMAPS_FIRST, nesting
-            leads.add(found)
+            finds.add(found)
 
-    def _follow_sitemap(self, page: FetchedPage, budget: Budget, leads: Leads) -> None:
+    def _follow_sitemap(self, page: FetchedPage, budget: Budget, finds: Finds) -> None:
         sitemap = read_sitemap(page.response.content(MAX_LISTING).data, page.url)
         for child in sorted(sitemap.children, key=lambda entry: -(entry.lastmod or 0)):
-            self._add_sitemap(child.url, page.url, leads.pending.nesting + 1, budget, leads)
-        for entry in sorted(sitemap.entries, key=lambda entry: _lateness(entry, leads.now)):
+            self._add_sitemap(child.url, page.url, finds.pending.nesting + 1, budget, finds)
+        for entry in sorted(sitemap.entries, key=lambda entry: _lateness(entry, finds.now)):
             if href := canonical_href(entry.url, strip_params=self.study.fetch.strip_params):
-                self._consider(href, "", None, budget, leads, entry)
+                self._consider(href, "", None, budget, finds, entry)
 
     def _consider(
-        self, href: str, text: str, page: FetchedPage | None, budget: Budget, leads: Leads, entry: Entry | None = None
+        self, href: str, text: str, page: FetchedPage | None, budget: Budget, finds: Finds, entry: Entry | None = None
     ) -> None:
         # The cheapest question first. Links to other sites are many, and the ledger need not be asked about them.
         if _is_decided(self.seen.recall(href), budget) or not budget.covers(url := split(href)):
             return
         if _is_decided(self.seen.look_up(href), budget):
             return
-        found = leads.found(url, Kind.PAGE, text)
+        found = finds.found(url, Kind.PAGE, text)
         if entry:
-            found.priority += _lateness(entry, leads.now)
+            found.priority += _lateness(entry, finds.now)
             found.lastmod, found.changefreq = entry.lastmod, entry.changefreq
-        self._judge(found, url, page, leads)
-        leads.add_within(budget, found)
+        self._judge(found, url, page, finds)
+        finds.add_within(budget, found)
         if found.reason == Reason.TRAP and (clean := without_session_id(url)) is not url:
-            self._consider(clean.href, text, page, budget, leads, entry)
+            self._consider(clean.href, text, page, budget, finds, entry)
 
-    def _judge(self, found: Found, url: Url, page: FetchedPage | None, leads: Leads) -> None:
+    def _judge(self, found: Found, url: Url, page: FetchedPage | None, finds: Finds) -> None:
         if file_kind := kind_of_url(url):
             found.kind, found.label = Kind.FILE, file_kind
         if file_kind and file_kind not in self.study.files.fetch:
             found.reason = Reason.FILE
-        elif why := trap_in_url(url, leads.now) or self._traps.in_run(url.href, leads.referrer):
+        elif why := trap_in_url(url, finds.now) or self._traps.in_run(url.href, finds.referrer):
             found.reason, found.detail = Reason.TRAP, why
         elif self._focus:
             score = self._focus.score(url, found.link_text or "", page.text if page else "")
@@ -173,7 +173,7 @@ class SiteExplorer(FollowingExplorer):
 
 
 def _is_decided(known: str | None, budget: Budget) -> bool:
-    """Whether another link to a URL changes nothing. A better one may bring it on topic or within the depth limit."""
+    """Says whether another link to a URL changes nothing. A better one may bring it on topic or within depth."""
     return known is not None and known != Reason.OFF_TOPIC and (known != Reason.OVER_BUDGET or budget.spent is not None)
 
 

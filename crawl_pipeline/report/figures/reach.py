@@ -191,7 +191,7 @@ def trend(wave: ReportedWave) -> list[WavePoint]:
 
 
 def _readable(store: Store, key: str, kind: type[V]) -> V | None:
-    """Damage to another wave is no reason to hold this one back. A store that is down is, so `get` may raise."""
+    """Returns None for a damaged file, since another wave's must not hold this one back. A store's outage raises."""
     if (data := store.get(key)) is not None:
         with suppress(OwnFault, BadInput):
             return decode(data, kind, key)

@@ -46,7 +46,7 @@ def same_proportions(groups: Sequence[Proportion]) -> ChiSquared | None:
 
 
 def chi_squared_tail(statistic: float, freedom: int) -> float:
-    """P(X > statistic), by the finite series that whole degrees of freedom allow."""
+    """Returns P(X > statistic), by the finite series that whole degrees of freedom allow."""
     half, odd = statistic / 2, freedom % 2
     if half <= 0:
         return 1.0
@@ -61,7 +61,7 @@ class RankSum(NamedTuple):
 
 
 def same_distribution(tallies: Iterable[pl.DataFrame]) -> RankSum | None:
-    """The two-sided Mann-Whitney U test, by the normal approximation with ties allowed for. None if it cannot tell.
+    """Runs a two-sided Mann-Whitney U test, by the normal approximation with ties. Returns None if it cannot tell.
 
     The tallies have a row for each distinct value, ascending throughout: how many `inside` and `outside` have it.
     """

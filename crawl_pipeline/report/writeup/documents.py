@@ -89,7 +89,7 @@ def _render(name: str, /, **context: Any) -> Markup:
 
 @cache
 def _environment(suffix: str) -> Environment:
-    """Whatever a template prints is escaped for its language, unless another template or an escape made it."""
+    """Makes templates escape what they print for their language, unless another template or an escape made it."""
     escape = _ESCAPES[suffix]
     # Braces are everywhere in LaTeX.
     marks: dict[str, Any] = {"variable_start_string": "<<", "variable_end_string": ">>"} if suffix == ".tex" else {}

@@ -1,6 +1,6 @@
 """Everything that can happen to a ledger. Replaying a shard's changes in order rebuilds it.
 
-These are stored as JSON arrays, so a new field goes at the end of its class, with a default.
+All but `Findings` are stored as JSON arrays, so a new field goes at the end of its class, with a default.
 """
 
 import hashlib
@@ -88,7 +88,7 @@ class Trail(_Record):
 
     started: float
     next_url: str
-    variant: int = 0  #: which of a bare domain's spellings is being tried
+    spelling: int = 0  #: which of a bare domain's spellings is being tried
     failures: list[tuple[int, str, str]] = []  #: of the spellings before it: phase, reason, detail
     hops: list[Hop] = []
     last: Captured | None = None

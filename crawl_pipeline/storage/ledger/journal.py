@@ -19,7 +19,7 @@ from isal import isal_zlib
 from isal.igzip_lib import IsalError
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.policy.fate import Event, Facts, Fate, decide
+from crawl_pipeline.policy.fate import Event, Facts, Fate, fate_of
 from crawl_pipeline.storage.ledger.changes import Change, decode_changes
 from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.storage.store import disk
@@ -58,7 +58,7 @@ class Journal:
         self.ledger.close()
 
     def rotate(self) -> None:
-        """Further records go to a new segment. The caller still has to commit, close and seal the old one."""
+        """Begins a new segment. The caller still has to commit, close and seal the old one."""
         self.segment = Segment(self.folder, self.segment.number + 1)
 
     def commit(self, changes: Sequence[Change], segment: int, length: int) -> None:
@@ -126,7 +126,7 @@ class Journal:
         return None
 
     def _is_current(self, ledger: Ledger) -> bool:
-        """Whether a ledger is up to date: not emptied, not from a backup, and with none of its segments cut short."""
+        """Says whether a ledger is up to date: not emptied, not from a backup, and with no segment cut short."""
         lease, count = self.lease, ledger.sealed_count()
         sealed = lease.head.segments(lease.wave, lease.part)
         if count is None or count > len(sealed):
@@ -198,7 +198,7 @@ class CrashCountingLedger(Ledger):
 
     def recover(self) -> int:
         """Clears the last owner's claims, takes over the head's crash counts, and says how many were in flight."""
-        fate = decide(Event.WORKER_ENDED, Facts(worker_crashed=self._after_crash))
+        fate = fate_of(Event.WORKER_ENDED, Facts(worker_crashed=self._after_crash))
         in_flight = self.recover_claims(suspected=fate is Fate.SUSPECTED)
         if crashes := self._lease.head.crashes:
             rows = self._db.execute(

@@ -331,7 +331,7 @@ class Ledger:
     # Single URLs
 
     def has_credentials(self) -> bool:
-        """Whether any seed was given with a user name."""
+        """Says whether any seed was given with a user name."""
         return self._db.execute("SELECT 1 FROM urls WHERE userinfo != '' LIMIT 1").fetchone() is not None
 
     def seed_of(self, url: PendingUrl) -> PendingUrl:

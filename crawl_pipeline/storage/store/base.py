@@ -37,6 +37,8 @@ class Missing(OwnFault):
 
 
 class StoredFile(msgspec.Struct, frozen=True):
+    """A file in the store, with what is needed to check it."""
+
     key: str
     size: int
     sha256: str

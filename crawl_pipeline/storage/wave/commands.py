@@ -28,7 +28,9 @@ class CommandRecord(Versioned):
         self.requested |= self.cause == ON_REQUEST  # 1.0 stored only the words
 
     def is_alive(self, machine: Machine, wave: str) -> bool:
-        return not self.cause and machine.is_alive(self.owner, self.heartbeat, machine.lock(wave, str(self.owner.run)))
+        return not self.cause and machine.is_alive(
+            self.owner, self.heartbeat, machine.lock(wave, str(self.owner.command))
+        )
 
 
 class Command:
@@ -89,14 +91,14 @@ def note_resumption(store: Store, machine: Machine, wave: str, setup: Setup, *, 
     alive = False
     for key, record, version in _records(store, wave):
         owner = record.owner
-        if record.gap or owner.run == by:
+        if record.gap or owner.command == by:
             continue
         if record.is_alive(machine, wave):
             alive = True
             continue
         cause = record.cause or machine.death_of(owner, record.heartbeat).cause
         changes = setup.changes_from(record.setup)
-        record.gap = Gap(record.heartbeat, max(setup.since, record.heartbeat), cause, 0, owner.run, by, changes)
+        record.gap = Gap(record.heartbeat, max(setup.since, record.heartbeat), cause, 0, owner.command, by, changes)
         with suppress(Conflict):
             store.swap(key, encode(record), version)
     return alive

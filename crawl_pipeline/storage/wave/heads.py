@@ -57,7 +57,7 @@ class Owner(msgspec.Struct):
     name: str  #: host and process, for people
     home: str  #: the `Machine.id` of the state folder whose file lock it holds
     boot: str  #: differs after a reboot
-    run: str | None  #: the id of the `crawl-pipeline run` or `close` that started it, if one did
+    command: str | None = msgspec.field(name="run")  #: the id of the `run` or `close` that started it, if one did
     lease: float
     since: float = 0  #: tells apart owners that one process id has had
 
@@ -65,7 +65,7 @@ class Owner(msgspec.Struct):
 class Commit(msgspec.Struct):
     """A stage's result."""
 
-    inputs: str
+    inputs: str  #: a digest of what it was made from; in an amendment, when the wave was published
     files: dict[str, StoredFile]
     summary: Summary
 
@@ -75,7 +75,7 @@ class Stop(msgspec.Struct):
 
     at: float
     cause: str
-    run: str | None
+    command: str | None = msgspec.field(name="run")
     in_flight: int = 0
     crashed: bool = False  #: nobody asked for it and the work did not see it coming, so a page may be the cause
     requested: bool = False  #: it was asked to stop, and did so cleanly
@@ -91,7 +91,7 @@ class Gap(msgspec.Struct):
     end: float
     cause: str
     in_flight: int = 0
-    run: str | None = None
+    command: str | None = msgspec.field(default=None, name="run")
     resumed_by: str | None = None
     changes: dict[str, tuple[Any, Any]] = {}  #: of environment and operating settings: before, after
 

@@ -98,7 +98,7 @@ def record_death(
     """Notes why a worker died, for the parent process that saw it."""
     head, version = _read(store, wave, part)
     if head.owner and head.owner.name == process and machine.is_local(head.owner):
-        head.stopped = Stop(head.heartbeat, cause, head.owner.run, head.running, crashed)
+        head.stopped = Stop(head.heartbeat, cause, head.owner.command, head.running, crashed)
         head.owner, head.write = None, uuid.uuid4().hex
         with suppress(Conflict):
             store.swap(layout.head(wave, part), encode(head), version)
@@ -121,7 +121,7 @@ def _read(store: Store, wave: str, part: str) -> tuple[Head, str | None]:
 def _take_over(head: Head, owner: Owner, setup: Setup, stop: Stop | None) -> None:
     changes = setup.changes_from(head.setups[-1]) if head.setups else {}
     if stop:
-        head.gaps.append(Gap(stop.at, head.heartbeat, stop.cause, stop.in_flight, stop.run, owner.run, changes))
+        head.gaps.append(Gap(stop.at, head.heartbeat, stop.cause, stop.in_flight, stop.command, owner.command, changes))
     if changes or not head.setups:
         head.setups.append(setup)
     if stop and stop.crashed:

@@ -72,7 +72,7 @@ class Machine:
         raise Busy(f"Another process on this machine is working on {lock.stem} of wave {lock.parent.name}.")
 
     def is_alive(self, owner: Owner, heartbeat: float, lock: Path) -> bool:
-        """The one test of life: on this machine a process holds its lock, and elsewhere its heartbeat is fresh."""
+        """Says whether an owner lives: on this machine it holds its lock, and elsewhere its heartbeat is fresh."""
         return is_held(lock) if self.is_local(owner) else time.time() < heartbeat + owner.lease
 
     def is_local(self, owner: Owner) -> bool:
@@ -86,7 +86,7 @@ class Machine:
             return stop
         else:
             cause = "the machine restarted" if owner.boot != _boot() else "the process was killed or crashed"
-        return Stop(heartbeat, cause, owner.run, in_flight, crashed=True)
+        return Stop(heartbeat, cause, owner.command, in_flight, crashed=True)
 
     def record_stop(self, wave: str, owner: Owner, stop: Stop) -> None:
         """Notes on this disk why work ended, when the store cannot be told."""

@@ -10,6 +10,8 @@ from crawl_pipeline.storage.wave.machine import Machine
 
 
 class ShardPhase(StrEnum):
+    """How far a shard has come, as its head shows."""
+
     NOT_STARTED = auto()
     WAITING_FOR_WORKER = auto()
     FETCHING = auto()

@@ -11,11 +11,11 @@ from crawl_pipeline.api import open_study
 from crawl_pipeline.dataset.compare import changes
 from crawl_pipeline.dataset.compare.results import CHANGES
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
-from crawl_pipeline.demo.web import Web
 from crawl_pipeline.errors import Interrupted, NotReady, OwnFault
 from crawl_pipeline.storage.store.local import LocalStore
 from tests.dataset.export.commands import chunked, command, gzipped, output, tagged
 from tests.trial import Trial, wave_comparison
+from tests.web import Web
 
 ARTICLE = "<!doctype html><title>T</title><script nonce={}></script><main><p>{}</p></main>"
 COUNTS = {"unchanged": 5, "changed": 4, "lost": 2, "gained": 1, "unreached": 1, "not_compared": 3}

@@ -3,8 +3,8 @@ import shutil
 import pytest
 
 from crawl_pipeline.demo.answers import page, reply
-from crawl_pipeline.demo.web import Web
 from tests.trial import Trial
+from tests.web import Web
 
 
 @pytest.fixture(scope="package")
