@@ -21,7 +21,7 @@ SOURCE = CHECKOUT / "crawl_pipeline"
 FILES = sorted(SOURCE.rglob("*.py"))
 PAGE = (CHECKOUT / "docs/architecture.md").read_text()
 PRIVATE = PAGE.partition("## Private names")[2].partition("\n## ")[0]
-OWNERS = {each.__name__: each for each in (dg.DagsterInstance, PartitionBackfill, BulkActionStatus)}
+OWNERS = vars(dg) | {"PartitionBackfill": PartitionBackfill, "BulkActionStatus": BulkActionStatus}
 
 
 def test_no_files_import_each_other():
@@ -49,7 +49,7 @@ def test_the_files_and_functions_that_the_page_names_exist():
             assert re.search(rf"(def|class) {part}\b|^{part}\b", text, re.M), f"{path} has no {name}"
 
 
-@pytest.mark.parametrize(("owner", "name"), re.findall(rf"`({'|'.join(OWNERS)})\.(\w+)`", PRIVATE))
+@pytest.mark.parametrize(("owner", "name"), re.findall(r"`([A-Z]\w+)\.(\w+)`", PRIVATE))
 def test_a_private_name_of_dagster_is_still_there(owner, name):
     found = getattr(OWNERS[owner], name)
     assert not isinstance(found, BulkActionStatus) or found.value == name

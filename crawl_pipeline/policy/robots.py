@@ -3,8 +3,10 @@
 import codecs
 import math
 import re
+from urllib.parse import quote
 
 import msgspec
+import webencodings
 from protego import Protego
 
 from crawl_pipeline.policy.urls import Url
@@ -17,6 +19,9 @@ MAX_SITEMAPS = 1000
 _FIELD = re.compile(r"\s*(user[- _]?agent|allow|dis+al+ow|crawl[- _]?delay|site-?map)(?:\s*:|\s)([^#]*)", re.IGNORECASE)
 _PRODUCT_TOKEN = re.compile(r"\*(?!\S)|[A-Za-z0-9_-]*")
 _SECONDS = re.compile(r"(\d+[.,]?\d*|\.\d+)(e\d+)?", re.IGNORECASE)
+
+# Bytes that are not UTF-8 become escapes, which is how they stand in the URLs that they are meant to match.
+codecs.register_error(__name__, lambda bad: (quote(bad.object[bad.start : bad.end]), bad.end))
 
 
 class RobotsRules(msgspec.Struct, dict=True, omit_defaults=True):
@@ -67,13 +72,9 @@ def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
 
 
 def _text(body: bytes) -> str:
-    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return body.decode("utf-16", "replace")
-    # Bytes that are not UTF-8 become escapes, which is how they stand in the URLs that they are meant to match.
-    text = body.replace(b"\0", b"").decode("utf-8", "surrogateescape")
-    text = re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) - 0xDC00:02X}", text)
+    text = webencodings.decode(body, webencodings.UTF8, __name__)[0].replace("\0", "")
     # protego would take the other Unicode line breaks for the end of a rule.
-    text = re.sub("[\v\f\x1c-\x1e\x85\u2028\u2029]", lambda mark: "".join(f"%{b:02X}" for b in mark[0].encode()), text)
+    text = re.sub("[\v\f\x1c-\x1e\x85\u2028\u2029]", lambda mark: quote(mark[0]), text)
     return text.replace("\ufeff", "").removeprefix("ï»¿")
 
 

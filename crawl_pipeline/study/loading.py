@@ -85,7 +85,7 @@ def _instead_of(file: Path) -> str:
 
 
 def _hint(error: Exception, text: str) -> str:
-    if isinstance(error, yaml.MarkedYAMLError) and "\\t" in str(error.problem):
+    if (mark := getattr(error, "problem_mark", None)) and text.startswith("\t", mark.index):
         return " Indent with spaces, not tabs."
     if text.lstrip().startswith("```"):
         return " Remove the lines of ``` that were copied with it."

@@ -29,7 +29,7 @@ def test_an_empty_store_holds_nothing(store, store_url, tmp_path):
     assert store.location("a/b") == f"{store_url}/study/a/b"
     assert (store.get("a/b"), store.get_versioned("a/b")) == (None, None)
     assert (list(store.list("")), store.folders(""), store.folders("a")) == ([], [], [])
-    assert store.free_bytes() is None if store_url.startswith("s3:") else store.free_bytes() > 0
+    assert store.free_bytes() is None if store.is_remote else store.free_bytes() > 0
     store.delete(["a/b"])
     store.delete_prefix("a")
     assert list(tmp_path.iterdir()) == []
@@ -74,17 +74,11 @@ def test_swap_needs_the_present_version(store):
 
 RACER = """
 import sys
-from pathlib import Path
-from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.store.base import Conflict
+from crawl_pipeline.storage.store.schemes import store_at
 
 location, name, rounds = sys.argv[1:]
-if location.startswith("s3://"):
-    import boto3
-    from crawl_pipeline.storage.store.s3 import S3Store
-    store = S3Store(boto3.client("s3"), *location[5:].split("/", 1), credentials=None)
-else:
-    store = LocalStore(Path(location))
+store = store_at(location)
 print(flush=True)
 sys.stdin.read()
 done = 0
@@ -98,8 +92,8 @@ while done < int(rounds):
 """
 
 
-def test_racing_processes_lose_no_swap(store, store_url):
-    rounds = 5 if store_url.startswith("s3:") else 50
+def test_racing_processes_lose_no_swap(store):
+    rounds = 5 if store.is_remote else 50
     command = [sys.executable, "-c", RACER, store.location()]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     racers = [subprocess.Popen([*command, name, str(rounds)], **pipes) for name in "abc"]
