@@ -66,7 +66,7 @@ class Lanes:
                     await asyncio.sleep(0)
 
     async def attempt(self, pending: PendingUrl, *, alone: bool = False) -> None:
-        """Makes one attempt at a URL, or gives it its outcome without one."""
+        """Makes one attempt at a URL, unless it gets its outcome without one or must wait to be tried alone."""
         fate = fate_of(Event.DUE, Facts(crashes=pending.crashes, is_alone=alone))
         if fate is Fate.WAIT_TO_BE_ALONE:
             self.frontier.to_try_alone.append(pending)

@@ -80,8 +80,8 @@ def _read(file: Path) -> tuple[dict[str, int], str]:
 
 
 def _is_garbled(entry: str, encoding: str) -> bool:
-    # UTF-8 that was appended to UTF-16 decodes without a fault, but its dots lack the zero byte beside them.
-    is_mixed = encoding != "utf-8" and re.search(rb"[\n-\xff]\.[\n-\xff]{2}", entry.encode(encoding))
+    # UTF-8 that was appended to UTF-16 decodes as one foreign word, which would pass for a top-level domain or its end.
+    is_mixed = encoding != "utf-8" and re.fullmatch(r"([^/]*\.[A-Za-z]+)?[^\0-\u09ff\u3002]+", entry)
     return bool(is_mixed or UNDECODED.search(entry)) or "\ufffd" in entry
 
 

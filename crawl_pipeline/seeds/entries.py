@@ -13,7 +13,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.urls import without_credentials
 from crawl_pipeline.seeds.addresses import with_addresses
-from crawl_pipeline.seeds.cells import CellTable, is_address
+from crawl_pipeline.seeds.cells import CellTable
 from crawl_pipeline.seeds.files import Unreadable, check_rows
 from crawl_pipeline.seeds.formats import open_table
 from crawl_pipeline.study.settings import Seeds, SeedSample
@@ -56,7 +56,7 @@ def read_list(file: Path, seeds: Seeds, *, strip_params: Sequence[str], scratch:
         batches = (with_addresses(_decoded(batch, file), strip_params) for batch in _numbered(records.drain(), taken))
         fingerprint = _write_entries(batches, rows, work, entries)
     if table.undecoded:
-        log.warning("The seed list %s. The addresses are sound, but other text has lost characters.", NOT_UTF8)
+        log.warning("The seed list %s. Until then, such bytes are read as \ufffd.", NOT_UTF8)
     return SeedList(entries, rows, fingerprint, _describe(table, ranks, rows))
 
 
@@ -83,7 +83,7 @@ def _numbered(batches: Iterable[pl.DataFrame], taken: pl.Series) -> Iterator[pl.
 def _decoded(batch: pl.DataFrame, file: Path) -> pl.DataFrame:
     """Refuses an address with undecoded bytes, which would be pinned as invalid. Other text keeps them as U+FFFD."""
     for row, text in batch.filter(pl.col("input").str.contains(UNDECODED.pattern)).select("seed_row", "input").rows():
-        if is_address(text):
+        if "." in text:  # without one it is junk, which is only an invalid entry
             shown = without_credentials(text.replace(BAD_BYTES, "\ufffd"))[:100]
             raise BadInput(f"Cannot read the seed list {file}: the address of seed {row:,}, {shown!r}, {NOT_UTF8}.")
     return batch.with_columns(pl.col("input", "columns").str.replace_all(BAD_BYTES, "\ufffd", literal=True))

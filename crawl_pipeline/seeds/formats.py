@@ -38,7 +38,7 @@ from crawl_pipeline.seeds.files import (
     check_size,
     unpack,
 )
-from crawl_pipeline.study.text_files import decode_chunks
+from crawl_pipeline.study.text_files import MARK_BAD_BYTES, decode_chunks
 
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1f]")
 
@@ -171,7 +171,7 @@ def _column_as_text(cell: pl.Expr, kind: pl.DataType) -> pl.Expr:
     if kind.is_nested():
         return pl.struct(cell.alias("v")).struct.json_encode().str.strip_prefix('{"v":').str.strip_suffix("}")
     if kind == pl.Binary:  # Some writers do not mark their text as such.
-        return cell.map_elements(lambda value: value.decode(errors="replace"), pl.String)
+        return cell.map_elements(lambda value: value.decode(errors=MARK_BAD_BYTES), pl.String)
     return cell.dt.to_string("iso") if kind == pl.Duration else cell.cast(pl.String, strict=False)
 
 

@@ -54,7 +54,7 @@ def test_a_bad_entry_is_refused_with_its_line(tmp_path, line, message):
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize(("first", "line"), [("a.test\r\n", 2), ("a.test", 1)])
-@pytest.mark.parametrize("appended", ["b.test", "late.test\n", "b.test\n", "\nb.org", "пример.рф\n"])
+@pytest.mark.parametrize("appended", ["b.test", "late.test\n", "b.test\n", "\nb.org", "gov\n", "пример.рф\n"])
 def test_utf_8_that_was_appended_to_utf_16_is_refused(tmp_path, encoding, first, line, appended):
     (file := tmp_path / "out.txt").write_bytes(f"\ufeff{first}".encode(encoding) + appended.encode())
     with pytest.raises(BadInput, match=f"Line {line} holds bytes that are not UTF-8"):
@@ -62,7 +62,7 @@ def test_utf_8_that_was_appended_to_utf_16_is_refused(tmp_path, encoding, first,
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-@pytest.mark.parametrize("domain", ["рф", "ЮЮЮ.test", "日本.中国"])
+@pytest.mark.parametrize("domain", ["рф", "ЮЮЮ.test", "中央电视台.中国", "中央.cn"])
 def test_domains_in_other_scripts(tmp_path, encoding, domain):
     (file := tmp_path / "out.txt").write_text(domain, encoding)
     assert OptOuts(file).covers(parse(f"https://a.{domain}/"))

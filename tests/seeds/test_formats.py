@@ -140,13 +140,18 @@ def test_excel_s_windows_csv_is_crawled_if_its_addresses_are_ascii(read, caplog)
 @pytest.mark.parametrize("form", ["{}\n", '<outline xmlUrl="{}"/>'])
 @pytest.mark.parametrize(
     ("address", "encoding"),
-    [("bücher.test", "cp1252"), ("http://b.test/é", "cp1252"), ("пример.рф", "cp1251"), ("日本.test", "cp932")],
+    [("bücher.test", "cp1252"), ("http://b.test/é", "cp1252"), ("пример.рф", "cp1251"), ("ポータル.jp", "cp932")],
 )
 def test_an_undecodable_address_is_never_guessed(read, form, address, encoding):
     content = "".join(map(form.format, ["a.test", address])).encode(encoding)
     with pytest.raises(BadInput, match=r"seed 2, '.*\ufffd.*', holds bytes that are not UTF-8"):
         read(content)
     assert read(content, top=1)["url"] == ["https://a.test/"]
+
+
+def test_an_undecodable_address_in_a_binary_column_is_refused_too(read):
+    with pytest.raises(BadInput, match=r"seed 2, .*not UTF-8"):
+        read(parquet(pl.DataFrame({"url": [b"a.test", b"http://b.test/caf\xe9"]})))
 
 
 def test_undecodable_junk_is_only_an_invalid_entry(read):
@@ -168,7 +173,7 @@ def test_opml_is_read_in_the_encoding_that_it_declares(read, encoding, name):
 
 def test_utf_16_that_was_appended_to_utf_8_is_named(read):
     with pytest.raises(BadInput, match=r"seed 101, .*not UTF-8"):
-        read(b"a.test\n" * 100 + "b.test".encode("utf-16-le"))
+        read(b"a.test\n" * 100 + "https://b.test/".encode("utf-16-le"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,6 +1,6 @@
 """Everything that can happen to a ledger. Replaying a shard's changes in order rebuilds it.
 
-All but `Findings` are stored as JSON arrays, so a new field goes at the end of its class, with a default.
+Changes and their records are JSON arrays, so a new field goes at the end of its class, with a default.
 """
 
 import hashlib
