@@ -17,7 +17,7 @@ from tests.crash import victim
 from tests.crash.scene import essence, leftovers, mixed_seeds
 
 
-@pytest.mark.timeout(1500)
+@pytest.mark.timeout(2400)
 # moto needs no outside server, but here it is too slow for `make test`.
 @pytest.mark.parametrize(
     "store_url", ["local", *(pytest.param(s3, marks=pytest.mark.services) for s3 in ("moto", "seaweed"))], indirect=True
