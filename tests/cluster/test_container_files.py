@@ -56,8 +56,7 @@ def test_the_helm_values_match_the_project():
     assert f"dagster=={re.search(r'version ([0-9.]+[0-9])', text)[1]}" in locked
     (deployment,) = yaml.safe_load(text)["dagster-user-deployments"]["deployments"]
     (location,) = yaml.safe_load((CHECKOUT / "workspace.yaml").read_text())["load_from"]
-    module = location["python_module"]
-    assert deployment["dagsterApiGrpcArgs"][1::2] == [module["module_name"], module["attribute"]]
+    assert deployment["dagsterApiGrpcArgs"] == ["--module-name", location["python_module"]["module_name"]]
     assert f'"{deployment["volumeMounts"][0]["mountPath"]}"]' in (DEPLOY / "Dockerfile").read_text()
 
 
