@@ -48,14 +48,16 @@ class OptOuts:
     def _load(self, file: Path) -> None:
         """Puts the good lines in force, and then raises `BadInput` if there are others."""
         entries, encoding = _read(file)
-        garbled = {entry for entry in entries if _is_garbled(entry, encoding)}
-        found = HostList(entry for entry in entries if entry not in garbled)
+        faults = {entry: NOT_UTF8 for entry in entries if _is_garbled(entry, encoding)}
+        found = HostList(entry for entry in entries if entry not in faults)
+        for entry in found.unreadable:
+            faults[entry] = f"holds {without_credentials(entry)[:100]!r}. Write one domain or URL prefix on each line"
         # An editor may be caught halfway through saving, so a line that has gone holds until the next pass.
         self._list.update(found)
         self._is_empty = not entries
-        if bad := sorted([*garbled, *found.unreadable], key=entries.__getitem__):
-            faults = " ".join(f"Line {entries[entry]} {_fault(entry, encoding)}." for entry in bad[:_MAX_FAULTS_SHOWN])
-            raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(bad):,}). {faults}")
+        if bad := sorted(faults, key=entries.__getitem__):
+            shown = " ".join(f"Line {entries[entry]} {faults[entry]}." for entry in bad[:_MAX_FAULTS_SHOWN])
+            raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(bad):,}). {shown}")
 
     def _stat(self) -> tuple[int, int] | None:
         try:
@@ -83,9 +85,3 @@ def _is_garbled(entry: str, encoding: str) -> bool:
     # UTF-8 that was appended to UTF-16 decodes as one foreign word, which would pass for a top-level domain or its end.
     is_mixed = encoding != "utf-8" and re.fullmatch(r"([^/]*\.[A-Za-z]+)?[^\0-\u09ff\u3002]+", entry)
     return bool(is_mixed or UNDECODED.search(entry)) or "\ufffd" in entry
-
-
-def _fault(entry: str, encoding: str) -> str:
-    if _is_garbled(entry, encoding):
-        return NOT_UTF8
-    return f"holds {without_credentials(entry)[:100]!r}. Write one domain or URL prefix on each line"

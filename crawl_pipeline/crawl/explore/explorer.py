@@ -74,7 +74,7 @@ class FollowingExplorer(Explorer):
         if page := visit.page:
             if self.covers_redirect_target(pending, page, budget):
                 changes += self.seen.add_fetched(page.url)
-            changes += self.leads_from(pending, page, budget)
+            changes += self.found_on(pending, page, budget)
         return [*changes, budget.charge(visit)] if pending.kind in BUDGETED else changes
 
     def covers_redirect_target(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> bool:
@@ -82,7 +82,8 @@ class FollowingExplorer(Explorer):
         # A missing image or sitemap often redirects to a page, whose links are then not read.
         return pending.kind in BUDGETED or "html" not in (page.content_type or "html").lower()
 
-    def leads_from(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> list[Change]:
+    def found_on(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> list[Change]:
+        """Returns the changes that store the URLs which this page leads to."""
         finds = Finds(self.seen, pending, self.pass_number, page.url)
         self.follow(page, budget, finds)
         return finds.changes()
@@ -110,7 +111,7 @@ class FreshnessExplorer(Explorer):
                 return None
             page = FetchedPage(reached.final_url, response, following.study)
             budget = following.scopes.of(pending)
-            changes += following.leads_from(pending, page, budget)
+            changes += following.found_on(pending, page, budget)
             if pending.kind == Kind.SEED:  # it may have widened its scope
                 changes.append(note("scope", budget.name, budget.noted))
         return changes
