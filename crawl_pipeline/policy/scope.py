@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 from urllib.parse import unquote
 
 from pydantic import ValidationError
@@ -29,6 +30,13 @@ class Terms:
 
     scope: Scope
     limits: Limits
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Terms":
+        """Returns the terms in a wave's recorded settings, whose keys are dotted."""
+        keys = [(*key.partition("."), value) for key, value in settings.items()]
+        scope, limits = ({key: value for at, _, key, value in keys if at == name} for name in ("scope", "limits"))
+        return cls(Scope(**scope), Limits(**limits))
 
     def overridden_by(self, columns: Mapping[str, str]) -> "Terms":
         """Raises ValueError, naming the column, for a value that the setting would not take."""

@@ -1,7 +1,7 @@
 """The stage `warc_files`: packing a shard's segments into WARC files, and writing the rows that point into them."""
 
 from crawl_pipeline.archive.writer import Packer
-from crawl_pipeline.crawl.explore.scopes import assign_scopes
+from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.ledger.changes import Attempted, Captured
@@ -20,7 +20,7 @@ def pack(work: Work) -> Summary:
         tables = [OUTCOMES, ATTEMPTS, HEADERS, INDEX]
         if settings["mode"] != "list" or settings["requisites"]:
             tables.append(SITES)
-            assign_scopes(journal.ledger, work.context.study)
+            journal.ledger.assign_scopes(Terms.of(settings))  # not the study file's: it may differ at `close`
         parts = {table.name: TableWriter(table, f"shard-{shard:04d}", work.scratch, work.keep) for table in tables}
         with Packer(store, work.prefix, f"{work.context.study.name}-{wave}-{shard:04d}", _warcinfo(work)) as packer:
             rows = Rows(journal.ledger, wave, shard, packer.place, parts)

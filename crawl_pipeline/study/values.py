@@ -18,7 +18,7 @@ from pydantic import (
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _BYTES = {"TB": 10**12, "GB": 10**9, "MB": 10**6, "kB": 10**3, "B": 1, "GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
-_QUANTITY = re.compile(r"\s*(\d{1,15}(?:\.\d+)?|\.\d+)\s*([A-Za-z]+)\s*")
+_QUANTITY = re.compile(r"\s*(\d{1,15}(?:\.\d+)?(?:e-\d+)?|\.\d+)\s*([A-Za-z]+)\s*")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 LONGEST_DURATION = 366 * 86400
 

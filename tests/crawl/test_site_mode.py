@@ -7,6 +7,7 @@ import pytest
 from crawl_pipeline.crawl.explore import discoveries, explorer
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots, slowly
 from crawl_pipeline.errors import BadInput, Interrupted
+from tests.trial import first_pass, seed_list
 
 WORDS = [a + b + c for a in "bdfgklmnprst" for b in "aeiou" for c in ("ll", "nt", "rk", "sp", "ve")]
 HOME = "http://a.test/"
@@ -157,6 +158,19 @@ def test_stopped_by_follows_from_the_limits_and_not_from_the_wording_of_details(
     web.site("a.test", {"/sitemap.xml": reply(status=404), "*": tree})
     for limits, stopped_by in (({"depth": 1}, "depth"), ({"depth": 1, "pages_per_site": 3}, "pages_per_site")):
         assert crawl(limits=limits).table("sites")["stopped_by"].item() == stopped_by
+
+
+@pytest.mark.parametrize(
+    ("limit", "was", "now"), [("depth", 1, 5), ("time_per_site", "0.000001s", "1h"), ("pages_per_site", 2, 9)]
+)
+def test_a_wave_that_is_closed_after_its_limits_changed_names_the_limit_that_it_met(web, study, limit, was, now):
+    web.site("a.test", {"/sitemap.xml": reply(status=404), "*": tree})
+    trial = study([HOME], mode="site", extract=False, limits={limit: was})
+    seed_list(trial.context(), "w1")
+    first_pass(trial.context(), "w1", 0)
+    trial.configure(limits={"depth": 1} | {limit: now}, scope={"within": "site"})
+    assert trial.command("close", "study.yaml", "--wave", "w1").returncode == 0
+    assert trial.wave().table("sites").select("scope", "stopped_by").rows() == [("a.test", limit)]
 
 
 def test_a_url_past_the_queue_limit_is_counted_once_and_not_if_it_is_stored_later(web, crawl):

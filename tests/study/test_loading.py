@@ -95,7 +95,8 @@ def test_secrets_are_neither_recorded_nor_echoed(load):
 
 @given(st.integers(0, 10**9))
 def test_durations_and_sizes_read_back_as_written(number):
-    assert parse_duration(write_duration(number / 1000)) == pytest.approx(number / 1000)
+    for seconds in (number / 1000, number / 10**12):
+        assert parse_duration(write_duration(seconds)) == pytest.approx(seconds, abs=0, rel=1e-9)
     assert parse_size(write_size(number)) == number
 
 

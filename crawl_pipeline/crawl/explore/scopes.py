@@ -67,7 +67,7 @@ class Scopes:
     def __init__(self, ledger: Ledger, study: StudySettings) -> None:
         self._ledger = ledger
         self._budgets: LRUCache[str, Budget] = LRUCache(_REMEMBERED)
-        assign_scopes(ledger, study)
+        ledger.assign_scopes(Terms(study.scope, study.limits))
 
     def of(self, pending: PendingUrl) -> Budget:
         assert pending.scope is not None
@@ -84,10 +84,6 @@ class Scopes:
             sitemaps=scope.count(Kind.SITEMAP),
         )
         return budget
-
-
-def assign_scopes(ledger: Ledger, study: StudySettings) -> None:
-    ledger.assign_scopes(Terms(study.scope, study.limits))
 
 
 def over_budget(limit: str) -> str:
