@@ -6,6 +6,7 @@ A test that uses one, other than moto, is marked `services`. It skips when the p
 import json
 import os
 import pwd
+import random
 import shutil
 import signal
 import socket
@@ -14,7 +15,8 @@ import sys
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -23,6 +25,8 @@ TOOLS = Path(__file__).parent.parent / ".tools" / "bin"
 ACCESS_KEY = SECRET_KEY = "testing"
 BUCKET = "crawls"
 START_TIMEOUT = 180
+# Linux gives outgoing connections and `bind` to port 0 a port from 32768 up, and macOS from 49152.
+UNASSIGNED_PORTS = range(10_000, 32_768)
 
 
 def require(binary):
@@ -38,8 +42,17 @@ def require(binary):
 
 
 def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """Ports that nothing listens on, and that the system will not hand out while a slow server starts."""
+    shuffled = random.SystemRandom().sample(UNASSIGNED_PORTS, len(UNASSIGNED_PORTS))
+    return list(islice(filter(_is_free, shuffled), count))
+
+
+def _is_free(port):
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError:
+        return False
+    return True
 
 
 @contextmanager
