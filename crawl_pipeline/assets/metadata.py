@@ -16,7 +16,7 @@ from crawl_pipeline.stages.context import Context
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Stage, Summary, read_head
-from crawl_pipeline.storage.wave.records import read_manifest
+from crawl_pipeline.storage.wave.records import finished_wave, read_manifest
 from crawl_pipeline.tables.schemas import OUTCOMES, Table
 from crawl_pipeline.tables.wave_files import WaveFiles
 
@@ -122,9 +122,19 @@ def _value(value: Any) -> dg.MetadataValue[Any]:
 
 
 def _tables_metadata(context: Context, wave: str) -> Metadata:
-    files = _files(context, wave)
+    store, head = context.store, read_head(context.store, wave, layout.WHOLE_WAVE)
+    if not read_manifest(store, wave):
+        try:
+            return _previews(WaveFiles(store, wave, {p: f.key for p, f in head.stages[Stage.TABLES].files.items()}))
+        except (OSError, pl.exceptions.PolarsError):
+            if not read_manifest(store, wave):  # or else another worker has published it, and removed these files
+                raise
+    return _previews(WaveFiles.published(store, finished_wave(store, wave)))
+
+
+def _previews(files: WaveFiles) -> Metadata:
     metadata: Metadata = {
-        "path": dg.MetadataValue.path(context.store.location(layout.published(wave))),
+        "path": dg.MetadataValue.path(files.store.location(layout.published(files.wave))),
         "dagster/row_count": dg.MetadataValue.int(files.scan("outcomes").select(pl.len()).collect().item()),
         **declared_metadata(OUTCOMES),
     }
@@ -143,10 +153,3 @@ def _attrition_metadata(context: Context, wave: str) -> Metadata:
         "attrition": dg.MetadataValue.md(markdown_table(("outcome", "seeds", "share"), rows) + notes),
         "reached_percent": dg.MetadataValue.float(round(100 * attrition.reached / attrition.seeds, 2)),
     }
-
-
-def _files(context: Context, wave: str) -> WaveFiles:
-    head = read_head(context.store, wave, layout.WHOLE_WAVE)
-    if manifest := read_manifest(context.store, wave):
-        return WaveFiles.published(context.store, manifest)
-    return WaveFiles(context.store, wave, {path: file.key for path, file in head.stages[Stage.TABLES].files.items()})

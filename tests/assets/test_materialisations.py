@@ -6,12 +6,15 @@ import dagster as dg
 import pytest
 
 from crawl_pipeline.assets.checks import archive_and_index_agree, reach_is_as_before, wave_is_not_empty
-from crawl_pipeline.assets.metadata import escape, summary_metadata
+from crawl_pipeline.assets.metadata import escape, stage_metadata, summary_metadata
 from crawl_pipeline.demo.answers import page, reply
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.stages.frame import run_stage
 from crawl_pipeline.stages.planner import SEEDS
 from crawl_pipeline.stages.stage_table import STAGES
-from tests.trial import CHECKOUT
+from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.tables.wave_files import WaveFiles
+from tests.trial import CHECKOUT, SHARD_STAGES
 
 
 def test_metadata_checks_warnings_and_data_versions_of_a_wave(web, study, deploy):
@@ -109,3 +112,23 @@ def test_importing_the_launcher_starts_no_thread_so_the_command_line_can_fork():
     code = "import threading, crawl_pipeline.runner.workers; print(threading.active_count())"
     result = subprocess.run([sys.executable, "-c", code], cwd=CHECKOUT, capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("1\n", "")
+
+
+def test_previews_survive_another_worker_publishing_the_wave(study, store_url, monkeypatch):
+    context, scan = study(["gone.test"], store=store_url).context(), WaveFiles.scan
+    run_stage(Stage.SEED_LIST, context, "w1")
+    for stage in SHARD_STAGES:
+        stage(context, "w1", 0)
+    summary = run_stage(Stage.TABLES, context, "w1")
+
+    def publish_first(files, table):
+        monkeypatch.setattr(WaveFiles, "scan", scan)
+        run_stage(Stage.ATTRITION_REPORT, context, "w1")
+        assert context.store.get(next(iter(files.keys.values()))) is None
+        return scan(files, table)
+
+    monkeypatch.setattr(WaveFiles, "scan", publish_first)
+    metadata = stage_metadata(Stage.TABLES, context, "w1", summary)
+    assert WaveFiles.scan is scan
+    assert metadata["dagster/row_count"].value == 1
+    assert "https://gone.test/" in metadata["preview/outcomes"].value
