@@ -24,7 +24,8 @@ REDIRECTS = frozenset({301, 302, 303, 307, 308})
 _SENDABLE_COOKIE = re.compile(r"[\t -~]{1,4096}")
 _MAX_COOKIES_PER_HOP = 50
 
-_DEFAULT_HEADERS = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8", "Accept-Encoding": "gzip, deflate, br, zstd"}
+# Only gzip is offered, since the tools that read and replay WARC files cannot all decode br or zstd.
+_DEFAULT_HEADERS = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8", "Accept-Encoding": "gzip"}
 
 
 class Requests:

@@ -1,6 +1,9 @@
 import gzip
+import zlib
 
+import brotli
 import trustme
+import zstandard
 
 from crawl_pipeline.crawl import attempt
 from crawl_pipeline.crawl.outages import Stalls
@@ -180,6 +183,15 @@ def test_challenge_pages_are_flagged_whatever_their_status(web, study):
     )
     wave = study(["http://a.test/200", "http://a.test/403", "http://a.test/"]).crawl()
     assert wave.table("outcomes").sort("seed_row")["challenge"].to_list() == ["cloudflare", "cloudflare", None]
+
+
+def test_only_gzip_is_offered_and_whatever_comes_is_decoded(web, study):
+    packers = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstandard.compress}
+    web.site("a.test", {f"/{name}": reply(pack(b"hello"), Content_Encoding=name) for name, pack in packers.items()})
+    seeds = [f"http://a.test/{name}" for name in packers]
+    wave = study(seeds).crawl()
+    assert {hit.headers["accept-encoding"] for hit in web.hits} == {"gzip"}
+    assert {wave.body(seed) for seed in seeds} == {b"hello"}
 
 
 def test_stripped_parameters_make_seeds_equal(web, study):
