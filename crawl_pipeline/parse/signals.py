@@ -1,13 +1,7 @@
-"""Signs that a response is not the page that a visitor would see: a bot challenge, or a shell that scripts fill."""
+"""Signs that a response is not the page that a visitor would see: a bot challenge."""
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:  # `challenge` runs on every response, also in crawls that never load a parser.
-    from selectolax.lexbor import LexborNode
-
-    from crawl_pipeline.parse.html import Document
 
 CHALLENGE_BYTES = 8192
 _GLANCE_BYTES = 1024
@@ -72,15 +66,6 @@ _TITLE = re.compile(rb"<(?:title|TITLE)[^<>]*+>([^<]{0,200})")
 _NOT_TEXT = re.compile(rb"<(script|style)\b.*?(?:</\1|\Z)|<[^<>]*+>?", re.S)
 _MOST_CHALLENGE_TEXT = 1500
 
-_MOUNTS = (
-    "#app,#root,#__next,#__nuxt,#___gatsby,#svelte,#q-app,#react-root,app-root,[ng-view],[ui-view],[data-reactroot]"
-)
-_SCRIPT_TYPES = ("", "module", "text/javascript", "application/javascript")
-_NOT_SHOWN = ("script", "style", "noscript")
-_ASKS_FOR_SCRIPTS = re.compile(r"(?:enable|turn on|requires?|needs?) javascript|javascript (?:is req|must be)", re.I)
-_LITTLE_TEXT = 200
-_SOME_TEXT = 1000
-
 
 def challenge(status: int, header: Callable[[str], str | None], opening: Callable[[int], bytes]) -> str | None:
     """Returns whose challenge or block page this is, or "captcha" for one of no known vendor.
@@ -120,47 +105,3 @@ def _has_ordinary_title(start: bytes) -> bool:
     """Says whether the title is no challenge's, which clears most pages before more of them is decompressed."""
     found = _TITLE.search(start)
     return found is not None and found.end() < len(start) and not _SUSPECT_TITLE.match(found[1].strip().lower())
-
-
-def script_shell(document: "Document") -> str | None:
-    """Returns why the page seems to need a browser, or None."""
-    tree = document.tree
-    if tree.body is None or (text := _shown_text(tree.body)) is None:
-        return None
-    if not any(
-        (script.attributes.get("type") or "").strip().lower() in _SCRIPT_TYPES for script in tree.tags("script")
-    ):
-        return None
-    for mount in tree.css(_MOUNTS)[:10]:
-        inside = _shown_text(mount)
-        if inside is not None and _is_placeholder(inside) and mount.css_first("a[href],img") is None:
-            return "an empty element for an application to fill"
-    if len(text) >= _LITTLE_TEXT:
-        return None
-    if _ASKS_FOR_SCRIPTS.search(text) or any("javascript" in n.text().lower() for n in tree.tags("noscript")[:10]):
-        return "little text, and a notice that asks for JavaScript"
-    if _is_placeholder(text) and tree.body.css_first("a[href]") is None:
-        return "scripts, and no text or links"
-    return None
-
-
-def _shown_text(root: "LexborNode") -> str | None:
-    """Returns the visible text under a node, or None as soon as there is too much for a shell."""
-    text = ""
-    stack = [root.iter(include_text=True)]
-    while stack:
-        node = next(stack[-1], None)
-        if node is None:
-            stack.pop()
-        elif node.is_text_node:
-            if words := (node.text_content or "").strip():
-                text += words + " "
-                if len(text) > _SOME_TEXT:
-                    return None
-        elif node.tag not in _NOT_SHOWN:
-            stack.append(node.iter(include_text=True))
-    return text
-
-
-def _is_placeholder(text: str) -> bool:
-    return not text or (len(text) < 40 and text.lower().startswith(("loading", "please wait")))

@@ -11,7 +11,7 @@ from crawl_pipeline.crawl.render.subresources import STATIC, Served, Subresource
 from crawl_pipeline.crawl.render.tab import RenderFailure, Tab
 from crawl_pipeline.crawl.scheduler import NotNow, PassControl
 from crawl_pipeline.crawl.visit import MAX_PAGE, FetchedPage, Visit
-from crawl_pipeline.parse.signals import script_shell
+from crawl_pipeline.parse.script_shell import script_shell
 from crawl_pipeline.storage.ledger.changes import Change, Kind
 from crawl_pipeline.study import StudySettings
 

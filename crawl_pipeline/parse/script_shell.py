@@ -1,0 +1,60 @@
+"""Whether a page is a shell that its scripts fill, and so needs a browser."""
+
+import re
+
+from selectolax.lexbor import LexborNode
+
+from crawl_pipeline.parse.html import Document
+
+_MOUNTS = (
+    "#app,#root,#__next,#__nuxt,#___gatsby,#svelte,#q-app,#react-root,app-root,[ng-view],[ui-view],[data-reactroot]"
+)
+_SCRIPT_TYPES = ("", "module", "text/javascript", "application/javascript")
+_NOT_SHOWN = ("script", "style", "noscript")
+_ASKS_FOR_SCRIPTS = re.compile(r"(?:enable|turn on|requires?|needs?) javascript|javascript (?:is req|must be)", re.I)
+_LITTLE_TEXT = 200
+_SOME_TEXT = 1000
+
+
+def script_shell(document: Document) -> str | None:
+    """Returns why the page seems to need a browser, or None."""
+    tree = document.tree
+    if tree.body is None or (text := _shown_text(tree.body)) is None:
+        return None
+    if not any(
+        (script.attributes.get("type") or "").strip().lower() in _SCRIPT_TYPES for script in tree.tags("script")
+    ):
+        return None
+    for mount in tree.css(_MOUNTS)[:10]:
+        inside = _shown_text(mount)
+        if inside is not None and _is_placeholder(inside) and mount.css_first("a[href],img") is None:
+            return "an empty element for an application to fill"
+    if len(text) >= _LITTLE_TEXT:
+        return None
+    if _ASKS_FOR_SCRIPTS.search(text) or any("javascript" in n.text().lower() for n in tree.tags("noscript")[:10]):
+        return "little text, and a notice that asks for JavaScript"
+    if _is_placeholder(text) and tree.body.css_first("a[href]") is None:
+        return "scripts, and no text or links"
+    return None
+
+
+def _shown_text(root: LexborNode) -> str | None:
+    """Returns the visible text under a node, or None as soon as there is too much for a shell."""
+    text = ""
+    stack = [root.iter(include_text=True)]
+    while stack:
+        node = next(stack[-1], None)
+        if node is None:
+            stack.pop()
+        elif node.is_text_node:
+            if words := (node.text_content or "").strip():
+                text += words + " "
+                if len(text) > _SOME_TEXT:
+                    return None
+        elif node.tag not in _NOT_SHOWN:
+            stack.append(node.iter(include_text=True))
+    return text
+
+
+def _is_placeholder(text: str) -> bool:
+    return not text or (len(text) < 40 and text.lower().startswith(("loading", "please wait")))
