@@ -38,7 +38,7 @@ class LinkList:
     def __init__(self, base: str, encoding: str = "utf-8", strip_params: Collection[str] = ()) -> None:
         self.base = base
         self.truncated = False
-        self._encoding = "utf-8" if encoding.startswith("utf") else encoding
+        self._encoding = encoding
         self._strip_params = tuple(strip_params)
         self._targets: dict[tuple[str, bool], str | None] = {}
         self._links: dict[tuple[str, str], Link] = {}
@@ -59,7 +59,7 @@ class LinkList:
                 self.truncated = True
                 return None
             # A replayed page asks for its requisites by their whole URL.
-            target = _target(self._encoded(reference), self.base, () if key[1] else self._strip_params)
+            target = _target(with_query_in(self._encoding, reference), self.base, () if key[1] else self._strip_params)
             self._targets[key] = target
             self._characters += len(target or "")
         return self._targets[key]
@@ -83,15 +83,14 @@ class LinkList:
             return
         self._links[target, kind] = Link(target, text, kind, nofollow)
 
-    def _encoded(self, reference: str) -> str:
-        """Browsers send a path in UTF-8, but a query in the page's own encoding (URL standard, "query state")."""
-        if self._encoding == "utf-8" or reference.isascii() or "?" not in reference:
-            return reference
-        path, _, query = reference.partition("?")
-        return f"{path}?{''.join(c if c.isascii() else self._escaped(c) for c in query)}"
 
-    def _escaped(self, character: str) -> str:
-        return quote(character.encode(self._encoding, "xmlcharrefreplace"), safe="@[\\]^`{|}")
+def with_query_in(encoding: str, reference: str) -> str:
+    """Browsers send a path in UTF-8, but a query in the page's own encoding (URL standard, "query state")."""
+    if reference.isascii() or "?" not in reference or encoding.startswith("utf"):
+        return reference
+    path, _, query = reference.partition("?")
+    escaped = (c if c.isascii() else quote(c.encode(encoding, "xmlcharrefreplace"), safe="@[\\]^`{|}") for c in query)
+    return f"{path}?{''.join(escaped)}"
 
 
 def _target(reference: str, base: str, strip_params: tuple[str, ...]) -> str | None:

@@ -9,6 +9,7 @@ import msgspec
 from selectolax.lexbor import LexborNode
 
 from crawl_pipeline.parse.charsets import css_charset, to_utf8
+from crawl_pipeline.parse.forwards import read_refresh
 from crawl_pipeline.parse.html import Document
 from crawl_pipeline.parse.link_list import REQUISITE_KINDS, Link, LinkList
 from crawl_pipeline.policy.urls import InvalidUrl, parse
@@ -51,7 +52,6 @@ _PRELOADS |= dict.fromkeys(("audio", "video", "track"), "media")
 _FEED_TYPES = frozenset({"application/rss+xml", "application/atom+xml", "application/rdf+xml", "application/feed+json"})
 _NODES_IN_LINK_TEXT = 60
 
-_REFRESH = re.compile(r"\s*+[\d.]++(?:\s*+[;,]|\s)\s*+(?:url\s*+=\s*+)?(?:'([^']*+)|\"([^\"]*+)|(.*+))", re.I | re.S)
 _SRCSET = re.compile(r"([^\s,]\S*+)(?:(?<=,)|[^,]*+)")
 _CANONICAL_HEADER = re.compile(r"<([^<>]*+)>[^<]*?;\s?rel=\"?canonical\b", re.I)
 # These are written "name: value", which otherwise means that what follows is for the agent of that name.
@@ -198,8 +198,8 @@ def _add_link_element(found: LinkList, attributes: _Attributes) -> None:
 
 
 def _add_refresh(found: LinkList, content: str) -> None:
-    if refresh := _REFRESH.match(content):
-        found.add(refresh[1] or refresh[2] or refresh[3], "refresh")
+    if refresh := read_refresh(content):
+        found.add(refresh.reference, "refresh")
 
 
 def _add_srcset(found: LinkList, srcset: str | None) -> None:
