@@ -11,15 +11,12 @@ from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.outcomes import Reason, reason_for_status
-from crawl_pipeline.parse.signals import challenge
+from crawl_pipeline.parse.signs import signs_of
 from crawl_pipeline.policy.fate import Event, Facts, Fate, best_failure, fate_of
 from crawl_pipeline.policy.sites import HostList, spellings_of
 from crawl_pipeline.policy.urls import Url, split
 from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.study import StudySettings
-
-#: Compressed. A larger page with status 200 is taken to be the real one, which spares decoding most pages.
-_LARGEST_CHALLENGE = 8192
 
 
 class Fetcher:
@@ -83,8 +80,7 @@ class Fetcher:
         return target.href
 
     def _read(self, exchange: Exchange, earlier: Earlier | None, visit: Visit) -> str:
-        opening = exchange.opening if _may_be_challenge(exchange) else lambda size: b""
-        visit.findings.challenge = challenge(exchange.status, exchange.headers.first, opening)
+        visit.findings.challenge = signs_of(exchange).challenge
         if (reason := reason_for_status(exchange.status)) == Reason.OK:
             visit.page = FetchedPage(exchange.url.href, exchange, self._study) if self._explorers else None
             is_whole = exchange.status == 200 and not exchange.truncated
@@ -116,12 +112,6 @@ class Fetcher:
             raise
         visit.add(exchange)
         return exchange
-
-
-def _may_be_challenge(exchange: Exchange) -> bool:
-    header, size = exchange.headers.first, exchange.payload_size
-    is_small = size < _LARGEST_CHALLENGE or (size < 4 * _LARGEST_CHALLENGE and not header("content-encoding"))
-    return (is_small or exchange.status != 200) and "html" in (header("content-type") or "html")
 
 
 def allowed_hosts(study: StudySettings) -> HostList | None:
