@@ -18,15 +18,16 @@ _STUDY = """\
 name: {name}
 contact: {contact}  # sent in the User-Agent, so that site owners can reach you
 seeds: {seeds}
+fetch:
+  follow_forwards: true  # an almost empty page that forwards at once counts as a redirect
+  timeout: 30s  # one whole request
+  max_body: 10MB  # a longer body is cut, and marked
 
 # The rest shows the defaults. docs/settings.md has every key.
 store: data  # a folder, or s3://bucket/prefix
 shards: 4  # the units of parallel work; fixed after the first wave
 politeness:
   delay: 1s  # per host, from the end of one response to the next request
-fetch:
-  timeout: 30s  # one whole request
-  max_body: 10MB  # a longer body is cut, and marked
 retry:
   attempts: 3  # the first included
   wait: 1m  # between passes

@@ -23,6 +23,8 @@ def status_line(status: Status) -> str:
         parts.append(status.activity)
     if status.success is not None:
         parts.append(f"success {status.success:.1%}")
+    if status.held_back:
+        parts.append(f"held back to {status.held_back}")
     if status.alerts:
         parts.append("alerts: " + ", ".join(dict.fromkeys(alert.kind for alert in status.alerts)))
     return "; ".join(parts)
@@ -61,6 +63,8 @@ def _overview(status: Status) -> dict[str, str]:
     lines = {"URLs": _counts(status)}
     if status.rows_per_hour is not None:
         lines["Pace"] = _pace(status)
+    if status.held_back:
+        lines["Held"] = f"back to {status.held_back}"
     if status.success is not None:
         lines["Success"] = f"{status.success:.1%} of {status.tried:,} tried"
         if base := status.baseline:

@@ -1,4 +1,4 @@
-"""One try at one URL: its redirects and, for a bare domain, its spellings."""
+"""One try at one URL: its redirects and forwards, under each spelling that it needs."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,14 @@ from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.history import Earlier, History
 from crawl_pipeline.crawl.requests import REDIRECTS, cookies_for, redirect_target
+from crawl_pipeline.crawl.spellings import try_spellings
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
+from crawl_pipeline.net.content import StoredResponse
+from crawl_pipeline.net.exchange import Exchange, FetchError
 from crawl_pipeline.outcomes import Reason, reason_for_status
 from crawl_pipeline.parse.signs import signs_of
-from crawl_pipeline.policy.fate import Event, Facts, Fate, best_failure, fate_of
-from crawl_pipeline.policy.sites import HostList, spellings_of
+from crawl_pipeline.policy.sites import HostList
 from crawl_pipeline.policy.urls import Url, split
 from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.study import StudySettings
@@ -29,29 +30,15 @@ class Fetcher:
 
     async def fetch(self, visit: Visit) -> None:
         """Fetches the URL, and leaves the reason in the visit. After `NotNow`, a later call goes on from its trail."""
-        trail = visit.trail
-        spellings = spellings_of(split(visit.pending.url)) if visit.pending.bare else []
-        while not visit.reason:
-            try:
-                visit.reason = await self._follow(visit)
-            except FetchError as error:
-                facts = Facts(
-                    reason=error.reason,
-                    is_bare=bool(spellings),
-                    spellings_left=len(spellings[trail.spelling + 1 :]),
-                    got_through=bool(trail.hops) or error.phase >= Phase.RESPONSE,
-                )
-                if (fate := fate_of(Event.REQUEST_FAILED, facts)) is Fate.END_ATTEMPT:
-                    visit.reason, visit.detail = error.reason, error.detail
-                    break
-                trail.failures.append((error.phase, error.reason, error.detail))
-                trail.spelling += 1
-                if fate is Fate.NEXT_SPELLING:
-                    trail.next_url = spellings[trail.spelling]
-                else:
-                    _, visit.reason, visit.detail = best_failure(trail.failures)
-        if spellings and trail.hops:
-            trail.answered_as = spellings[trail.spelling]
+        await (try_spellings(visit, self._try) if visit.pending.bare else self._try(visit))
+
+    async def _try(self, visit: Visit) -> FetchError | None:
+        try:
+            visit.reason = await self._follow(visit)
+        except FetchError as error:
+            visit.reason, visit.detail, visit.findings.challenge = error.reason, error.detail, error.root.challenge
+            return error.remembered()
+        return None
 
     async def _follow(self, visit: Visit) -> str:
         trail = visit.trail
@@ -60,33 +47,47 @@ class Fetcher:
             earlier = self._earlier(url, visit)
             exchange = await self._hop(url, earlier, visit)
             if exchange.status in REDIRECTS:
-                trail.next_url = self._next_url(exchange, visit)
-            elif exchange.status != 304 or not (earlier and earlier.conditions()):
-                return self._read(exchange, earlier, visit)
+                trail.next_url = self._checked(redirect_target(exchange), visit)
+                continue
+            if exchange.status != 304 or not (earlier and earlier.conditions()):
+                response: Exchange | StoredResponse = exchange
+                is_whole = exchange.status == 200 and not exchange.truncated
+                if earlier and is_whole and earlier.original.digest == base32(exchange.payload_sha1):
+                    visit.mark_revisit(earlier.original)
             elif original := await self._history.response(url.href):
                 visit.mark_revisit(earlier.original, inherited=original.headers)
-                visit.page = FetchedPage(url.href, original, self._study)
-                return Reason.OK
-            # Otherwise the original has been lost and is now forgotten, so the page is asked for again, in full.
+                response = original
+            else:  # the original has been lost and is now forgotten, so the page is asked for again, in full
+                continue
+            signs, found = signs_of(url, response), visit.findings
+            if signs.forwards_to and self._follows_forward(signs.forwards_to, visit):
+                trail.next_url = signs.forwards_to
+                continue
+            found.challenge, found.parked, found.forwards_to = signs.challenge, signs.parked, signs.forwards_to
+            if (reason := reason_for_status(response.status)) == Reason.OK and self._explorers:
+                visit.page = FetchedPage(url.href, response, self._study)
+            return reason
 
-    def _next_url(self, redirect: Exchange, visit: Visit) -> str:
+    def _checked(self, target: Url, visit: Visit) -> str:
+        """Returns the URL of the next hop, or raises if the attempt may not go there."""
         if len(visit.trail.hops) > self._max_redirects:
             raise FetchError(Reason.TOO_MANY_REDIRECTS, f"more than {self._max_redirects} redirects")
-        target = redirect_target(redirect)
         if self._allowed and target.host != split(visit.pending.url).host and not self._allowed.covers(target):
             raise FetchError(Reason.OUT_OF_SCOPE, f"redirects to {target.host}, outside fetch.allowed_hosts")
         for explorer in self._explorers:
             explorer.check_redirect(target, visit)
         return target.href
 
-    def _read(self, exchange: Exchange, earlier: Earlier | None, visit: Visit) -> str:
-        visit.findings.challenge = signs_of(exchange).challenge
-        if (reason := reason_for_status(exchange.status)) == Reason.OK:
-            visit.page = FetchedPage(exchange.url.href, exchange, self._study) if self._explorers else None
-            is_whole = exchange.status == 200 and not exchange.truncated
-            if earlier and is_whole and earlier.original.digest == base32(exchange.payload_sha1):
-                visit.mark_revisit(earlier.original)
-        return reason
+    def _follows_forward(self, href: str, visit: Visit) -> bool:
+        """Says whether to go on. If not, as in a circle or at the edge of the scope, the forwarding page stands."""
+        if not self._study.fetch.follow_forwards or visit.pending.kind not in (Kind.SEED, Kind.PAGE, Kind.FEED):
+            return False
+        if any(hop.url == href and hop.status not in REDIRECTS for hop in visit.trail.hops):
+            return False
+        try:
+            return bool(self._checked(split(href), visit))
+        except FetchError:
+            return False
 
     def _earlier(self, url: Url, visit: Visit) -> Earlier | None:
         is_feed = self._study.mode == "feed" and visit.pending.kind in (Kind.SEED, Kind.FEED)

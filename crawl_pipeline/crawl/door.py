@@ -1,27 +1,65 @@
 """The one way out to the web for a page or anything it needs: only what robots.txt allows gets to the sender."""
 
+from functools import partial
+
 from cachetools import LRUCache
 
+from crawl_pipeline.crawl.issuers import MAX_ISSUER_BYTES, Issuers
 from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.robots import Robots
 from crawl_pipeline.crawl.sender import REMEMBERED_HOSTS, Sender
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Request
+from crawl_pipeline.net.route import Route
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.pacing import HostHealth
+from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.study import StudySettings
+
+#: For one request: its robots.txt may lead to other hosts, whose chains are short too.
+_MOST_REPAIRS = 3
 
 
 class Door:
-    """Sends a request unless its host has opted out, forbids it in robots.txt, or is plainly down."""
+    """Sends a request unless its host has opted out, forbids it in robots.txt, or is plainly down.
 
-    def __init__(self, study: StudySettings, requests: Requests, sender: Sender, robots: Robots) -> None:
+    If the host's chain of certificates lacks an issuer, that is fetched the same way, and the request sent after it.
+    """
+
+    def __init__(self, study: StudySettings, requests: Requests, sender: Sender, robots: Robots, route: Route) -> None:
         self.requests, self.robots, self.opt_outs = requests, robots, sender.opt_outs
-        self._sender, self._max_wait = sender, study.politeness.max_wait
+        self._sender, self._max_wait, self._issuers = sender, study.politeness.max_wait, Issuers(route)
         self._health: LRUCache[str, HostHealth] = LRUCache(REMEMBERED_HOSTS)
 
     async def fetch(self, request: Request, visit: Visit) -> Exchange:
         """Sends the request if every check allows it. Raises `FetchError` with the URL's reason, or `NotNow`."""
+        repairs = 0
+        while True:
+            try:
+                return await self._fetch(request, visit)
+            except FetchError as error:
+                if not (issuer := error.root.issuer_url) or (repairs := repairs + 1) > _MOST_REPAIRS:
+                    visit.doubts += filter(None, [error.doubt])
+                    raise
+            await self._issuers.learn(issuer, partial(self._fetch_issuer, visit))
+
+    async def fetch_auxiliary(self, request: Request, visit: Visit, role: str) -> Exchange:
+        """Fetches what serves an attempt without being one of its hops, and archives it at once."""
+        return await self._sender.archived(self.fetch(request, visit), role)
+
+    def forget_failures(self) -> None:
+        """Forgets every failure of a lookup, a robots.txt, an issuer or a host, since it may have been our own."""
+        self._sender.forget_failures()
+        self.robots.forget_failures()
+        self._issuers.forget_failures()
+        self._health.clear()
+
+    async def _fetch_issuer(self, visit: Visit, url: Url) -> Exchange:
+        request = self.requests.new(url, visit)
+        request.max_body, request.credentials = MAX_ISSUER_BYTES, []
+        return await self._sender.archived(self._fetch(request, visit), "issuer")
+
+    async def _fetch(self, request: Request, visit: Visit) -> Exchange:
         url = request.url
         self._sender.check_opt_outs(url)
         rules = await self.robots.rules_for(url, visit)
@@ -34,24 +72,15 @@ class Door:
         health = self._health.setdefault(url.origin, HostHealth())
         if health.should_skip():
             visit.findings.not_requested = True
-            raise FetchError(
-                health.reason, f"not requested: {url.host} had not answered {health.silences} times running"
-            )
+            detail = f"not requested: {url.host} had not answered {health.silences} times running"
+            skipped = FetchError(health.reason, detail)
+            skipped.since = health.silent_since
+            raise skipped
         try:
             exchange = await self._sender.send(request, visit)
         except FetchError as error:
             if error.reason in (Reason.TIMEOUT, Reason.CONNECT_ERROR) and not error.partial:
-                health.fell_silent(error.reason)
+                health.fell_silent(error.reason, error.since)
             raise
         health.answered()
         return exchange
-
-    async def fetch_auxiliary(self, request: Request, visit: Visit, role: str) -> Exchange:
-        """Fetches what serves an attempt without being one of its hops, and archives it at once."""
-        return await self._sender.archived(self.fetch(request, visit), role)
-
-    def forget_failures(self) -> None:
-        """Forgets every failure of a lookup, a robots.txt or a host, since it may have been our own."""
-        self._sender.forget_failures()
-        self.robots.forget_failures()
-        self._health.clear()

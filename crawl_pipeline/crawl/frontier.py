@@ -18,6 +18,8 @@ class Frontier:
         self._unvisited: dict[str, None] = {}  # an ordered set
         # A URL stays pending in the ledger until its result is committed.
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
+        #: Taken URLs that wait until all other hosts have been offered, by when our trouble may have passed.
+        self.excused: list[PendingUrl] = []
         #: Taken URLs that wait until nothing else is in flight.
         self.to_try_alone: deque[PendingUrl] = deque()
 
@@ -25,9 +27,11 @@ class Frontier:
         """Returns further hosts that have work, in the seeds' shuffled order, or None if there are none for now."""
         if not self._unvisited:
             scanned, self._scanned = self._ledger.scan_hosts(self._pass_number, self._scanned, _SCAN)
-            if not scanned:
-                return None
             self._unvisited = dict.fromkeys(scanned)
+            while self.excused and not scanned:
+                self.give_back(pending := self.excused.pop(), due_at=pending.host)
+            if not self._unvisited:
+                return None
         hosts: list[str] = []
         while self._unvisited and len(hosts) < most:
             del self._unvisited[host := next(iter(self._unvisited))]

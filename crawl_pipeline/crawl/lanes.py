@@ -13,9 +13,10 @@ from crawl_pipeline.crawl.attempt import Fetcher
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.frontier import Frontier
-from crawl_pipeline.crawl.outages import Canary, Stalls
+from crawl_pipeline.crawl.outages import OutageWatch
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.scheduler import NotNow, PassControl
+from crawl_pipeline.crawl.spellings import carry_over
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.outcomes import Reason
@@ -45,8 +46,7 @@ class Lanes:
     door: Door
     fetcher: Fetcher
     explorers: Sequence[Explorer]
-    stalls: Stalls
-    canary: Canary | None
+    watch: OutageWatch
     _excuses: Counter[int] = field(default_factory=Counter)
 
     async def work(self, host: str) -> None:
@@ -54,7 +54,7 @@ class Lanes:
             for count, pending in enumerate(batch, 1):
                 if self.control.is_stopping:
                     return
-                if self.canary and self.canary.outage:  # a remembered failure would be taken back for ever
+                if not self.watch.allows_fetching:  # a remembered failure would be taken back for ever
                     for waiting in batch[count - 1 :]:
                         self.frontier.give_back(waiting, due_at=host)
                     return
@@ -77,63 +77,82 @@ class Lanes:
         visit = Visit.of(pending, self.study.fetch.timeout * self.study.retry.timeout_factor**pending.attempts)
         if fate is Fate.GIVEN_UP:
             visit.reason, visit.detail = Reason.INTERNAL_ERROR, f"in flight at {pending.crashes} crashes, once alone"
+            visit.ended = time.monotonic()
             self._record(visit, final=True)
             return
         try:
-            await (self._read_back(visit) if visit.trail.fetched else self.fetcher.fetch(visit))
-            for explorer in self.explorers:
-                await explorer.inspect(visit)
+            await self._fetch_and_inspect(visit)
         except NotNow as wait:
             visit.waits_for = wait.host
-            self.settle(visit, Event.TURN_REFUSED)
-            return
         except _OWN_FAULTS:
             raise
         except Exception as bug:
             log.exception("A bug was met at %s. Please report it.", pending.url)
             visit.reason, visit.detail = Reason.INTERNAL_ERROR, f"{type(bug).__name__}: {bug}"[:300]
             visit.page = None
-        visit.ended = time.time()
-        self.settle(visit, Event.ATTEMPT_ENDED)
+        visit.ended = time.monotonic()
+        self.settle(visit, Event.ATTEMPT_HALTED)
 
     def settle(self, visit: Visit, event: Event) -> None:
         """Gathers the facts of an attempt that has come to a halt, and carries out its fate."""
-        pending, canary = visit.pending, self.canary
+        pending, watch, throttle = visit.pending, self.watch, self.control.throttle
         facts = Facts(
             reason=visit.reason,
-            attempts_left=self.study.retry.attempts - pending.attempts - 1,
+            attempts_left=self._attempts_left(pending),
+            was_refused_turn=bool(visit.waits_for),
             render_failed=visit.render_failed,
-            spellings_failed=len(visit.trail.failures),
-            stalled=event is Event.ATTEMPT_ENDED and self.stalls.since(visit.began),
-            excuses=self._excuses.get(pending.id, 0),
-            has_canary=canary is not None,
-            met_outage=canary is not None and canary.failed_since(visit.began),
+            unsettled=visit.trail.unsettled,
         )
-        if facts.stall_may_be_cause:  # whatever this URL's fate, no other should inherit its failure
-            self.door.forget_failures()
+        strain = None
+        if visit.doubts:
+            strain = next(filter(None, map(throttle.cause_of, visit.doubts)), None)
+            facts.is_doubtful, facts.excuses = True, self._excuses.get(pending.id, 0)
+            facts.in_outage, facts.met_outage = bool(watch.outage), watch.was_out_since(visit.doubted_since)
+            facts.met_strain = strain is not None
         match fate := fate_of(event, facts):
             case Fate.FINAL | Fate.NEXT_PASS:
                 self._record(visit, final=fate is Fate.FINAL)
             case Fate.PARKED:
                 self._park(visit)
-            case Fate.HELD if canary:
-                canary.hold(visit)
+            case Fate.HELD:
+                watch.hold(visit)
             case Fate.EXCUSED:
                 self._excuses[pending.id] += 1
-                self._take_back(pending)
+                self.ledger.release([pending.id])
+                self.frontier.excused.append(pending)
+                self.door.forget_failures()  # or the next try would meet the same failure, remembered
+                if strain and not facts.met_outage:
+                    throttle.took_back(strain)
             case Fate.TAKEN_BACK:
-                if canary and canary.outage:  # its end forgets the failures of all at once
-                    canary.outage.in_flight += 1
-                else:
-                    self.door.forget_failures()  # or the next try would meet the same failure, remembered
-                self._take_back(pending)
+                self.ledger.release([pending.id])
+                self.frontier.give_back(pending, due_at=pending.host)
+                if watch.outage:  # its end forgets the failures of all at once
+                    watch.outage.in_flight += 1
             case _:
                 raise AssertionError(f"{fate} cannot follow {event}.")
+
+    def _attempts_left(self, pending: PendingUrl) -> int:
+        return self.study.retry.attempts - pending.attempts - 1
+
+    async def _fetch_and_inspect(self, visit: Visit) -> None:
+        if visit.trail.fetched:
+            visit.reason = Reason.OK
+        else:
+            await self.fetcher.fetch(visit)
+        if visit.trail.unsettled and self._attempts_left(visit.pending):
+            visit.page = None  # nothing may follow from it yet
+            return
+        if self.explorers and visit.trail.fetched and (last := visit.trail.last):
+            visit.page = FetchedPage(last.url, await self.recorder.read_back(last), self.study)
+        for explorer in self.explorers:
+            await explorer.inspect(visit)
 
     def _record(self, visit: Visit, *, final: bool) -> None:
         pending = visit.pending
         visit.trail.fetched = visit.render_failed
         self.recorder.archive_hops(visit)
+        visit.trail.set_aside = []
+        next_trail = None if final else carry_over(visit)
         changes = [change for explorer in self.explorers for change in self._changes(explorer, visit, final)]
         attempted = Attempted(
             url_id=pending.id,
@@ -142,17 +161,14 @@ class Lanes:
             detail=visit.detail,
             retry_in=None if final else self.pass_number + 1,
             worker=self.worker,
-            finished=visit.ended,
+            finished=time.time() - (time.monotonic() - visit.ended),
             timeout=visit.timeout,
             trail=visit.trail,
             connection=visit.connection(),
             findings=visit.findings,
+            next_trail=next_trail,
         )
         self.recorder.add(attempted, *changes, then=lambda: self.frontier.give_back(pending))
-
-    def _take_back(self, pending: PendingUrl) -> None:
-        self.ledger.release([pending.id])
-        self.frontier.give_back(pending, due_at=pending.host)
 
     def _park(self, visit: Visit) -> None:
         pending, host = visit.pending, visit.waits_for
@@ -187,11 +203,6 @@ class Lanes:
             log.exception("A bug was met in reading %s. Please report it.", visit.pending.url)
             visit.detail = f"its links were not followed: {type(bug).__name__}: {bug}"[:300]
             return []
-
-    async def _read_back(self, visit: Visit) -> None:
-        assert visit.trail.last
-        visit.page = FetchedPage(visit.trail.last.url, await self.recorder.read_back(visit.trail.last), self.study)
-        visit.reason = Reason.OK
 
     async def _start_over(self, rest: list[PendingUrl]) -> None:
         """Waits until the ledger has what was just found, so that the next batch is in the right order."""

@@ -2,7 +2,8 @@
 
 Each part calls only those that are built before it:
 
-    Lanes -> Fetcher -> explorers -> Door -> Robots -> Sender -> Scheduler -> PassControl -> Canary, Recorder
+    Lanes -> Fetcher -> explorers -> Door -> Robots -> Sender -> Scheduler -> PassControl
+    PassControl -> Recorder, OutageWatch -> Controls -> Throttle
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from typing import Any
 
 from crawl_pipeline.crawl.attempt import Fetcher
+from crawl_pipeline.crawl.controls import Controls
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.discoveries import Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer, FollowingExplorer, FreshnessExplorer, TextExplorer
@@ -26,17 +28,21 @@ from crawl_pipeline.crawl.explore.site import SiteExplorer
 from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.lanes import Lanes
-from crawl_pipeline.crawl.outages import Canary, CanaryCheck, Stalls
+from crawl_pipeline.crawl.opt_outs import OptOuts
+from crawl_pipeline.crawl.outages import OutageWatch, CheckResult
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.robots import Robots
 from crawl_pipeline.crawl.scheduler import PassControl, Scheduler
 from crawl_pipeline.crawl.sender import Sender
+from crawl_pipeline.crawl.throttle import TICK_SECONDS, Throttle
 from crawl_pipeline.errors import BadInput, Interrupted, OwnFault
 from crawl_pipeline.net.client import Client
 from crawl_pipeline.net.dns import Resolver
+from crawl_pipeline.policy.strain import HeldBack
+from crawl_pipeline.storage.gate.load import LoadBoard
 from crawl_pipeline.storage.gate.turns import Gate
-from crawl_pipeline.storage.ledger.changes import PASS_ENDED, note
+from crawl_pipeline.storage.ledger.changes import HELD_BACK, PASS_ENDED, note
 from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.parse_cache import ParseCache
 from crawl_pipeline.storage.store.disk import check_room
@@ -45,6 +51,7 @@ from crawl_pipeline.storage.wave.heads import Gap
 from crawl_pipeline.study import StudySettings
 
 COMMIT_SECONDS = 0.4
+_NOTE_COSTS_SECONDS = 10
 
 _RESERVED = 96  # the ledger, the store, DNS, Dagster's databases
 _PER_REQUEST = 3  # two sockets while address families race, and a file for a large body
@@ -54,16 +61,20 @@ log = logging.getLogger(__name__)
 
 
 async def crawl_pass(
-    study: StudySettings, journal: Journal, gate: Gate, history: History, pass_number: int, stop: threading.Event
+    study: StudySettings, journal: Journal, gate: Gate, board: LoadBoard, history: History, stop: threading.Event
 ) -> None:
-    """Attempts every URL that is due in this pass. Raises `Interrupted`, after committing, if asked to stop."""
+    """Attempts every URL that is due in the pass. Raises `Interrupted`, after committing, if asked to stop."""
     slots, idle_sockets = _fit_sockets(study.fetch.concurrency)
     async with AsyncExitStack() as stack:
         resolver = Resolver(study.network.resolvers, study.network.dns_rate)
         stack.push_async_callback(resolver.close)
         client = stack.enter_context(closing(Client(study.network, spool_folder=journal.folder, max_idle=idle_sockets)))
-        gate.reclaim(time.time())
-        await _Pass(study, journal, gate, history, pass_number, stop, resolver, client, slots).run()
+        timeout = study.fetch.timeout * study.retry.timeout_factor ** (journal.pass_number - 1)
+        throttle = stack.enter_context(
+            closing(Throttle(board, resolver, client.route.meter, slots=slots, timeout=timeout))
+        )
+        gate.reclaim()
+        await _Pass(study, journal, gate, history, stop, resolver, client, throttle).run()
 
 
 class _Pass:
@@ -75,25 +86,29 @@ class _Pass:
         journal: Journal,
         gate: Gate,
         history: History,
-        pass_number: int,
         stop: threading.Event,
         resolver: Resolver,
         client: Client,
-        slots: int,
+        throttle: Throttle,
     ) -> None:
-        self._study, self._journal, self._pass_number, self._resolver = study, journal, pass_number, resolver
+        self._study, self._journal, self._resolver, self._throttle = study, journal, resolver, throttle
+        self._pass_number = pass_number = journal.pass_number
         self._active: dict[str, asyncio.Task[None]] = {}
         self._gaps: list[Gap] = []
-        self._forgotten_at = 0.0
+        self._noted_at = time.monotonic()
+        self._costs = dict(journal.ledger.notes(HELD_BACK, HeldBack))
 
         ledger, requests = journal.ledger, Requests(study, journal.ledger)
         self._frontier, self._seen, self._recorder = Frontier(ledger, pass_number), Seen(ledger), Recorder(journal)
-        self._stalls = Stalls()
-        self._canary = Canary(study, resolver, client, requests.headers) if study.canary else None
-        self._control = PassControl(stop, journal.lease, self._recorder, self._canary)
-        self._scheduler = Scheduler(gate, ledger, self._control, slots=slots, max_wait=study.politeness.max_wait)
-        sender = Sender(study, ledger, self._recorder, self._scheduler, resolver, client)
-        self._door = Door(study, requests, sender, Robots(ledger, study.agent, requests, sender))
+        opt_outs = OptOuts(study.politeness.opt_out)
+        self._controls = Controls(study, journal.lease, resolver, client, requests.headers, opt_outs, throttle)
+        self._watch = OutageWatch(study, self._controls, throttle)
+        self._control = PassControl(stop, journal.lease, self._recorder, self._watch, throttle)
+        self._scheduler = Scheduler(gate, ledger, self._control, max_wait=study.politeness.max_wait)
+        sender = Sender(
+            study, ledger, self._recorder, self._scheduler, resolver, client, opt_outs, self._controls, throttle
+        )
+        self._door = Door(study, requests, sender, Robots(ledger, study.agent, requests, sender), client.route)
         explorers = list(self._explorers(history))
         self._most_lanes = min((explorer.most_lanes for explorer in explorers), default=Explorer.most_lanes)
         self._lanes = Lanes(
@@ -107,8 +122,7 @@ class _Pass:
             door=self._door,
             fetcher=Fetcher(study, self._door, history, explorers),
             explorers=explorers,
-            stalls=self._stalls,
-            canary=self._canary,
+            watch=self._watch,
         )
 
     def _explorers(self, history: History) -> Iterator[Explorer]:
@@ -141,7 +155,7 @@ class _Pass:
         await self._check_canary_at_start()
         ended = asyncio.Event()
         upkeep = self._spawn(self._keep_up(ended))
-        watch = self._spawn(self._watch_canary(self._canary)) if self._canary else None
+        watchers = [self._spawn(each) for each in (self._tick(), self._watch_for_outages(), self._controls.keep())]
 
         await self._work()
 
@@ -151,9 +165,9 @@ class _Pass:
             self._scheduler.close()
         for explorer in self._lanes.explorers:
             await explorer.close()
-        if watch and self._canary:
-            watch.cancel()
-            await asyncio.wait([self._spawn(self._settle_held_attempts(self._canary))])
+        for watcher in watchers:
+            watcher.cancel()
+        await asyncio.wait([self._spawn(self._settle_held_attempts())])
         self._scheduler.tick()
         ended.set()
         await asyncio.wait([upkeep])
@@ -171,8 +185,8 @@ class _Pass:
             await self._commit()  # it may bring new work: links, and hops that were parked
             if await self._admit():
                 continue
-            idle_since = idle_since or time.time()
-            if (self._canary and not self._canary.vouches_for(idle_since)) or not self._control.may_fetch:
+            idle_since = idle_since or time.monotonic()
+            if not self._watch.vouches_for(idle_since) or not self._control.may_fetch:
                 await self._wait()
             elif self._frontier.to_try_alone:
                 suspect = self._frontier.to_try_alone.popleft()
@@ -219,15 +233,14 @@ class _Pass:
         timer = asyncio.get_running_loop().call_later(0.1, self._control.changed.set)
         await self._control.changed.wait()
         timer.cancel()
-        if self._forgotten_at != (resumed := self._stalls.last_resumed()):
-            self._forgotten_at = resumed
-            self._door.forget_failures()  # what failed during a stall says nothing about the web
 
     async def _keep_up(self, ended: asyncio.Event) -> None:
         lease = self._journal.lease
         while not ended.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), COMMIT_SECONDS)
+            if time.monotonic() > self._noted_at + _NOTE_COSTS_SECONDS:
+                self._note_costs()
             await self._commit()
             self._door.opt_outs.refresh()
             check_room(lease.store, self._journal.folder, reserve=self._study.operations.min_free_disk)
@@ -242,18 +255,21 @@ class _Pass:
         except Exception as fault:
             self._control.fail(fault)
         self._seen.committed()
-        self._journal.report_progress(self._canary.outage.cause if self._canary and self._canary.outage else None)
+        self._journal.report_progress(
+            self._watch.outage.cause if self._watch.outage else None, self._throttle.holding_back
+        )
         self._control.changed.set()
 
     async def _finish(self) -> None:
+        self._note_costs()
         await self._commit(seal=True)
         try:
             self._journal.ledger.release()
             self._journal.report_progress()
-            if self._canary and (outage := self._canary.outage):
-                outage.end = time.time()
-                self._gaps.append(outage)
+            self._gaps += filter(None, [self._watch.end_outage()])
             await self._record_gaps()
+            if not self._control.fault and self._journal.ledger.next_pass():
+                await self._controls.save()
         except Exception as fault:
             self._control.fail(fault)
         if self._control.fault:
@@ -262,41 +278,54 @@ class _Pass:
             raise Interrupted("Stopped on request.")
 
     async def _check_canary_at_start(self) -> None:
-        if not self._canary:
+        if not self._controls.canary:
             return
         store, answered = self._journal.lease.store, layout.canary_answered(self._journal.lease.wave)
-        problem, has_answered = await self._canary.probe(), store.get(answered) is not None
-        if problem and has_answered:
-            self._canary.begin_outage(problem)
-        elif problem:
+        trouble, has_answered = await self._controls.ask_canary(), store.get(answered) is not None
+        if trouble and has_answered:
+            self._watch.begin_outage(trouble)
+        elif trouble:
             raise BadInput(
-                f"The canary {self._study.canary} has never answered in this wave: {problem}. "
+                f"The canary {self._study.canary} has never answered in this wave ({trouble.cause}). "
                 "Nothing was fetched. Check the URL and this machine's network, or remove `canary` from the study."
             )
         elif not has_answered:
             store.put(answered, b"{}")
 
-    async def _watch_canary(self, canary: Canary) -> None:
+    async def _tick(self) -> None:
         while True:
-            await canary.wait_until_due()
-            self._act_on(await canary.check())
-            await asyncio.sleep(canary.rest)
+            await asyncio.sleep(TICK_SECONDS)
+            self._throttle.tick(self._scheduler.in_flight)
+            self._scheduler.wake()  # there may be more slots
 
-    async def _settle_held_attempts(self, canary: Canary) -> None:
+    async def _watch_for_outages(self) -> None:
+        while True:
+            await self._watch.wait_until_due()
+            self._act_on(await self._watch.check())
+            self._watch.check_patience()
+
+    async def _settle_held_attempts(self) -> None:
         """Asks once more at a stop, so that real failures need not be fetched again."""
-        if canary.held:
-            self._act_on(await canary.check())
-        self._act_on(canary.release_all())
+        if self._watch.held and not self._watch.outage:
+            self._act_on(await self._watch.check())
+        self._act_on(self._watch.release_all())
 
-    def _act_on(self, check: CanaryCheck) -> None:
-        for visit in check.released:
-            self._lanes.settle(visit, check.event)
-        if check.ended_outage:
+    def _act_on(self, result: CheckResult) -> None:
+        if result.ended_outage:
             self._door.forget_failures()
-            self._gaps.append(check.ended_outage)
+            self._gaps.append(result.ended_outage)
+        for visit in result.released:
+            self._lanes.settle(visit, result.event)
+        self._control.changed.set()
+
+    def _note_costs(self) -> None:
+        self._noted_at = time.monotonic()
+        for cause, cost in self._throttle.take_costs().items():
+            self._costs[cause] = self._costs.get(cause, HeldBack()) + cost
+            self._recorder.add(note(HELD_BACK, cause, self._costs[cause]))
 
     async def _record_gaps(self) -> None:
-        if gaps := self._gaps + self._stalls.take_interruptions():
+        if gaps := self._gaps + self._throttle.take_stalls():
             self._gaps = []
             await asyncio.to_thread(self._journal.lease.update, lambda head: head.gaps.extend(gaps))
 

@@ -1,75 +1,71 @@
-"""Noticing trouble on our own side: a canary that stops answering, and a process that stands still.
+"""Noticing that our own network or resolver is out. Failed attempts are held until the controls have been asked.
 
-These only observe. What their findings mean for a URL is in `policy/fate.py`.
+This only observes. What its findings mean for a URL is in `policy/fate.py`.
 """
 
 import asyncio
 import logging
+import math
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from crawl_pipeline.crawl.controls import Controls, Trouble
+from crawl_pipeline.crawl.throttle import Throttle
 from crawl_pipeline.crawl.visit import Visit
-from crawl_pipeline.net.client import Client
-from crawl_pipeline.net.dns import Resolver
-from crawl_pipeline.net.exchange import FetchError, Request
-from crawl_pipeline.net.guard import public_only
+from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.policy.fate import Event
-from crawl_pipeline.policy.urls import parse
-from crawl_pipeline.storage.wave.heads import STALLED, Gap
+from crawl_pipeline.storage.wave.heads import Gap
 from crawl_pipeline.study import StudySettings
 
-#: A stall this long can spoil a request in flight.
-STALL_SECONDS = 3.0
-#: Only from this length on is it reported as an interruption of the wave.
-_INTERRUPTION_SECONDS = 10.0
-
-_ROUTINE_SECONDS = 60.0
-_AFTER_ONE_FAILURE_SECONDS = 5.0
+_CANARY_ROUTINE_SECONDS = 60.0
+_AFTER_ONE_FAILURE_SECONDS = 2.0
+#: A short outage may be over by the time that its requests time out, so silence too is a cause to ask.
+_AFTER_SILENCE_SECONDS = 4.0
 _SHORTEST_REST_SECONDS = 1.0
 _BUNCH = 3
 _MOST_HELD = 2000
+#: In timeouts: how long a few controls that may have died by themselves are waited for.
+_BENEFIT_OF_DOUBT = 4
 
 log = logging.getLogger(__name__)
 
 
-class CanaryCheck(NamedTuple):
-    """What asking the canary showed: the event for the attempts that it no longer holds."""
+class CheckResult(NamedTuple):
+    """What asking the controls showed: the event for the attempts that are no longer held."""
 
     event: Event
     released: list[Visit]
     ended_outage: Gap | None = None
 
 
-class Canary:
-    """A URL that is known to be up. It holds failed attempts until it has been asked after them."""
+class OutageWatch:
+    """Holds failed attempts, says when to ask the controls, and knows whether an outage is under way."""
 
-    def __init__(
-        self, study: StudySettings, resolver: Resolver, client: Client, headers: list[tuple[str, str]]
-    ) -> None:
-        assert study.canary
-        self._url, self._timeout, self._network = parse(study.canary), study.fetch.timeout, study.network
-        self._resolver, self._client, self._headers = resolver, client, headers
+    def __init__(self, study: StudySettings, controls: Controls, throttle: Throttle) -> None:
+        self._study, self._controls, self._throttle = study, controls, throttle
         self.held: list[Visit] = []
-        self._hastened = asyncio.Event()
-        self._last_good, self._recovered_at = time.time(), 0.0
-        self._due = self._last_good + _ROUTINE_SECONDS
-        #: The least time between two checks.
-        self.rest = max(_SHORTEST_REST_SECONDS, study.politeness.delay)
-        #: Set while the canary fails.
+        #: Set while the controls fail.
         self.outage: Gap | None = None
+        self._hastened = asyncio.Event()
+        self._rest = max(_SHORTEST_REST_SECONDS, study.politeness.delay if study.canary else 0)
+        self._routine = _CANARY_ROUTINE_SECONDS if study.canary else math.inf
+        self._last_good = self._asked_at = time.monotonic()
+        self._due = self._last_good + self._routine
+        self._outage_since = self._recovered_at = -math.inf
+        self._doubts_names = False
 
     @property
     def allows_fetching(self) -> bool:
         return not self.outage and len(self.held) < _MOST_HELD
 
-    def failed_since(self, moment: float) -> bool:
-        return self.outage is not None or moment < self._recovered_at
+    def was_out_since(self, moment: float) -> bool:
+        return moment < self._recovered_at
 
     def vouches_for(self, moment: float) -> bool:
-        """Says whether it has answered since then, with nothing left in doubt. If not, it is due at once."""
-        if self.outage or self.held or self._last_good < moment:
-            self._check_within(0)
+        """Says whether nothing is in doubt, and any canary has answered since then. If not, a check is due at once."""
+        if self.outage or self.held or (self._controls.canary and self._last_good < moment):
+            self._check_within(0, rested=bool(self.outage or self._controls.canary))
             return False
         return True
 
@@ -78,83 +74,68 @@ class Canary:
         self._check_within(0 if len(self.held) >= _BUNCH else _AFTER_ONE_FAILURE_SECONDS)
 
     async def wait_until_due(self) -> None:
-        while (wait := self._due - time.time()) > 0:
+        while (now := time.monotonic()) < self._due:
+            if now > max(self._throttle.silent_since, self._asked_at) + max(_AFTER_SILENCE_SECONDS, self._rest):
+                self._doubts_names = self._throttle.awaits_names
+                return
             self._hastened.clear()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._hastened.wait(), wait)
+                await asyncio.wait_for(self._hastened.wait(), min(self._due - now, 0.5))
 
-    async def check(self) -> CanaryCheck:
-        """Asks the canary. An answer speaks only for the attempts that had ended before it was asked."""
-        began, earlier = time.time(), len(self.held)
-        self._due = began + _ROUTINE_SECONDS
-        if problem := await self.probe():
-            self.begin_outage(problem)
-            return self.release_all()
-        confirmed, self.held, self._last_good = self.held[:earlier], self.held[earlier:], began
-        if outage := self.outage:
-            outage.end = self._recovered_at = time.time()
+    async def check(self) -> CheckResult:
+        """Asks the controls. Their answer speaks only for the attempts that had ended before they were asked."""
+        began, earlier, self._due = time.monotonic(), len(self.held), math.inf
+        self._doubts_names |= any(doubt.is_lookup for visit in self.held for doubt in visit.doubts)
+        trouble = await self._controls.ask(about_names=self._doubts_names)
+        self._asked_at = time.monotonic()
+        self._due = max(min(self._due, began + self._routine), self._asked_at + self._rest)
+        if trouble and self._has_outlasted_doubt(trouble):
+            log.warning("Too few hosts had answered to show an outage of ours, so they are taken to be down.")
+            self._controls.give_up()
             self.outage = None
-            log.warning("The canary answers again after %.0f s. Fetching goes on.", outage.end - outage.start)
-        return CanaryCheck(Event.CANARY_ANSWERED, confirmed, outage)
+        elif trouble:
+            self.begin_outage(trouble)
+            return self.release_all()
+        confirmed, self.held = self.held[:earlier], self.held[earlier:]
+        self._last_good, self._doubts_names = began, False
+        if outage := self.end_outage():
+            log.warning("Fetching goes on after %.0f s.", outage.end - outage.start)
+        self._throttle.outage_since(None)
+        return CheckResult(Event.CONTROLS_ANSWERED, confirmed, outage)
 
-    def release_all(self) -> CanaryCheck:
+    def release_all(self) -> CheckResult:
         held, self.held = self.held, []
-        return CanaryCheck(Event.CANARY_SILENT, held)
+        return CheckResult(Event.CONTROLS_SILENT, held)
 
-    def begin_outage(self, problem: str) -> None:
+    def begin_outage(self, trouble: Trouble) -> None:
         if not self.outage:
-            log.warning("The canary failed (%s). Fetching pauses until it answers; check our network and DNS.", problem)
-            start = min((visit.began for visit in self.held), default=time.time())
-            self.outage = Gap(max(start, self._last_good), 0, f"the canary failed: {problem}")
+            log.warning("Fetching pauses, since %s. Check our network and DNS.", trouble.cause)
+            now = time.monotonic()
+            first_sign = min([now, self._throttle.silent_since, *(visit.doubted_since for visit in self.held)])
+            self._outage_since = max(first_sign, self._last_good)
+            self.outage = Gap(time.time() - (now - self._outage_since), 0, trouble.cause)
         self._check_within(0)
 
-    async def probe(self) -> str | None:
-        """Says why the canary cannot be reached by a new lookup and a new connection, or None if it can."""
-        url, unguarded = self._url, self._network.allow_private
-        try:
-            try:
-                addresses = await self._resolver.resolve(url.host, self._timeout, fresh=True)
-            except FetchError:
-                if not (unguarded and self._network.proxy):
-                    raise
-                addresses = ()
-            self._client.close_idle(url.host)
-            request = Request(url, self._headers, timeout=self._timeout, max_body=65536)
-            answer = await self._client.send(request, addresses if unguarded else public_only(addresses))
-        except FetchError as error:
-            return f"{error.reason}, {error.detail}"
-        return None if 200 <= answer.status < 400 else f"it answered {answer.status}"
+    def end_outage(self) -> Gap | None:
+        if outage := self.outage:
+            self.outage, self._recovered_at = None, time.monotonic()
+            outage.end = outage.start + self._recovered_at - self._outage_since
+        return outage
 
-    def _check_within(self, seconds: float) -> None:
-        self._due = min(self._due, time.time() + seconds)
+    def check_patience(self) -> None:
+        """Raises once an outage has lasted longer than the study waits."""
+        longest = self._study.operations.max_outage
+        if self.outage and time.monotonic() > (self._throttle.outage_since(self._outage_since) or 0) + longest:
+            advice = "or if only the canary is down, name another" if self._study.canary else "or name a `canary`"
+            raise OwnFault(
+                f"Our network or resolver has been out for longer than operations.max_outage: {self.outage.cause}. "
+                f"No URL has lost an attempt. Mend it, {advice}, and resume."
+            )
+
+    def _has_outlasted_doubt(self, trouble: Trouble) -> bool:
+        patience = _BENEFIT_OF_DOUBT * self._study.fetch.timeout
+        return not trouble.is_certain and self.outage is not None and time.monotonic() > self._outage_since + patience
+
+    def _check_within(self, seconds: float, *, rested: bool = True) -> None:
+        self._due = min(self._due, max(time.monotonic() + seconds, self._asked_at + self._rest * rested))
         self._hastened.set()
-
-
-class Stalls:
-    """Notices when the running event loop stands still, as in a suspended or starved process."""
-
-    def __init__(self) -> None:
-        self._seen = time.time()
-        self._resumed = 0.0
-        self._interruptions: list[Gap] = []
-        self._watch()
-
-    def last_resumed(self) -> float:
-        """Returns the time at which the latest stall ended, or 0."""
-        seen, self._seen = self._seen, time.time()
-        if self._seen - seen > STALL_SECONDS:
-            self._resumed = self._seen
-            if self._seen - seen >= _INTERRUPTION_SECONDS:
-                self._interruptions.append(Gap(seen, self._seen, STALLED))
-        return self._resumed
-
-    def since(self, moment: float) -> bool:
-        return moment < self.last_resumed()
-
-    def take_interruptions(self) -> list[Gap]:
-        taken, self._interruptions = self._interruptions, []
-        return taken
-
-    def _watch(self) -> None:
-        self.last_resumed()
-        asyncio.get_running_loop().call_later(0.2, self._watch)

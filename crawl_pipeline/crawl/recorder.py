@@ -68,8 +68,8 @@ class Recorder:
         return capture
 
     def archive_hops(self, visit: Visit) -> None:
-        for exchange, original in visit.exchanges:
-            visit.trail.last = self.archive(exchange, visit.pending.kind, original)
+        for exchange, trail, original in visit.unarchived:
+            trail.last = self.archive(exchange, visit.pending.kind, original)
 
     async def commit(self, *, seal: bool = False) -> None:
         """Makes the records durable, then the rows that point at them. With `seal`, it also waits for the store."""

@@ -11,10 +11,11 @@ from cachetools import LRUCache
 from isal import isal_zlib
 
 from crawl_pipeline.crawl.requests import REDIRECTS, Requests, redirect_target
-from crawl_pipeline.crawl.sender import Sender
+from crawl_pipeline.crawl.sender import REMEMBERED_HOSTS, Sender
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.parse.signs import signs_of
 from crawl_pipeline.policy.robots import MAX_AGE, MAX_BYTES, MAX_REDIRECTS, RobotsRules, parse_robots
 from crawl_pipeline.policy.urls import Url, split
 from crawl_pipeline.storage.ledger.ledger import Ledger
@@ -30,7 +31,6 @@ class _Answer(msgspec.Struct, omit_defaults=True):
     fetched: float
     rules: RobotsRules | None = None
     moved_to: str | None = None
-    failure: tuple[str, str, Phase] | None = None
 
 
 class Robots:
@@ -39,6 +39,7 @@ class Robots:
     def __init__(self, ledger: Ledger, agent: str, requests: Requests, sender: Sender) -> None:
         self._ledger, self._agent, self._requests, self._sender = ledger, agent, requests, sender
         self._answers: LRUCache[str, _Answer] = LRUCache(_REMEMBERED_BYTES, _bytes_in_memory)
+        self._failures: LRUCache[str, FetchError] = LRUCache(REMEMBERED_HOSTS)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._unsaved: dict[str, _Answer] = {}
         ledger.drop_robots(time.time() - MAX_AGE)
@@ -48,8 +49,8 @@ class Robots:
         href = f"{url.origin}/robots.txt"
         for _ in range(1 + MAX_REDIRECTS):
             answer = self._known(href) or await self._ask(href, visit)
-            if answer.failure:
-                raise _failure(url, split(href), *answer.failure)
+            if isinstance(answer, FetchError):
+                raise _failure(url, split(href), answer)
             if not answer.moved_to:
                 return answer.rules or _ALLOW_ALL
             href = answer.moved_to
@@ -77,7 +78,7 @@ class Robots:
         return save
 
     def forget_failures(self) -> None:
-        self._answers.clear()
+        self._failures.clear()
 
     def _known(self, href: str) -> _Answer | None:
         answer = self._answers.get(href) or self._unsaved.get(href) or self._saved(href)
@@ -90,9 +91,9 @@ class Robots:
         answer = self._answers[href] = msgspec.json.decode(isal_zlib.decompress(packed), type=_Answer)
         return answer
 
-    async def _ask(self, href: str, visit: Visit) -> _Answer:
+    async def _ask(self, href: str, visit: Visit) -> _Answer | FetchError:
         async with self._asking.setdefault(href, asyncio.Lock()):
-            if answer := self._known(href):
+            if answer := self._failures.get(href) or self._known(href):
                 return answer
             request = self._requests.new(split(href), visit)
             request.max_body = MAX_BYTES
@@ -101,22 +102,24 @@ class Robots:
             except FetchError as error:
                 if error.reason in (Reason.HOST_PAUSED, Reason.OPTED_OUT):
                     raise
-                if error.partial and error.partial.status >= 300:  # only the body failed, and it does not matter
-                    answer = self._read(error.partial)
-                else:
-                    answer = _Answer(time.time(), failure=(error.reason, error.detail, error.phase))
-            if not answer.failure:
-                self._unsaved[href] = answer
-            self._answers[href] = answer
+                # If only the body failed, that may not matter.
+                answer = self._read(error.partial) if error.partial and error.partial.status >= 300 else error
+            if isinstance(answer, _Answer):
+                self._unsaved[href] = self._answers[href] = answer
+            elif not answer.issuer_url:  # which the door will fetch, and then ask again
+                self._failures[href] = answer.remembered()
             return answer
 
-    def _read(self, exchange: Exchange) -> _Answer:
+    def _read(self, exchange: Exchange) -> _Answer | FetchError:
         now, status = time.time(), exchange.status
         if 200 <= status < 300:
             content = exchange.content(MAX_BYTES)
             return _Answer(now, parse_robots(content.data, self._agent, cut=content.cut or bool(exchange.truncated)))
         if status >= 500 or status == 429:
-            return _Answer(now, failure=(Reason.ROBOTS_UNREACHABLE, f"answered {status}", Phase.RESPONSE))
+            refusal = FetchError(Reason.ROBOTS_UNREACHABLE, f"answered {status}")
+            refusal.since = time.monotonic() - exchange.timings.total
+            refusal.challenge = signs_of(exchange.url, exchange).challenge
+            return refusal
         if status in REDIRECTS:
             with suppress(FetchError):
                 return _Answer(now, moved_to=redirect_target(exchange).href)
@@ -128,10 +131,12 @@ def _bytes_in_memory(answer: _Answer) -> int:
     return min(1000 + sum(500 + 3 * len(line) for line in lines), _REMEMBERED_BYTES)  # the cache refuses more
 
 
-def _failure(url: Url, asked: Url, reason: str, detail: str, phase: Phase) -> FetchError:
-    """Makes a URL's error from that of its robots.txt: the real cause, unless it happened to another host."""
+def _failure(url: Url, asked: Url, cause: FetchError) -> FetchError:
+    """Makes a URL's error from that of its robots.txt: the real reason, unless it happened to another host."""
+    reason, detail = cause.reason, cause.detail
     if asked.host != url.host:
-        return FetchError(Reason.ROBOTS_UNREACHABLE, f"robots.txt leads to {asked.host}: {reason}, {detail}")
-    if asked.origin != url.origin or asked.target != "/robots.txt":
-        phase = Phase.RESPONSE
-    return FetchError(reason, f"robots.txt: {detail}" if phase == Phase.RESPONSE else detail, phase)
+        return FetchError(
+            Reason.ROBOTS_UNREACHABLE, f"robots.txt leads to {asked.host}: {reason}, {detail}", cause=cause
+        )
+    phase = cause.phase if asked.origin == url.origin and asked.target == "/robots.txt" else Phase.RESPONSE
+    return FetchError(reason, f"robots.txt: {detail}" if phase == Phase.RESPONSE else detail, phase, cause=cause)

@@ -8,8 +8,9 @@ from collections import deque
 
 import msgspec
 
-from crawl_pipeline.crawl.outages import Canary
+from crawl_pipeline.crawl.outages import OutageWatch
 from crawl_pipeline.crawl.recorder import Recorder
+from crawl_pipeline.crawl.throttle import Throttle
 from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.storage.gate.turns import Gate, Refusal, TurnRequest
@@ -30,16 +31,18 @@ class NotNow(Exception):
 class PassControl:
     """A pass's stop switch. Its components ask whether to go on, report faults, and set `changed` to wake the loop."""
 
-    def __init__(self, stop: threading.Event, lease: Lease, recorder: Recorder, canary: Canary | None) -> None:
-        self.stop, self._lease, self._recorder, self._canary = stop, lease, recorder, canary
+    def __init__(
+        self, stop: threading.Event, lease: Lease, recorder: Recorder, watch: OutageWatch, throttle: Throttle
+    ) -> None:
+        self.stop, self._lease, self._recorder, self._watch, self.throttle = stop, lease, recorder, watch, throttle
         self.changed = asyncio.Event()
         #: The first, which the pass raises once it has committed what it can.
         self.fault: Exception | None = None
 
     @property
     def may_fetch(self) -> bool:
-        canary_allows = not self._canary or self._canary.allows_fetching
-        return canary_allows and not self.fault and self._lease.is_fresh and not self._recorder.is_congested
+        network_allows = self._watch.allows_fetching and self.throttle.slots > 0
+        return network_allows and not self.fault and self._lease.is_fresh and not self._recorder.is_congested
 
     @property
     def is_stopping(self) -> bool:
@@ -61,10 +64,10 @@ class _Ticket(msgspec.Struct, gc=False):
 class Scheduler:
     """Queues requests by host, and gets their turns from the gate once per tick of the event loop, for all together.
 
-    A URL is claimed in the ledger before its turn is granted.
+    A URL is claimed in the ledger before its turn is granted. Times are by the monotonic clock.
     """
 
-    def __init__(self, gate: Gate, ledger: Ledger, control: PassControl, *, slots: int, max_wait: float) -> None:
+    def __init__(self, gate: Gate, ledger: Ledger, control: PassControl, *, max_wait: float) -> None:
         self._gate, self._ledger, self._control, self._max_wait = gate, ledger, control, max_wait
         self._loop = asyncio.get_running_loop()
         self._queues: dict[str, deque[_Ticket]] = {}
@@ -74,16 +77,19 @@ class Scheduler:
         self._pauses: list[tuple[str, float]] = []
         self._ticking = self._closed = False
         self._timer: asyncio.TimerHandle | None = None
-        self._slots = slots
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._held)
 
     @property
     def free_slots(self) -> int:
-        return self._slots - len(self._held)
+        return max(self._control.throttle.slots - len(self._held), 0)
 
     @property
     def spare_slots(self) -> int:
         """The free slots that no waiting request is ready for."""
-        return 0 if self._due and self._due[0][0] <= time.time() else self.free_slots
+        return 0 if self._due and self._due[0][0] <= time.monotonic() else self.free_slots
 
     async def take(self, request: TurnRequest, url_id: int, *, patience: float | None, finishing: bool) -> None:
         """Waits for the turn. With `patience`, it raises `NotNow` rather than wait longer than that.
@@ -138,7 +144,7 @@ class Scheduler:
     def tick(self) -> None:
         self._ticking = False
         try:
-            self._trade(time.time())
+            self._trade(time.monotonic())
         except Exception as fault:
             self._control.fail(fault)
         self._control.changed.set()
@@ -157,7 +163,7 @@ class Scheduler:
                 self._grant(ticket)
         if self._timer:
             self._timer.cancel()
-        if self._due and self.free_slots:
+        if self._due and (self.free_slots or not self._held):  # the throttle may leave none
             self._timer = self._loop.call_later(max(self._due[0][0] - now, 0.001) if may_start else 0.1, self.wake)
 
     def _next_tickets(self, now: float) -> list[_Ticket]:
@@ -196,7 +202,7 @@ class Scheduler:
             heapq.heappush(self._due, (refusal.until, host))
 
     def _line_up(self, host: str) -> None:
-        now = time.time()
+        now = time.monotonic()
         returned = self._returned.get(host)  # if we have only just given it back, we know when it is due
         heapq.heappush(self._due, (max(now, returned[1]) if returned else now, host))
         self.wake()

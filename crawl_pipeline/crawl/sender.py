@@ -1,5 +1,6 @@
 """Sending one request politely: opt-outs, the address guard, then the host's turn. robots.txt comes this way too."""
 
+import math
 import time
 import zlib
 from collections.abc import Awaitable
@@ -7,9 +8,11 @@ from itertools import cycle
 
 from cachetools import LRUCache
 
+from crawl_pipeline.crawl.controls import Controls
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.scheduler import Scheduler
+from crawl_pipeline.crawl.throttle import Throttle
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.client import Client
 from crawl_pipeline.net.dns import Resolver
@@ -24,7 +27,8 @@ from crawl_pipeline.storage.ledger.changes import note
 from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.study import StudySettings
 
-#: The first few `nxdomain` answers of a pass are checked again, and after that one name in this many.
+#: The first few `nxdomain` answers of a pass are checked again, and after that one name in this many, until one
+#: turns out to be false.
 _ALWAYS_RECHECKED, _RECHECK_ONE_IN = 5, 20
 
 REMEMBERED_HOSTS = 50_000
@@ -42,22 +46,25 @@ class Sender:
         scheduler: Scheduler,
         resolver: Resolver,
         client: Client,
+        opt_outs: OptOuts,
+        controls: Controls,
+        throttle: Throttle,
     ) -> None:
         self._delay, self._max_wait = study.politeness.delay, study.politeness.max_wait
         self._recorder, self._scheduler, self._client = recorder, scheduler, client
         self._resolver, self._guarded = resolver, not study.network.allow_private
-        # Behind a proxy the guard still needs our own lookup. Without the guard, the proxy may know better.
-        self._proxy_may_resolve = study.network.allow_private and study.network.proxy is not None
-        self._rechecks = 0
+        self._proxy_may_resolve = study.network.proxy_may_resolve
+        self.opt_outs, self._controls, self._throttle = opt_outs, controls, throttle
+        self._rechecks, self._always_rechecked = 0, float(_ALWAYS_RECHECKED)
         self._gone: LRUCache[str, bool] = LRUCache(10_000)
-        self.opt_outs = OptOuts(study.politeness.opt_out)
         self._paces: LRUCache[str, Pace] = LRUCache(REMEMBERED_HOSTS)
         # A page's subresources do not wait for the delay. They share a few turns of their own at each host.
         self._extra_queues = [f"#{number}" for number in range(study.browser.per_host * (study.render != "never"))]
         self._next_extra_queue = cycle(self._extra_queues)
+        lengths = dict(ledger.notes("pause length", float))  # they bound a pause, should the clock have been set back
         for host, until in ledger.notes("pause", float):
-            if until > time.time():
-                self._pause(host, until)
+            if (left := min(until - time.time(), lengths.get(host, math.inf))) > 0:
+                self._pause(host, left)
 
     async def send(self, request: Request, visit: Visit) -> Exchange:
         """Waits for the host's turn, and sends the request. Raises `FetchError` or `NotNow`."""
@@ -73,20 +80,27 @@ class Sender:
         finishing = bool(visit.reason)
         patience = None if finishing or host == visit.pending.host else 2 + 2 * self._delay
         await self._scheduler.take(turn, visit.pending.id, patience=patience, finishing=finishing)
+        began, timeout = time.monotonic(), request.timeout
         try:
             self.check_opt_outs(url)  # the wait may have been long
-            request.timeout = max(request.timeout - lookup_time, 0.001)
+            request.timeout = max(timeout - lookup_time, 0.001)
             exchange = await self._client.send(request, addresses)
             self._learn(exchange, pace)
+            self._throttle.observe(exchange, timeout)
             if exchange.timings.connect is not None:
                 visit.opened[url.origin] = exchange.timings
+                self._controls.answered(exchange)
             return exchange
         except FetchError as error:
+            error.host, error.since = host, began
+            if error.is_ours:
+                self._controls.found_no_route(addresses)
             if error.partial:
                 self._learn(error.partial, pace)
+                self._throttle.observe(error.partial, timeout, error)
             raise
         finally:
-            pace.last_response = time.time()
+            pace.last_response = time.monotonic()
             rest = pace.backoff if extra_queue else pace.rest(self._delay, self._max_wait)
             self._scheduler.give_back(turn, pace.last_response + rest)
 
@@ -116,43 +130,48 @@ class Sender:
     def forget_failures(self) -> None:
         self._resolver.forget_failures()
 
-    def _pause(self, host: str, until: float) -> None:
+    def _pause(self, host: str, seconds: float) -> None:
         for queue in ("", *self._extra_queues):
-            self._scheduler.pause(host + queue, until)
+            self._scheduler.pause(host + queue, time.monotonic() + seconds)
 
     def _learn(self, exchange: Exchange, pace: Pace) -> None:
         pace.answered(exchange.status, exchange.timings.first_byte or 0)
         if exchange.status >= 400 and (asked := exchange.header("retry-after")):
-            now = time.time()
-            until = now + retry_after(asked, exchange.header("date"), now)
-            self._pause(exchange.url.host, until)
-            self._recorder.add(note("pause", exchange.url.host, until))
+            host, now = exchange.url.host, time.time()
+            self._pause(host, seconds := retry_after(asked, exchange.header("date"), now))
+            self._recorder.add(note("pause", host, now + seconds), note("pause length", host, seconds))
 
     async def _addresses(self, host: str, visit: Visit) -> tuple[tuple[str, ...], float]:
         """Returns a host's addresses as far as the guard allows them, and the seconds that the lookup took."""
         addresses, seconds = self._resolver.cached(host), 0.0
         if addresses is None:
+            began = time.monotonic()
             try:
                 addresses, seconds = await self._resolver.timed(host, visit.timeout)
             except FetchError as error:
                 if self._proxy_may_resolve:
                     return (), 0.0
-                if error.reason == Reason.NXDOMAIN:
-                    await self._recheck(host, visit)
-                raise
+                if error.reason == Reason.NXDOMAIN and await self._exists_after_all(host, visit):
+                    error = FetchError(
+                        Reason.DNS_ERROR, "NXDOMAIN at first, but a second lookup found the name", Phase.DNS
+                    )
+                error.host, error.since = host, began
+                raise error from None
             visit.trail.dns_time = (visit.trail.dns_time or 0) + seconds
         return (public_only(addresses) if self._guarded else addresses), seconds
 
-    async def _recheck(self, host: str, visit: Visit) -> None:
+    async def _exists_after_all(self, host: str, visit: Visit) -> bool:
         """Looks a sample of the names that do not exist up again, past every cache."""
-        sampled = self._rechecks < _ALWAYS_RECHECKED or zlib.crc32(host.encode()) % _RECHECK_ONE_IN == 0
+        sampled = self._rechecks < self._always_rechecked or zlib.crc32(host.encode()) % _RECHECK_ONE_IN == 0
         if not sampled or self._gone.get(host):
-            return
+            return False
         self._rechecks += 1
         verdict = await self._resolver.recheck(host, visit.timeout)
         if visit.findings.dns_recheck != "resolved":
             visit.findings.dns_recheck = verdict
         if verdict == "resolved":
+            self._always_rechecked = math.inf
             self._resolver.forget_failures()
-            raise FetchError(Reason.DNS_ERROR, "NXDOMAIN at first, but a second lookup found the name", Phase.DNS)
-        self._gone[host] = True
+        else:
+            self._gone[host] = True
+        return verdict == "resolved"

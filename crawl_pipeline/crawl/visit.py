@@ -1,8 +1,10 @@
 """An attempt in progress. What it fetches is recorded together with how it ends, or not at all."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
@@ -16,6 +18,7 @@ from crawl_pipeline.parse.html import Document, is_html, parse_html
 from crawl_pipeline.parse.link_list import Link
 from crawl_pipeline.parse.links import PageLinks, links_of, merged_links
 from crawl_pipeline.parse.text import Page, read_page
+from crawl_pipeline.policy.strain import Doubt
 from crawl_pipeline.policy.urls import canonical_href
 from crawl_pipeline.storage.ledger.changes import Connection, Findings, Hop, Original, Trail
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
@@ -25,6 +28,14 @@ from crawl_pipeline.study import StudySettings
 MAX_PAGE, MAX_LISTING = 16 * 2**20, 50 * 2**20
 
 
+class Fetched(NamedTuple):
+    """A hop that is not in the archive yet."""
+
+    exchange: Exchange
+    trail: Trail  #: of the spelling that it belongs to
+    original: Original | None = None  #: the earlier capture that it repeats
+
+
 class Visit(msgspec.Struct):
     """One attempt at one URL, from the queue until it is recorded as `Attempted`, parked or taken back."""
 
@@ -32,22 +43,25 @@ class Visit(msgspec.Struct):
     timeout: float
     trail: Trail
     findings: Findings = msgspec.field(default_factory=Findings)
-    #: The hops that are not in the archive yet, each with the earlier capture that it repeats.
-    exchanges: list[tuple[Exchange, Original | None]] = []
+    unarchived: list[Fetched] = []
     #: By origin, how its connection was opened. That is mostly for robots.txt, and the page then reuses it.
     opened: dict[str, Timings] = {}
-    began: float = msgspec.field(default_factory=time.time)  #: if it was parked, when it was taken up again
-    ended: float = msgspec.field(default_factory=time.time)
+    #: The failures that it met which may have been ours, in its hops or in the requests that served it.
+    doubts: list[Doubt] = []
+    #: By the monotonic clock. If it was parked, `began` is when it was taken up again.
+    began: float = msgspec.field(default_factory=time.monotonic)
+    ended: float = 0
     reason: str = ""
     detail: str | None = None
     is_subresource: bool = False  #: a request of a page that is being rendered
     page: "FetchedPage | None" = None  #: if it was reached; for a 304, the original
     waits_for: str = ""  #: the host whose turn it was refused
+    earlier_connection: Connection | None = None  #: of an answer that was set aside, and stands after all
 
     @classmethod
     def of(cls, pending: PendingUrl, timeout: float) -> "Visit":
-        trail = msgspec.json.decode(pending.trail, type=Trail) if pending.trail else Trail(time.time(), pending.url)
-        if trail.fetched and pending.reason == Reason.OK:  # a new attempt, at the rendering alone
+        trail = msgspec.json.decode(pending.trail, type=Trail) if pending.trail else Trail(0, pending.url)
+        if not trail.started or (trail.fetched and pending.reason == Reason.OK):  # that is, at the rendering alone
             trail.started = time.time()
         return cls(pending, timeout, trail)
 
@@ -55,22 +69,32 @@ class Visit(msgspec.Struct):
     def render_failed(self) -> bool:
         return self.reason == Reason.OK and self.findings.render_error is not None
 
+    @property
+    def doubted_since(self) -> float:
+        return min((doubt.since for doubt in self.doubts), default=math.inf)
+
+    @property
+    def last_fetched(self) -> Fetched | None:
+        """The last hop of the trail, unless that is in the archive already."""
+        return next((each for each in reversed(self.unarchived) if each.trail is self.trail), None)
+
     def add(self, exchange: Exchange) -> None:
-        self.exchanges.append((exchange, None))
+        self.unarchived.append(Fetched(exchange, self.trail))
         self.trail.hops.append(Hop(exchange.url.href, exchange.status, exchange.headers.text))
-        if exchange.tls and exchange.tls.problem:
-            self.trail.tls_problem = exchange.tls.problem
+        if tls := exchange.tls:
+            self.trail.tls_problem = tls.problem or self.trail.tls_problem
+            self.trail.chain_repaired |= tls.chain_repaired
 
     def mark_revisit(self, original: Original, inherited: Fields | None = None) -> None:
         """Notes that the last hop repeats an earlier capture. A 304 inherits the headers that it does not send."""
-        self.exchanges[-1] = self.exchanges[-1][0], original
+        self.unarchived[-1] = self.unarchived[-1]._replace(original=original)
         hop = self.trail.hops[-1]
         hop.inherited = inherited_headers(inherited, Fields(hop.headers)).text if inherited else ""
 
     def connection(self) -> Connection:
-        if not self.exchanges:
-            return Connection()
-        last, _ = self.exchanges[-1]
+        if not (fetched := self.last_fetched):
+            return self.earlier_connection or Connection()
+        last = fetched.exchange
         opened = self.opened.get(last.url.origin, last.timings)
         times = opened.connect, opened.tls, last.timings.first_byte, last.timings.total
         if not last.tls:

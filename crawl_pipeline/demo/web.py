@@ -26,16 +26,24 @@ _TTL = 300
 _NOT_FOUND = reply("Not found", 404)
 _CLIENT_LEFT = (OSError, asyncio.IncompleteReadError, asyncio.LimitOverrunError)
 
+DnsFault = Callable[[str], int | None]
+
 
 class Web:
     """The practice web. From construction until `close`, it serves on a background thread and records requests."""
+
+    listens_on = LOOPBACK
+    #: In place of a response code, for a DNS query that gets no answer.
+    DROP = -1
 
     def __init__(self) -> None:
         self.ca = trustme.CA()
         self.hits: list[Hit] = []
         self._sites: dict[str, _Site] = {}
         self.dns_down = False  #: while set, every DNS query gets SERVFAIL
-        self._names = _NameServer(is_down=lambda: self.dns_down)
+        #: Each is given the name in a DNS query, and may return the response code that it gets instead of an answer.
+        self.dns_faults: list[DnsFault] = [lambda name: RCODE.SERVFAIL if self.dns_down else None]
+        self._names = _NameServer(self.dns_faults)
         #: The name in every DNS query. Asking for both kinds of address is two queries.
         self.lookups = self._names.lookups
         self._counts: Counter[tuple[str, str]] = Counter()
@@ -95,7 +103,7 @@ class Web:
         tls.sni_callback = self._choose_certificate
         self._dns, _ = await self._loop.create_datagram_endpoint(lambda: self._names, (LOOPBACK, 0))
         self._servers = {
-            port: await asyncio.start_server(self._serve, LOOPBACK, 0, ssl=context, backlog=1024, limit=2**20)
+            port: await asyncio.start_server(self._serve, self.listens_on, 0, ssl=context, backlog=1024, limit=2**20)
             for port, context in {80: None, 443: tls}.items()
         }
 
@@ -171,10 +179,10 @@ class _Site:
 class _NameServer(asyncio.DatagramProtocol):
     """Answers DNS queries for the practice web's hosts."""
 
-    def __init__(self, is_down: Callable[[], bool]) -> None:
+    def __init__(self, faults: list[DnsFault]) -> None:
         self.addresses: dict[str, str | None] = {}
         self.lookups: list[str] = []
-        self._is_down = is_down
+        self._faults = faults
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.DatagramTransport, transport)
@@ -184,14 +192,15 @@ class _NameServer(asyncio.DatagramProtocol):
             query = DNSRecord.parse(data)
         except DNSError:
             return
-        self._transport.sendto(self._answer(query).pack(), addr)
+        self.lookups.append(name := str(query.q.qname).lower().removesuffix("."))
+        code = next(filter(None, (fault(name) for fault in self._faults)), None)
+        if code != Web.DROP:
+            self._transport.sendto(self._answer(query, name, code).pack(), addr)
 
-    def _answer(self, query: DNSRecord) -> DNSRecord:
-        name = str(query.q.qname).lower().removesuffix(".")
-        self.lookups.append(name)
+    def _answer(self, query: DNSRecord, name: str, code: int | None) -> DNSRecord:
         response = query.reply()
-        if self._is_down():
-            response.header.rcode = RCODE.SERVFAIL
+        if code:
+            response.header.rcode = code
         elif name not in self.addresses:
             response.header.rcode = RCODE.NXDOMAIN
         elif address := self.addresses[name]:

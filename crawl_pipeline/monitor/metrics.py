@@ -37,7 +37,8 @@ METRICS = {
     "disk_needed_bytes": "What is still needed there.",
     "pass": "The pass that the shard is in.",
     "worker_up": "1 if the shard has a live worker.",
-    "paused": "1 while the canary fails.",
+    "paused": "1 while our network or resolver is out.",
+    "held_back": "1 while it fetches more slowly than its settings allow, for our line, resolver or processor.",
     "heartbeat_timestamp_seconds": "When the shard was last written.",
     "alert": "1 while the alert of this `kind` holds.",
     "wave_info": "Always 1, with the name as `wave`.",
@@ -138,6 +139,7 @@ def _of_shards(status: Status) -> Iterator[_Value]:
             ("pass", {}, shard.pass_number),
             ("worker_up", {}, shard.owner is not None),
             ("paused", {}, shard.paused is not None),
+            ("held_back", {}, shard.held_back is not None),
             ("heartbeat_timestamp_seconds", {}, shard.heartbeat),
             *(("alert", {"kind": kind.value}, (shard.shard, kind) in holding) for kind in AlertKind),
         ]

@@ -74,11 +74,9 @@ class AlertRules:
 
     def _nxdomain(self, samples: Sequence[Sample], since: float | None) -> str | None:
         seen = self._spreading(samples, {Reason.NXDOMAIN}, lambda c: c.nxdomain_sites, self._window, _SHIFT, since)
-        cause = "The canary resolves, so the list is probably stale, or our resolver filters it"
         return seen and (
-            f"nxdomain answers are {seen}. {cause if self.study.canary else 'The list is stale, or our resolver lies'}"
-            ". Look a few of the names up elsewhere. If they exist, stop and change network.resolvers: "
-            "these URLs are not retried."
+            f"nxdomain answers are {seen}. The list is probably stale, or our resolver filters it. Look a few of the "
+            "names up elsewhere. If they exist, stop and change network.resolvers: these URLs are not retried."
         )
 
     def _network(self, samples: Sequence[Sample], since: float | None) -> str | None:
@@ -87,8 +85,9 @@ class AlertRules:
         for seconds in (self._window * _SHORT, self._window):
             if seen := self._spreading(samples, _UNREACHABLE, lambda c: c.unreachable_sites, seconds, _BURST, since):
                 return (
-                    f"Network failures across unrelated sites are {seen}. The outage is probably ours, and it costs "
-                    "URLs their attempts. Stop the run, check this machine's network and DNS, and resume with a canary."
+                    f"Network failures across unrelated sites are {seen}. No outage of ours was seen, so they "
+                    "count as the sites' own. Try a few from elsewhere. If they answer, something blocks this machine: "
+                    "stop the run, mend that, and resume with a canary."
                 )
         return None
 
@@ -170,7 +169,8 @@ class AlertRules:
             return None
         return (
             f"Fetching has been paused for {about_time(seconds)}: {last.paused}. No URL loses an attempt. "
-            "Mend our network, or if only the canary is down, resume with another."
+            "Mend our network or resolver"
+            + (", or if only the canary is down, resume with another." if self.study.canary else ".")
         )
 
 

@@ -57,6 +57,8 @@ class Figures(msgspec.Struct, kw_only=True):
     challenges: int = 0
     archived_bytes: int = 0
     disk: Disk | None = None
+    #: To what fetching is held back, and why. For a wave, that of the first such shard.
+    held_back: str | None = None
 
     @property
     def finished(self) -> int:
@@ -107,6 +109,7 @@ def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeli
         vantage=head.setups[-1].operating.get("vantage") if head.setups else study.vantage,
         heartbeat=head.heartbeat or None,
         paused=progress.paused if part.phase == ShardPhase.PAUSED else None,
+        held_back=progress.held_back if part.phase == ShardPhase.FETCHING else None,
         tried=tried.total(),
         success=min(counts[State.DONE] / tried.total(), 1) if tried.total() else None,
         attempts=progress.attempts,
@@ -143,7 +146,7 @@ def _window(study: StudySettings, head: Head, progress: Progress, timeline: Time
 def _activity(part: WavePart, progress: Progress) -> str:
     due = time.strftime("%H:%M:%S", time.gmtime(part.head.not_before))
     detailed = {
-        ShardPhase.FETCHING: f"pass {progress.pass_number}",
+        ShardPhase.FETCHING: f"pass {progress.pass_number}" + (", held back" if progress.held_back else ""),
         ShardPhase.PAUSED: f"paused: {progress.paused}",
         ShardPhase.WAITING_FOR_PASS: f"next pass at {due} UTC",
         ShardPhase.STOPPED: f"stopped: {part.stop and part.stop.cause}",
@@ -193,6 +196,7 @@ class StatusReader:
             activity=_wave_activity(shards, whole),
             baseline=self._baseline(start.started_at),
             shards=shards,
+            held_back=next((shard.held_back for shard in shards if shard.held_back), None),
             attempts=_added(shard.attempts for shard in shards),
             mix_earlier=_added(shard.mix_earlier for shard in shards),
             **sums,

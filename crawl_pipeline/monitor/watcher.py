@@ -52,6 +52,8 @@ class Watcher:
     def tick(self, progress: Progress, now: float) -> None:
         if not progress.paused:
             self._clock += min(max(now - self._ticked, 0), _LONGEST_TICK)
+        if now < self._ticked:  # the clock has been set back
+            self._next_sample = self._next_write = now
         self._ticked = now
         samples = self._timeline.samples
         if samples and samples[-1].pass_number != progress.pass_number:

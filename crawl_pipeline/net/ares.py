@@ -23,11 +23,20 @@ class Reply(NamedTuple):
     ttl: int = 0
     fault: OwnFault | None = None
 
+    @property
+    def is_verdict(self) -> bool:
+        """Whether it says what addresses the name has, even if that is none."""
+        return self.code in (None, codes.ARES_ENODATA, codes.ARES_ENOTFOUND, codes.ARES_EBADNAME)
+
 
 class Channel:
-    """Sends DNS queries to `servers`, or to the system's if there are none."""
+    """Sends DNS queries to `servers`, or to the system's if there are none.
 
-    def __init__(self, servers: Sequence[str]) -> None:
+    A query goes to each server once, and c-ares fits its wait to the usual answer: at least 0.25 s. A new channel that
+    is `patient` sends it three times, and listens for 14 s.
+    """
+
+    def __init__(self, servers: Sequence[str], *, patient: bool = False) -> None:
         #: c-ares keeps these in a cache that can be neither bounded nor bypassed, other than with a new channel.
         self.answered: set[str] = set()
         self._loop = asyncio.get_running_loop()
@@ -36,9 +45,14 @@ class Channel:
         self._timer: asyncio.TimerHandle | None = None
         self._retired = False
         self.closed = False
+        timeout, tries = (2, 3) if patient else (1, 1)
         try:
             self._ares = pycares.Channel(
-                flags=_FLAGS, timeout=2, tries=3, sock_state_cb=self._watch, socket_receive_buffer_size=1 << 20
+                flags=_FLAGS,
+                timeout=timeout,
+                tries=tries,
+                sock_state_cb=self._watch,
+                socket_receive_buffer_size=1 << 20,
             )
         except pycares.AresError:
             raise _no_socket() or OwnFault("Cannot start the DNS resolver: check /etc/resolv.conf.") from None
@@ -105,6 +119,8 @@ class Channel:
             self._sockets.add(descriptor)
 
     def _tick(self) -> None:
+        for descriptor in list(self._sockets):  # or a late event loop would time out what has been answered
+            self._ares.process_read_fd(descriptor)
         self._ares.process_fd(pycares.ARES_SOCKET_BAD, pycares.ARES_SOCKET_BAD)
         self._timer = self._loop.call_later(_TICK, self._tick) if self._waiting else None
         if self._retired:

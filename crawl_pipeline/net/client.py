@@ -29,8 +29,8 @@ class Client:
     """Sends one GET request and records its exchange, over an idle connection if there is one."""
 
     def __init__(self, network: Network, *, spool_folder: Path, max_idle: int) -> None:
-        self._route = Route(network)
-        self._proxy = self._route.proxy
+        self.route = Route(network)
+        self._proxy = self.route.proxy
         self._pool = Pool(max_idle)
         self._spool_folder = spool_folder
         self._closed = False
@@ -44,13 +44,17 @@ class Client:
                     return await self._send(request, addresses)
                 except FetchError as error:
                     if self._proxy is not None and not isinstance(error, ProxyReport):
-                        await self._route.check_proxy(self._proxy)
+                        await self.route.check_proxy(self._proxy)
                     raise
             except PassingFault:
                 if (wait := next(waits, None)) is None:
                     raise
             self._pool.close_all()
             await asyncio.sleep(wait)
+
+    async def knock(self, request: Request, addresses: tuple[str, ...], timings: Timings) -> None:
+        """Opens a connection as for the request, and closes it unused."""
+        (await self.route.open(request, addresses, time.monotonic() + request.timeout, timings)).close()
 
     def close_idle(self, host: str) -> None:
         self._pool.close_host(host)
@@ -67,7 +71,7 @@ class Client:
                 return await self._exchange(connection, request, started, began, timings)
             except _Stale:
                 pass
-        connection = await self._route.open(request, addresses, began + request.timeout, timings)
+        connection = await self.route.open(request, addresses, began + request.timeout, timings)
         return await self._exchange(connection, request, started, began, timings)
 
     async def _exchange(

@@ -12,6 +12,12 @@ from crawl_pipeline.net.tls import TlsLayer
 from crawl_pipeline.outcomes import Reason
 
 
+class Meter:
+    """Counts the bytes that some connections have received."""
+
+    received = 0
+
+
 class HttpConnection(asyncio.Protocol):
     """A connection that carries one TLS handshake or one request at a time, and says why either failed."""
 
@@ -21,6 +27,7 @@ class HttpConnection(asyncio.Protocol):
         self.address = address
         self.tls: Tls | None = None
         self.closed = False
+        self.meter = Meter()
         self.first_byte_at: float | None = None  #: of the latest response
         self.on_idle_close: Callable[[HttpConnection], None] | None = None  #: set while in the pool
         self._loop = asyncio.get_running_loop()
@@ -73,6 +80,7 @@ class HttpConnection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        self.meter.received += len(data)
         try:
             if self._layers:
                 self._read_encrypted(data)

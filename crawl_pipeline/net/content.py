@@ -110,6 +110,13 @@ class StoredResponse(msgspec.Struct):
         """Returns the first value of the header with this lower-case name."""
         return self.headers.first(name)
 
+    @property
+    def payload_size(self) -> int:
+        return len(self._payload)
+
+    def opening(self, limit: int) -> bytes:
+        return self.content(limit).data
+
     def payload(self) -> Iterator[bytes]:
         """Returns the body, de-chunked but not decompressed."""
         return self._payload.chunks()

@@ -6,6 +6,7 @@ Each address keeps its own errno, which tells our faults from the site's. aiohap
 import asyncio
 import errno
 import os
+import socket
 from itertools import zip_longest
 
 from crawl_pipeline.net.connection import HttpConnection
@@ -16,6 +17,7 @@ MAX_TRIED = 6
 STAGGER = 0.25
 
 _NO_IPV6 = {errno.EAFNOSUPPORT, errno.EPROTONOSUPPORT, errno.ENETUNREACH, errno.EADDRNOTAVAIL}
+_NO_ROUTE = {*_NO_IPV6, errno.ENETDOWN, errno.EHOSTUNREACH, errno.EINVAL}
 
 
 async def dial(addresses: tuple[str, ...], port: int) -> HttpConnection:
@@ -32,11 +34,21 @@ async def dial(addresses: tuple[str, ...], port: int) -> HttpConnection:
     return connection
 
 
+def has_route(address: str) -> bool:
+    """Asks this machine's routing table. Connecting a UDP socket sends nothing."""
+    try:
+        with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_DGRAM) as asking:
+            asking.connect((address, 9))
+    except OSError as error:
+        return error.errno not in _NO_ROUTE
+    return True
+
+
 async def _connect(address: str, port: int, errors: dict[str, OSError]) -> HttpConnection | None:
     try:
         return (await asyncio.get_running_loop().create_connection(lambda: HttpConnection(address), address, port))[1]
     except OSError as error:
-        if not _lacks_ipv6(address, error) and (fault := shortage(error)):
+        if (fault := shortage(error)) and not _lacks_route(address, error):
             raise fault from error
         errors[address] = error
         return None
@@ -72,16 +84,21 @@ def _alternate_families(addresses: tuple[str, ...]) -> list[str]:
     return [address for pair in zip_longest(same, other) for address in pair if address]
 
 
-def _lacks_ipv6(address: str, error: OSError) -> bool:
-    return ":" in address and error.errno in _NO_IPV6
+def _lacks_route(address: str, error: OSError) -> bool:
+    """Says whether the fault is on our side. A distant router's refusal can give the same error numbers."""
+    return (":" in address and error.errno in _NO_IPV6) or (error.errno in _NO_ROUTE and not has_route(address))
 
 
 def _failure(errors: dict[str, OSError]) -> Exception:
-    telling = [error for address, error in errors.items() if not _lacks_ipv6(address, error)]
+    telling = [error for address, error in errors.items() if not _lacks_route(address, error)]
+    if not telling and all(":" in address for address in errors):
+        detail = "only IPv6 addresses, and this machine has no IPv6 route"
+        return FetchError(Reason.CONNECT_ERROR, detail, Phase.CONNECT, is_lasting=True)
     if not telling:
-        return FetchError(
-            Reason.CONNECT_ERROR, "only IPv6 addresses, and this machine has no IPv6 route", Phase.CONNECT
-        )
-    if telling[0].errno == errno.ETIMEDOUT:
+        failure = FetchError(Reason.CONNECT_ERROR, "this machine has no route to the address", Phase.CONNECT)
+        failure.is_ours = True
+        return failure
+    if (number := telling[0].errno or errno.EIO) == errno.ETIMEDOUT:
         return FetchError(Reason.TIMEOUT, "no connection in time", Phase.CONNECT)
-    return FetchError(Reason.CONNECT_ERROR, os.strerror(telling[0].errno or errno.EIO).lower(), Phase.CONNECT)
+    refused = all(error.errno == errno.ECONNREFUSED for error in telling)
+    return FetchError(Reason.CONNECT_ERROR, os.strerror(number).lower(), Phase.CONNECT, is_lasting=refused)

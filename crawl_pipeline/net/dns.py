@@ -1,9 +1,12 @@
 """From a host to its addresses: the resolver that a shard's requests share, and what its answers mean."""
 
 import asyncio
+import math
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from ipaddress import ip_address
@@ -14,9 +17,12 @@ import pycares
 from cachetools import TLRUCache
 from pycares import errno as codes
 
+from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.ares import Channel, Reply
+from crawl_pipeline.net.dial import has_route
 from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.policy.strain import QueryTally
 
 MAX_ADDRESSES = 16  # of each family
 MAX_CACHED = 50_000
@@ -24,9 +30,10 @@ MAX_CACHED = 50_000
 _NAMES_PER_CHANNEL = 5_000
 _NAME = re.compile(r"(?:[a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 _MIN_TTL, _MAX_TTL, _NEGATIVE_TTL = 60, 3600, 300
-# Some servers never answer for one family. IPv4 is waited for longer, as many machines have nothing else.
-_WAIT_FOR_V6, _WAIT_FOR_V4 = 0.5, 2.0
-_PATIENCE = 10.0
+_FAILURE_TTL = 2  # long enough for a bare domain's next spelling
+_WAIT_FOR_V6 = 0.5  # some servers never answer for it
+_TRIES, _PATIENCE = 3, 10.0
+_REST_AFTER_FAILURE = 0.1
 _NO_SUCH_NAME = (codes.ARES_ENOTFOUND, codes.ARES_EBADNAME)
 _FAILURES = {
     codes.ARES_ESERVFAIL: "the resolver answered SERVFAIL",
@@ -43,35 +50,66 @@ class DnsAnswer(NamedTuple):
     ttl: int = 0
     reason: Reason = Reason.OK
     detail: str = ""
-
-
-NO_ANSWER = DnsAnswer(reason=Reason.DNS_ERROR, detail=_FAILURES[codes.ARES_ETIMEOUT])
+    is_silence: bool = False
 
 
 @dataclass(slots=True)
 class _Lookup:
     """A lookup in flight, which ends when its last caller leaves."""
 
-    task: asyncio.Task[DnsAnswer]
-    turn: float  #: when the rate limit lets it start
+    task: asyncio.Task[tuple[DnsAnswer, float]]
     callers: int = 0
+
+
+class RateLimit:
+    """Lets callers through in order, `rate` of them a second. A new rate also holds for those who wait."""
+
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
+        self.waiting: deque[asyncio.Future[None]] = deque()
+        self._next_turn = 0.0
+
+    async def take_turn(self) -> None:
+        self.waiting.append(turn := asyncio.get_running_loop().create_future())
+        if len(self.waiting) == 1:
+            self._next_turn = max(self._next_turn, time.monotonic())
+            self._let_through()
+        await turn
+
+    def _let_through(self) -> None:
+        now = time.monotonic()
+        while self.waiting and self._next_turn <= now:
+            if not (turn := self.waiting.popleft()).done():
+                turn.set_result(None)
+                self._next_turn += 1 / self.rate
+        if self.waiting:
+            asyncio.get_running_loop().call_later(max(self._next_turn - now, 0.001), self._let_through)
 
 
 class Resolver:
     """Asks `servers`, or the system's if there are none, about at most `rate` names a second (0: any number).
 
     Answers are cached, and callers that want one name share a lookup. Hosts are spelt as in `Url.host`.
+
+    A broken zone and a resolver that is over its quota fail a query alike. So after a failure the resolver is asked for
+    a name that it has just found: only if that fails too is the trouble ours.
     """
 
     def __init__(self, servers: Sequence[str], rate: int, *, hosts_file: Path = Path("/etc/hosts")) -> None:
         self._channel = Channel(servers)
         self.servers = self._channel.servers
+        self.limit = RateLimit(rate or math.inf)
         self.pending = 0  #: callers now waiting
+        self.verdicts = 0  #: queries that got one, so far
+        #: Counts the queries that are sent while it is here. Whoever reads it puts a new one in its place.
+        self.tally = QueryTally()
+        self.last_found: str | None = None
+        self.lost_control_at = -math.inf
+        self._control: asyncio.Task[None] | None = None
         self._retired: list[Channel] = []
         self._answer_locally = lru_cache(MAX_CACHED)(partial(_answer_locally, _read_hosts(hosts_file)))
-        self._interval = 1 / rate if rate else 0.0
-        self._next_turn = 0.0
         self._cache: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, lambda _, answer, now: now + answer.ttl)
+        self._failures: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, self._cache.ttu)
         self._lookups: dict[str, _Lookup] = {}
 
     def cached(self, host: str) -> tuple[str, ...] | None:
@@ -83,10 +121,14 @@ class Resolver:
         return (await self.timed(host, timeout, fresh=fresh))[0]
 
     async def timed(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[tuple[str, ...], float]:
-        """Returns the addresses and the seconds they took. Waiting for the rate limit is not counted or timed out."""
-        seconds = 0.0
-        answer = self._answer_locally(host) or (None if fresh else self._cache.get(host))
-        if answer is None:
+        """Returns the addresses, and the seconds that the query took which found them.
+
+        Waiting for the rate limit is not timed out. A `fresh` lookup goes past that limit, and past our caches.
+        """
+        answer, seconds = self._answer_locally(host), 0.0
+        if answer is None and fresh:
+            answer, seconds = await self._look_up(host, timeout, fresh=True)
+        elif answer is None and (answer := self._cache.get(host) or self._failures.get(host)) is None:
             answer, seconds = await self._join_lookup(host, timeout)
         if not answer.addresses:
             raise FetchError(answer.reason, answer.detail, Phase.DNS)
@@ -96,23 +138,16 @@ class Resolver:
         """Returns a second opinion, past every cache: `resolved`, `nxdomain`, `no_address` or `dns_error`."""
         answer = self._answer_locally(host)
         if answer is None:
-            await asyncio.sleep(self._take_turn() - time.monotonic())
-            channel = Channel(self.servers[1:] + self.servers[:1])
-            try:
-                answer = await asyncio.wait_for(_ask(lambda _: channel, host), timeout)
-            except TimeoutError:
-                answer = NO_ANSWER
-            finally:
-                channel.close()
+            await self.limit.take_turn()
+            with closing(Channel(self.servers[1:] + self.servers[:1], patient=True)) as channel:
+                answer = await self._ask(channel, host, min(timeout, _PATIENCE))
         return "resolved" if answer.addresses else answer.reason.value
 
     def forget_failures(self) -> None:
-        with self._cache.timer:  # which holds the clock still, so that nothing expires on the way
-            for host in [host for host, answer in self._cache.items() if not answer.addresses]:
-                del self._cache[host]
+        self._failures.clear()
 
     async def close(self) -> None:
-        tasks = [lookup.task for lookup in self._lookups.values()]
+        tasks = [*(lookup.task for lookup in self._lookups.values()), *filter(None, [self._control])]
         for task in tasks:
             task.cancel()
         for channel in (self._channel, *self._retired):
@@ -121,15 +156,11 @@ class Resolver:
 
     async def _join_lookup(self, host: str, timeout: float) -> tuple[DnsAnswer, float]:
         if (lookup := self._lookups.get(host)) is None:
-            turn = self._take_turn()
-            lookup = self._lookups[host] = _Lookup(asyncio.create_task(self._look_up(host, turn)), turn)
-        now = time.monotonic()
-        began = max(now, lookup.turn)
+            lookup = self._lookups[host] = _Lookup(asyncio.create_task(self._look_up(host, timeout)))
         lookup.callers += 1
         self.pending += 1
         try:
-            await asyncio.wait((lookup.task,), timeout=began - now + timeout)
-            return lookup.task.result() if lookup.task.done() else NO_ANSWER, max(time.monotonic() - began, 0.0)
+            return await asyncio.shield(lookup.task)
         finally:
             self.pending -= 1
             lookup.callers -= 1
@@ -137,18 +168,61 @@ class Resolver:
                 lookup.task.cancel()
                 del self._lookups[host]
 
-    async def _look_up(self, host: str, turn: float) -> DnsAnswer:
-        if (wait := turn - time.monotonic()) > 0:
-            await asyncio.sleep(wait)
-        answer = await _ask(self._channel_for, host)
-        if answer.ttl:
-            self._cache[host] = answer
-        return answer
+    async def _look_up(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[DnsAnswer, float]:
+        answer, left = DnsAnswer(), min(timeout, _PATIENCE)
+        for number in range(1, _TRIES + 1):
+            if not fresh:
+                await self.limit.take_turn()
+            began = time.monotonic()
+            if number == 1 and not fresh:
+                answer = await self._ask(self._channel_for(host), host, left)
+            else:
+                with closing(Channel(self.servers, patient=answer.is_silence)) as channel:
+                    answer = await self._ask(channel, host, left)
+            left -= (seconds := time.monotonic() - began)
+            if answer.reason != Reason.DNS_ERROR:
+                break
+            control = self._start_control()
+            if left <= 0:
+                break
+            if not answer.is_silence:
+                await asyncio.shield(control)
+        return self._remember(host, answer), seconds
 
-    def _take_turn(self) -> float:
-        turn = max(time.monotonic(), self._next_turn)
-        self._next_turn = turn + self._interval
-        return turn
+    async def _ask(self, channel: Channel, host: str, timeout: float) -> DnsAnswer:
+        tally, deadline = self.tally, time.monotonic() + timeout
+        v4, v6 = channel.ask(host, pycares.QUERY_TYPE_A), channel.ask(host, pycares.QUERY_TYPE_AAAA)
+        await asyncio.wait((v4,), timeout=timeout)
+        if v4.done() and not v6.done():
+            await asyncio.wait((v6,), timeout=_WAIT_FOR_V6 if v4.result().addresses else deadline - time.monotonic())
+        replies = [future.result() if future.done() else Reply(codes.ARES_ETIMEOUT) for future in (v4, v6)]
+        verdicts = replies[0].is_verdict + replies[1].is_verdict
+        self.verdicts += verdicts
+        tally.sent, tally.lost = tally.sent + 2, tally.lost + 2 - verdicts
+        if replies[0].addresses:
+            self.last_found = host
+        return _combine(*replies)
+
+    def _start_control(self) -> asyncio.Task[None]:
+        if self._control is None or self._control.done():
+            self._control = asyncio.create_task(self._ask_control())
+        return self._control
+
+    async def _ask_control(self) -> None:
+        """Asks for a name that the resolver has just found, and rests. All the lookups that have failed share it."""
+        if self.last_found:
+            tally = self.tally
+            with suppress(OwnFault), closing(Channel(self.servers)) as channel:  # the lookups meet a fault themselves
+                if not (await channel.ask(self.last_found, pycares.QUERY_TYPE_A)).is_verdict:
+                    self.lost_control_at, tally.lost_control = time.monotonic(), True
+        await asyncio.sleep(_REST_AFTER_FAILURE)
+
+    def _remember(self, host: str, answer: DnsAnswer) -> DnsAnswer:
+        # Without a verdict on IPv4, the host's IPv6 addresses will do only if this machine can use them.
+        if answer.reason == Reason.DNS_ERROR and not any(map(has_route, answer.addresses)):
+            answer = answer._replace(addresses=(), ttl=_FAILURE_TTL)
+        (self._cache if answer.addresses else self._failures)[host] = answer
+        return answer
 
     def _channel_for(self, host: str) -> Channel:
         """Returns a channel that will really ask, and whose own cache stays small."""
@@ -188,34 +262,16 @@ def _answer_locally(hosts: dict[str, tuple[str, ...]], host: str) -> DnsAnswer |
     return None
 
 
-async def _ask(channel_for: Callable[[str], Channel], host: str) -> DnsAnswer:
-    # c-ares fits its timeouts to the usual answer, and so may give up on a slow zone within two seconds.
-    give_up = time.monotonic() + _PATIENCE
-    while (answer := await _ask_once(channel_for(host), host)) == NO_ANSWER and time.monotonic() < give_up:
-        pass
-    return answer
-
-
-async def _ask_once(channel: Channel, host: str) -> DnsAnswer:
-    v4, v6 = channel.ask(host, pycares.QUERY_TYPE_A), channel.ask(host, pycares.QUERY_TYPE_AAAA)
-    await asyncio.wait((v4, v6), return_when=asyncio.FIRST_COMPLETED)
-    first, second, wait = (v4, v6, _WAIT_FOR_V6) if v4.done() else (v6, v4, _WAIT_FOR_V4)
-    if not second.done():
-        await asyncio.wait((second,), timeout=wait if first.result().addresses else None)
-    return _combine(*(future.result() if future.done() else Reply(codes.ARES_ETIMEOUT) for future in (v4, v6)))
-
-
 def _combine(v4: Reply, v6: Reply) -> DnsAnswer:
-    failed = [reply for reply in (v4, v6) if reply.code not in (None, codes.ARES_ENODATA, *_NO_SUCH_NAME)]
-    if addresses := v4.addresses[:MAX_ADDRESSES] + v6.addresses[:MAX_ADDRESSES]:
-        ttl = 0 if v4 in failed else min(reply.ttl for reply in (v4, v6) if reply.addresses)
+    addresses = v4.addresses[:MAX_ADDRESSES] + v6.addresses[:MAX_ADDRESSES]
+    if addresses and v4.is_verdict:
+        ttl = min(reply.ttl for reply in (v4, v6) if reply.addresses)
         return DnsAnswer(addresses, min(max(ttl, _MIN_TTL), _MAX_TTL))
     if fault := v4.fault or v6.fault:
         raise fault
-    if failed:
-        return DnsAnswer(
-            reason=Reason.DNS_ERROR, detail=_FAILURES.get(failed[0].code or 0, "a bad answer from the resolver")
-        )
+    if failed := next((reply for reply in (v4, v6) if not reply.is_verdict), None):
+        detail = _FAILURES.get(failed.code or 0, "a bad answer from the resolver")
+        return DnsAnswer(addresses, _MIN_TTL, Reason.DNS_ERROR, detail, is_silence=failed.code == codes.ARES_ETIMEOUT)
     if v4.code in _NO_SUCH_NAME and v6.code in _NO_SUCH_NAME:
         return DnsAnswer((), _NEGATIVE_TTL, Reason.NXDOMAIN, "no such name")
     return DnsAnswer((), _NEGATIVE_TTL, Reason.NO_ADDRESS, "the name has no A or AAAA record")

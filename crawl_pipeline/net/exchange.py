@@ -1,6 +1,7 @@
 """A request, what came back, and why nothing did: a site's failure, or a shortage on our machine."""
 
 import errno
+import math
 from collections.abc import Callable
 from enum import IntEnum
 from itertools import chain
@@ -12,6 +13,8 @@ from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.content import Body, Content, decode, gather
 from crawl_pipeline.net.headers import Fields, Headers, raw_fields
 from crawl_pipeline.net.parser import read_payload
+from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason, is_retryable
+from crawl_pipeline.policy.strain import Doubt
 from crawl_pipeline.policy.urls import Url
 
 _DESCRIPTORS = "raise `ulimit -n` or lower fetch.concurrency"
@@ -58,6 +61,7 @@ class Tls(msgspec.Struct):
     issuer: str | None
     expires: float | None
     problem: str | None = None  #: the fault that `insecure_tls` overlooked
+    chain_repaired: bool = False
 
 
 class Exchange(msgspec.Struct):
@@ -117,17 +121,55 @@ class Phase(IntEnum):
 class FetchError(Exception):
     """A site's failure. `partial` is what had arrived, if that includes the head."""
 
+    #: Which host failed, and from when it was tried, by the monotonic clock. The sender fills them in.
+    host = ""
+    since = math.inf
+    #: This very request showed signs that the failure was ours.
+    is_ours = False
+    #: The vendor of the challenge that was served in place of robots.txt.
+    challenge: str | None = None
+    #: Where the issuer that the server's chain lacks can be had, if that has not been tried yet.
+    issuer_url: str | None = None
+
     def __init__(
-        self, reason: str, detail: str, phase: Phase = Phase.RESPONSE, partial: Exchange | None = None
+        self,
+        reason: str,
+        detail: str,
+        phase: Phase = Phase.RESPONSE,
+        partial: Exchange | None = None,
+        *,
+        is_lasting: bool = False,
+        cause: "FetchError | None" = None,
     ) -> None:
         super().__init__(reason, detail)
         self.reason = reason
         self.detail = detail
         self.phase = phase
         self.partial = partial
+        #: The network failed in a way that comes and goes, such as a timeout or a reset, and gave no clear no.
+        self.is_passing = not is_lasting and reason in NETWORK_FAILURES and is_retryable(reason)
+        self._cause = cause
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
+
+    @property
+    def root(self) -> "FetchError":
+        """The failure behind this one, such as that of the host's robots.txt, or else this one."""
+        return self._cause.root if self._cause else self
+
+    @property
+    def doubt(self) -> Doubt | None:
+        """What is needed to tell later whether it was ours, unless it cannot have been."""
+        if self.reason not in NETWORK_FAILURES and self.reason != Reason.ROBOTS_UNREACHABLE:
+            return None
+        root = self.root
+        return Doubt(root.since, root.is_passing, root.phase == Phase.DNS, root.is_ours)
+
+    def remembered(self) -> "FetchError":
+        """Lets go of the response and the stack frames, so that it can be kept as the cause of later failures."""
+        self.partial = self.__context__ = self.__traceback__ = None
+        return self
 
 
 class PassingFault(OwnFault):

@@ -4,20 +4,24 @@ import asyncio
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from crawl_pipeline.net.connection import HttpConnection
+from cachetools import LRUCache
+
+from crawl_pipeline.net.connection import HttpConnection, Meter
 from crawl_pipeline.net.dial import dial
 from crawl_pipeline.net.exchange import FetchError, Phase, Request, Timings, shortage
 from crawl_pipeline.net.headers import Headers, ResponseHead, request_bytes
 from crawl_pipeline.net.parser import ResponseParser, discard
 from crawl_pipeline.net.proxy import Proxy
-from crawl_pipeline.net.tls import Contexts, TlsLayer
+from crawl_pipeline.net.tls import CompletingContext, Contexts, TlsLayer
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.study.network import Network
 
 PROXY_TIMEOUT = 5.0
+_REMEMBERED_ISSUERS = 1000
 
 
 class Route:
@@ -27,7 +31,10 @@ class Route:
         self.proxy = Proxy(network.proxy.get_secret_value()) if network.proxy else None
         self._ports = network.ports
         self._insecure = network.insecure_tls
-        self._contexts = Contexts(network.ca_bundle)
+        self.contexts = Contexts(network.ca_bundle)
+        #: By the URL of an issuer that chains lack: the context that completes them, or the error that they end in.
+        self.issuers: LRUCache[str, CompletingContext | FetchError] = LRUCache(_REMEMBERED_ISSUERS)
+        self.meter = Meter()
         self._proxy_addresses: tuple[str, ...] = ()
 
     async def open(
@@ -35,13 +42,14 @@ class Route:
     ) -> HttpConnection:
         if request.url.scheme == "http":
             return await self._connect(request, addresses, deadline, timings)
+        secure = partial(self._secure, request, addresses, deadline, timings)
         try:
-            return await self._secure(request, addresses, deadline, timings, self._contexts.strict, None)
+            return await self._checked(secure)
         except FetchError as error:
-            if not self._insecure or error.reason not in (Reason.TLS_CERTIFICATE, Reason.TLS_ERROR):
+            if not self._insecure or error.issuer_url or error.reason not in (Reason.TLS_CERTIFICATE, Reason.TLS_ERROR):
                 raise
             problem = error.detail
-        return await self._secure(request, addresses, deadline, timings, self._contexts.lenient, problem)
+        return await secure(self.contexts.lenient, problem)
 
     async def check_proxy(self, proxy: Proxy) -> None:
         """Raises if the proxy is to blame for a failure that could also be the site's."""
@@ -57,6 +65,21 @@ class Route:
         finally:
             connection.close()
 
+    async def _checked(self, secure: Callable[[ssl.SSLContext], Awaitable[HttpConnection]]) -> HttpConnection:
+        """Connects with all checks. A short chain is tried again with its own issuer, once that has been fetched."""
+        try:
+            return await secure(self.contexts.strict)
+        except FetchError as error:
+            if (completion := self.issuers.get(error.issuer_url or "")) is None:
+                raise
+        if isinstance(completion, FetchError):
+            raise FetchError(completion.reason, completion.detail, Phase.TLS, cause=completion)
+        try:
+            return await secure(completion)
+        except FetchError as error:
+            error.issuer_url = None
+            raise
+
     async def _secure(
         self,
         request: Request,
@@ -64,7 +87,7 @@ class Route:
         deadline: float,
         timings: Timings,
         context: ssl.SSLContext,
-        problem: str | None,
+        problem: str | None = None,
     ) -> HttpConnection:
         connection = await self._connect(request, addresses, deadline, timings)
         began = time.monotonic()
@@ -94,11 +117,11 @@ class Route:
                     connection = await dial(addresses, self._ports.get(port, port))
             except TimeoutError:
                 raise FetchError(Reason.TIMEOUT, "no connection in time", Phase.CONNECT) from None
-        timings.connect = time.monotonic() - began
+        timings.connect, connection.meter = time.monotonic() - began, self.meter
         return connection
 
     async def _connect_to_proxy(self, proxy: Proxy) -> HttpConnection:
-        context = self._contexts.strict if proxy.secure else None
+        context = self.contexts.strict if proxy.secure else None
         try:
             async with asyncio.timeout(PROXY_TIMEOUT):
                 if not self._proxy_addresses:

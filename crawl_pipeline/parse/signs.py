@@ -29,10 +29,8 @@ _HOSTS = frozenset(www + marker.url[0] for marker in _HEAD_MARKERS if marker.url
 
 
 class Response(Protocol):
-    """What `signs_of` needs of a response. `Exchange` has it."""
+    """What `signs_of` needs of a response. `Exchange` and `StoredResponse` have it."""
 
-    @property
-    def url(self) -> Url: ...
     @property
     def status(self) -> int: ...
     @property
@@ -53,16 +51,16 @@ class Signs(msgspec.Struct, frozen=True):
 _NO_SIGNS = Signs()
 
 
-def signs_of(response: Response) -> Signs:
+def signs_of(url: Url, response: Response) -> Signs:
     """Returns a response's signs. An ordinary page is cleared by its headers, its size and a glance at its start."""
-    seen, target = _read(response) if _is_worth_reading(response) else (None, None)
-    if seen is None and not _has_marked_head(response):
+    seen, target = _read(url, response) if _is_worth_reading(response) else (None, None)
+    if seen is None and not _has_marked_head(url, response):
         return _NO_SIGNS
-    challenge = _first_fit(TABLE.challenge, response, seen)
-    return Signs(challenge, _first_fit(TABLE.parked, response, seen), None if challenge else target)
+    challenge = _first_fit(TABLE.challenge, url, response, seen)
+    return Signs(challenge, _first_fit(TABLE.parked, url, response, seen), None if challenge else target)
 
 
-def _read(response: Response) -> tuple[Evidence | None, str | None]:
+def _read(url: Url, response: Response) -> tuple[Evidence | None, str | None]:
     """Returns what the markers are to be tried on, unless the page is clearly a real one, and where it forwards."""
     from crawl_pipeline.parse.charsets import html_charset, to_utf8  # Its detector loads an HTML parser.
 
@@ -74,23 +72,23 @@ def _read(response: Response) -> tuple[Evidence | None, str | None]:
     page = outline_of(markup.decode())
     if not (is_refused or page.is_short):
         return None, None
-    target = forward_of(page, response.url, response.header("refresh"), encoding) if response.status < 300 else None
-    return Evidence.of(page, response.url, is_refused=is_refused, may_be_bare=not (is_cut or target)), target
+    target = forward_of(page, url, response.header("refresh"), encoding) if response.status < 300 else None
+    return Evidence.of(page, url, is_refused=is_refused, may_be_bare=not (is_cut or target)), target
 
 
-def _first_fit(markers: tuple[Marker, ...], response: Response, seen: Evidence | None) -> str | None:
+def _first_fit(markers: tuple[Marker, ...], url: Url, response: Response, seen: Evidence | None) -> str | None:
     for marker in markers:
         fits_body = not marker.needs_body or (seen and marker.fits_body(seen))
-        if fits_body and marker.fits_head(response.url, response.header):
+        if fits_body and marker.fits_head(url, response.header):
             return marker.name
     return None
 
 
-def _has_marked_head(response: Response) -> bool:
+def _has_marked_head(url: Url, response: Response) -> bool:
     for name, pattern in _HEADERS:
         if (value := response.header(name)) and pattern.match(value.lower()):
             return True
-    return response.url.host in _HOSTS
+    return url.host in _HOSTS
 
 
 def _is_worth_reading(response: Response) -> bool:

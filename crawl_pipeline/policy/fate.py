@@ -16,19 +16,20 @@ from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason, is_retryable
 
 #: A URL that was in flight at this many crashes is tried alone, and after one more it is given up.
 CRASHES_BEFORE_ALONE = 3
-#: On a machine that keeps stalling, a dead host would otherwise be asked for ever.
+#: Under trouble of ours that never ends, a dead host would otherwise be asked for ever.
 MOST_EXCUSES = 5
+
+_NO_SITE = frozenset({"http_404", "http_410", "http_421"})
 
 
 class Event(StrEnum):
     """The moments at which a URL's fate is decided."""
 
     DUE = auto()  #: it has come to the front of its host's queue
-    REQUEST_FAILED = auto()  #: one of its hops, or the robots.txt for one, failed
-    TURN_REFUSED = auto()  #: another host would keep it waiting, or the pass is stopping
-    ATTEMPT_ENDED = auto()
-    CANARY_ANSWERED = auto()  #: after the attempt was held
-    CANARY_SILENT = auto()  #: the canary failed, or the pass stopped before it answered
+    SPELLING_ENDED = auto()  #: one spelling of a bare domain has been followed to its end
+    ATTEMPT_HALTED = auto()  #: it has ended, or was refused a turn
+    CONTROLS_ANSWERED = auto()  #: after the attempt was held
+    CONTROLS_SILENT = auto()  #: they failed, or the pass stopped before they answered
     WORKER_ENDED = auto()  #: the process ended with the URL in flight
 
 
@@ -39,12 +40,13 @@ class Fate(StrEnum):
     WAIT_TO_BE_ALONE = auto()  #: it is due again when nothing else is in flight
     GIVEN_UP = auto()  #: its outcome is `internal_error`, without a request
     NEXT_SPELLING = auto()
-    END_ATTEMPT = auto()  #: with this failure
+    END_ATTEMPT = auto()  #: as this spelling ended
+    END_WITH_FIRST_ANSWER = auto()  #: since no spelling did better
     END_WITH_BEST_FAILURE = auto()  #: with the `best_failure` of all its spellings
     PARKED = auto()  #: the attempt is stored as far as it came, and goes on later
-    HELD = auto()  #: nothing is recorded until the canary has been asked
+    HELD = auto()  #: nothing is recorded until the controls have been asked
     TAKEN_BACK = auto()  #: the attempt is forgotten, and the URL is due again in this pass
-    EXCUSED = auto()  #: taken back, which counts towards `MOST_EXCUSES`
+    EXCUSED = auto()  #: taken back until the pass's other hosts have begun, which counts towards `MOST_EXCUSES`
     SUSPECTED = auto()  #: taken back, which counts towards `CRASHES_BEFORE_ALONE`
     NEXT_PASS = auto()
     FINAL = auto()
@@ -55,41 +57,37 @@ class Facts(msgspec.Struct, kw_only=True, gc=False):
 
     reason: str = ""
     attempts_left: int = 0  #: after this one
+    was_refused_turn: bool = False  #: another host would keep it waiting, or the pass is stopping
     render_failed: bool = False  #: the page was reached, but the browser could not render it
+    unsettled: bool = False  #: another spelling may yet do better than the one that it ended with
 
-    is_bare: bool = False
     spellings_left: int = 0  #: after this one
-    spellings_failed: int = 0  #: before this one
-    got_through: bool = False  #: a hop was answered, or the failure came after the handshake
+    got_response: bool = False  #: to a hop of this spelling
+    at_own_home: bool = False  #: that was for `/`, on the domain's own site
+    own_certificate_failed: bool = False  #: it led to a host of its own site, whose certificate was refused
+    earlier_response: bool = False  #: to an earlier spelling
 
-    stalled: bool = False  #: this process stood still during the attempt
+    is_doubtful: bool = False  #: it met a failure that trouble on our side would also cause
+    in_outage: bool = False  #: the controls are failing now
+    met_outage: bool = False  #: they were failing at some time since that request began
+    met_strain: bool = False  #: the failure was a passing one, while our resolver, line or processor was overloaded
     excuses: int = 0  #: in this pass
-    has_canary: bool = False
-    met_outage: bool = False  #: the canary was failing at some time during the attempt
 
     worker_crashed: bool = False
     crashes: int = 0  #: at which the URL was in flight
     is_alone: bool = False
 
     @property
-    def is_unreachable(self) -> bool:
-        """Whether the network failed before any server could answer."""
-        return not self.got_through and self.reason in NETWORK_FAILURES
-
-    @property
-    def may_be_ours(self) -> bool:
-        """Whether trouble on our side would give the same reason."""
-        return self.reason in NETWORK_FAILURES or self.reason == Reason.ROBOTS_UNREACHABLE
-
-    @property
-    def stall_may_be_cause(self) -> bool:
-        """Whether a stall may have failed the attempt, or moved a bare domain on to a later spelling."""
-        return self.stalled and (self.may_be_ours or self.spellings_failed > 0)
+    def found_no_site(self) -> bool:
+        """Whether this spelling led to nothing that a visitor would take for the site, or for its refusal."""
+        if self.reason in _NO_SITE:
+            return self.at_own_home
+        return self.own_certificate_failed or (not self.got_response and self.reason in NETWORK_FAILURES)
 
     @property
     def is_worth_retrying(self) -> bool:
         """Whether a further attempt may do better."""
-        return self.render_failed or is_retryable(self.reason)
+        return self.render_failed or self.unsettled or is_retryable(self.reason)
 
 
 _Rule = tuple[Callable[[Facts], bool], Fate]
@@ -99,8 +97,9 @@ def _otherwise(facts: Facts) -> bool:
     return True
 
 
-#: For an attempt whose result is a fact about the site.
+#: For an attempt whose result so far is a fact about the site.
 _RESULT_STANDS: list[_Rule] = [
+    (lambda url: url.was_refused_turn, Fate.PARKED),
     (lambda url: url.attempts_left > 0 and url.is_worth_retrying, Fate.NEXT_PASS),
     (_otherwise, Fate.FINAL),
 ]
@@ -112,22 +111,23 @@ FATES: dict[Event, list[_Rule]] = {
         (lambda url: url.crashes == CRASHES_BEFORE_ALONE, Fate.ATTEMPT),
         (_otherwise, Fate.GIVEN_UP),
     ],
-    Event.REQUEST_FAILED: [
-        (lambda url: url.is_bare and url.is_unreachable and url.spellings_left > 0, Fate.NEXT_SPELLING),
-        (lambda url: url.is_bare and url.is_unreachable, Fate.END_WITH_BEST_FAILURE),
+    Event.SPELLING_ENDED: [
+        (lambda url: url.reason == Reason.OK, Fate.END_ATTEMPT),
+        (lambda url: url.found_no_site and url.spellings_left > 0, Fate.NEXT_SPELLING),
+        (lambda url: url.earlier_response or (url.found_no_site and url.got_response), Fate.END_WITH_FIRST_ANSWER),
+        (lambda url: url.found_no_site, Fate.END_WITH_BEST_FAILURE),
         (_otherwise, Fate.END_ATTEMPT),
     ],
-    Event.TURN_REFUSED: [
-        (_otherwise, Fate.PARKED),
-    ],
-    Event.ATTEMPT_ENDED: [
-        (lambda url: url.stall_may_be_cause and url.excuses < MOST_EXCUSES, Fate.EXCUSED),
-        (lambda url: url.met_outage and url.may_be_ours, Fate.TAKEN_BACK),
-        (lambda url: url.has_canary and url.may_be_ours, Fate.HELD),
+    Event.ATTEMPT_HALTED: [
+        (lambda url: url.is_doubtful and url.in_outage, Fate.TAKEN_BACK),
+        (lambda url: url.is_doubtful, Fate.HELD),
         *_RESULT_STANDS,
     ],
-    Event.CANARY_ANSWERED: _RESULT_STANDS,
-    Event.CANARY_SILENT: [
+    Event.CONTROLS_ANSWERED: [
+        (lambda url: (url.met_outage or url.met_strain) and url.excuses < MOST_EXCUSES, Fate.EXCUSED),
+        *_RESULT_STANDS,
+    ],
+    Event.CONTROLS_SILENT: [
         (_otherwise, Fate.TAKEN_BACK),
     ],
     Event.WORKER_ENDED: [

@@ -55,6 +55,7 @@ class HostHealth(msgspec.Struct, gc=False):
 
     ever_up: bool = False
     silences: int = 0
+    silent_since: float = 0
     reason: str = ""
     passed_over: int = 0
     next_probe: int = _FIRST_PROBE_AFTER
@@ -62,7 +63,8 @@ class HostHealth(msgspec.Struct, gc=False):
     def answered(self) -> None:
         self.ever_up, self.silences, self.passed_over, self.next_probe = True, 0, 0, _FIRST_PROBE_AFTER
 
-    def fell_silent(self, reason: str) -> None:
+    def fell_silent(self, reason: str, since: float) -> None:
+        self.silent_since = self.silent_since if self.silences else since
         self.silences += 1
         self.reason = reason
 

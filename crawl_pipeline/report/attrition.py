@@ -9,10 +9,12 @@ import msgspec
 import polars as pl
 
 from crawl_pipeline.outcomes import Reason, state_of
+from crawl_pipeline.policy.strain import HeldBack, Strain
 from crawl_pipeline.report.interruptions import Interruption
 from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.tables.bins import portions
 from crawl_pipeline.tables.wave_files import WaveFiles
@@ -57,6 +59,11 @@ class Attrition(Versioned):
     paths: dict[str, PathAttrition]
     dns_recheck: DnsRecheck
     interruptions: list[Interruption]
+    # Of those reached. None in a wave of a release that did not look.
+    parked: int | None = None
+    forwarding: int | None = None  #: ended on an almost empty page that forwards at once
+    chain_repaired: int | None = None
+    held_back: dict[Strain, HeldBack] = {}
 
 
 def read_attrition(store: Store, wave: str) -> Attrition:
@@ -95,6 +102,9 @@ def attrition_notes(attrition: Attrition) -> list[str]:
     ]
     caveats = {
         "Reached, but served a bot challenge": attrition.challenged,
+        "Reached, but parked or for sale": attrition.parked,
+        "Reached, but only an almost empty page that forwards": attrition.forwarding,
+        "Reached once a missing intermediate certificate was fetched": attrition.chain_repaired,
         "Reached over HTTP after HTTPS failed": attrition.http_fallback,
         "Reached despite a TLS fault": attrition.insecure_tls,
     }
@@ -111,6 +121,14 @@ def attrition_notes(attrition: Attrition) -> list[str]:
         )
     if gaps := attrition.interruptions:
         notes.append(f"Interruptions: {len(gaps):,} ({sum(gap.seconds for gap in gaps):,.0f} s in all).")
+    for strain, cost in attrition.held_back.items():
+        limited = (
+            f"for {cost.seconds:,.0f} s over all shards, down to {cost.lowest:,} {strain.unit} in one"
+            if cost.lowest is not None
+            else ""
+        )
+        taken_back = f"attempts made again at no cost: {cost.taken_back:,}"
+        notes.append(f"Held back as {strain.in_words}: {'; '.join(filter(None, [limited, taken_back]))}.")
     if attrition.closed:
         notes.append("This wave was closed before it was complete: some URLs had fewer attempts than planned, or none.")
     return notes
@@ -128,6 +146,9 @@ def count_attrition(
         challenged=pl.col("challenge").count(),
         insecure_tls=pl.col("tls_problem").count(),
         http_fallback=pl.col("https_failure").count(),
+        parked=pl.col("parked").count(),
+        forwarding=pl.col("forwards_to").count(),
+        chain_repaired=pl.col("chain_repaired").sum(),
     )
     rechecks = tally(attempts.drop_nulls("dns_recheck"), "dns_recheck")
     return Attrition(
@@ -146,6 +167,7 @@ def count_attrition(
         paths={path: _path(outcomes.filter(kind="path", label=path), scratch) for path in manifest.settings["paths"]},
         dns_recheck=DnsRecheck(sum(rechecks.values()), rechecks.get("resolved", 0) + rechecks.get("no_address", 0)),
         interruptions=interruptions,
+        held_back=_held_back(manifest),
     )
 
 
@@ -164,6 +186,14 @@ def rows_of(query: pl.LazyFrame) -> list[tuple[Any, ...]]:
 
 def height(rows: pl.LazyFrame) -> int:
     return int(rows.select(pl.len()).collect(engine="streaming").item())
+
+
+def _held_back(manifest: Manifest) -> dict[Strain, HeldBack]:
+    total: dict[Strain, HeldBack] = {}
+    for summary in manifest.stages.get(Stage.RETRY_PASSES, {}).values():
+        for strain, cost in msgspec.convert(summary.get("held_back", {}), dict[Strain, HeldBack]).items():
+            total[strain] = total.get(strain, HeldBack()) + cost
+    return dict(sorted(total.items()))
 
 
 def _passes_and_answers(seeds: pl.LazyFrame, attempts: pl.LazyFrame, scratch: Path) -> tuple[Counter[int], int]:

@@ -18,7 +18,8 @@ from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.gate import open_gate
-from crawl_pipeline.storage.ledger.changes import PASS_ENDED, Settled, note
+from crawl_pipeline.storage.gate.load import LoadBoard
+from crawl_pipeline.storage.ledger.changes import HELD_BACK, PASS_ENDED, Settled, note
 from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.wave.heads import Progress, Stage, Summary
 from crawl_pipeline.study import StudySettings
@@ -46,28 +47,30 @@ def _fetch(work: Work, last_pass: int | None) -> Summary:
             if number > 1:
                 _wait_for_pass(work, journal, number)
             journal.pass_number = number
-            _crawl(work, journal, number)
+            _crawl(work, journal)
         return _summary(work, journal, first=last_pass == 1)
 
 
-def _crawl(work: Work, journal: Journal, number: int) -> None:
+def _crawl(work: Work, journal: Journal) -> None:
     study = _as_crawled(work.context)
     url = study.operations.gate.get_secret_value() if study.operations.gate else os.environ.get("CRAWL_PIPELINE_GATE")
     holder = f"{study.store}/{study.name}/{work.start.wave}/{work.shard}"
     caps = study.politeness.per_site, study.politeness.per_address
+    board = LoadBoard(work.context.machine.load, holder)
     with (
         open_history(study, work.context.store, work.start, work.shard, journal.folder) as history,
         closing(open_gate(url, work.context.machine.gate, holder, *caps)) as gate,
         _watching(work),
     ):
-        uvloop.run(crawl_pass(study, journal, gate, history, number, work.context.stop))
+        uvloop.run(crawl_pass(study, journal, gate, board, history, work.context.stop))
 
 
 def _wait_for_pass(work: Work, journal: Journal, number: int) -> None:
-    if (ended := journal.ledger.note(PASS_ENDED, str(number - 1), float)) is None:  # a crash came just before
+    ended = journal.ledger.note(PASS_ENDED, str(number - 1), float)
+    if ended is None or ended > time.time():  # a crash came just before, or the clock has been set back
         journal.commit_alone([note(PASS_ENDED, str(number - 1), ended := time.time())])
     due = ended + work.context.study.retry.wait
-    if due > time.time():
+    if due > time.time() or (work.lease.head.not_before or 0) > due:
         work.lease.update(lambda head: setattr(head, "not_before", due))
     if due - time.time() > work.context.longest_sleep:
         raise NotDue(f"Pass {number} is due at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M:%S} UTC.")
@@ -108,6 +111,7 @@ def _summary(work: Work, journal: Journal, *, first: bool) -> Summary:
         "attempts": attempts,
         "seconds": round(seconds, 3),
         "pages_per_second": round(attempts / max(seconds, 0.001), 1),
+        "held_back": dict(journal.ledger.notes(HELD_BACK, dict[str, float | int | None])),
         "closed": bool(journal.ledger.note("wave", "closed", bool)),
     }
 

@@ -14,12 +14,14 @@ from crawl_pipeline.storage.wave.heads import Commit, Stage, Summary
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.tables.schemas import LINKS, PAGES, TABLES
 from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.writing import write_part
 
 
 def join(work: Work) -> Summary:
     heads = work.shard_heads()
     for head in heads:  # the shards' files become the wave's without being copied
         work.files |= head.stages[Stage.WARC_FILES].files
+    _add_later_columns(work)
     _write_cdxj(work, work.readable(work.files))
     return _join_content(work, [head.stages[Stage.PAGES] for head in heads]) | _sizes(work)
 
@@ -51,6 +53,18 @@ def add_to_published(published: Manifest, work: Work) -> Summary:
     except Conflict:
         raise _changed(published) from None
     return summary
+
+
+def _add_later_columns(work: Work) -> None:
+    """Gives the parts that an older release packed the columns that it lacked, so that all of a table's are alike."""
+    for path in list(work.files):
+        if table := TABLES.get(path.partition("/")[0]):
+            part = work.readable({path: work.files[path]}).scan(table.name)
+            if part.collect_schema().names() != table.schema.names():
+                write_part(
+                    part.match_to_schema(table.schema, missing_columns="insert").collect(), work.scratch / "part"
+                )
+                work.keep(path, work.scratch / "part")
 
 
 def _changed(manifest: Manifest) -> Busy:

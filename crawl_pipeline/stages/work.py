@@ -20,6 +20,7 @@ from crawl_pipeline.storage.wave.heads import Head, differences, read_head
 from crawl_pipeline.storage.wave.lease import Lease
 from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.study import StudySettings
+from crawl_pipeline.study.settings import LATER_SETTINGS
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 
@@ -72,8 +73,8 @@ class Work:
 
 def check_same_settings(study: StudySettings, start: WaveStart) -> None:
     now = study.measurement_settings()
-    # A setting that came with a later release is not in an older wave, and cannot have changed.
-    changed = differences(start.settings, {key: now.get(key) for key in start.settings})
+    then = LATER_SETTINGS | start.settings
+    changed = differences(then, {key: now.get(key) for key in then})
     if changed:
         lines = "".join(f"\n  {key}: {json.dumps(was)} -> {json.dumps(now)}" for key, (was, now) in changed.items())
         raise BadInput(

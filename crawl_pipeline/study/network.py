@@ -34,7 +34,8 @@ class Fetch(Section):
     timeout: Duration = written("30s", gt=0, description="One whole request, from DNS to the last byte.")
     max_body: Size = written("10MB", gt=0, le=900_000_000, description="A longer body is cut and marked `truncated`.")
     max_redirects: int = Field(10, ge=0, le=50, description="Redirects followed in one attempt.")
-    concurrency: int = Field(256, ge=1, le=20_000, description="Requests in flight, per shard.")
+    follow_forwards: bool = Field(False, description="Follow an almost empty page that forwards at once, as a hop.")
+    concurrency: int = Field(256, ge=1, le=20_000, description="The most requests in flight, per shard.")
     headers: dict[str, Secret] = Field({}, max_length=50, description="Extra request headers.")
     strip_params: list[str] = Field([], max_length=500, description="Query parameters to drop; `utm_*` matches many.")
     allowed_hosts: list[str] | None = Field(
@@ -72,9 +73,14 @@ class Network(Section):
     insecure_tls: bool = Field(False, description="Fetch despite a bad certificate or legacy TLS, and flag the row.")
     proxy: Secret | None = Field(None, description="An `http://` or `https://` proxy, with credentials if need be.")
     resolvers: list[str] = Field([], max_length=20, description="DNS servers, `address[:port]`. Empty: the system's.")
-    dns_rate: int = Field(1000, ge=0, description="Names looked up per second, per shard. 0 lifts the limit.")
+    dns_rate: int = Field(1000, ge=0, description="The most names looked up per second, per shard. 0: any number.")
     ports: dict[Port, Port] = Field({}, max_length=20, description="Connect to other ports than the URL's, for tests.")
     practice_web: bool = Field(False, description="Crawl the bundled practice web on loopback, not the real one.")
+
+    @property
+    def proxy_may_resolve(self) -> bool:
+        """Behind a proxy the address guard still needs our own lookup. Without the guard, the proxy may know better."""
+        return self.allow_private and self.proxy is not None
 
     @field_validator("proxy")
     @classmethod

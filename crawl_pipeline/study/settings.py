@@ -47,6 +47,8 @@ UNRECORDED = (
     "prices",
     "compare",
 )
+#: Settings that release 1.0 lacked, each with the value that its waves were in effect crawled under.
+LATER_SETTINGS = {"fetch.follow_forwards": False}
 
 
 class SeedSample(Section):
@@ -95,6 +97,9 @@ class Operations(Section):
         None, description="A `redis://` URL for hosts' turns. Default: `CRAWL_PIPELINE_GATE`, else a local file."
     )
     lease: Duration = written("30s", ge=2, description="How long a silent worker on another machine keeps its shard.")
+    max_outage: Duration = written(
+        "30m", gt=0, description="The wave stops cleanly when our network or resolver has been out for this long."
+    )
     min_free_disk: Size = written("200MB", description="The wave stops cleanly when less than this is free.")
     shard_retries: int = Field(2, ge=0, le=20, description="How often a failed step is started again unasked.")
 

@@ -88,6 +88,7 @@ class Rows:
             detail=url.detail,
             attempts=url.attempts,
             truncated=False,
+            chain_repaired=False,
         )
         if not attempt:
             return row
@@ -96,7 +97,8 @@ class Rows:
             row.kind, row.label = Kind.FILE, found.file_kind
         row.fetched_at, row.variant = trail.started, trail.answered_as
         row.https_failure, row.tls_problem = trail.https_failure, trail.tls_problem
-        row.soft_404, row.challenge = found.soft_404, found.challenge
+        row.soft_404, row.challenge, row.chain_repaired = found.soft_404, found.challenge, trail.chain_repaired
+        row.parked, row.forwards_to = found.parked, found.forwards_to
         row.noindex, row.nofollow, row.canonical_url = found.noindex, found.nofollow, found.canonical
         row.render_reason, row.render_error = found.render_reason, found.render_error
         if last := trail.last:

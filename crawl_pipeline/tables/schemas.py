@@ -96,6 +96,9 @@ OUTCOMES = table(
     ("screenshot_filename", TEXT, "The WARC file of the screenshot's resource record."),
     ("screenshot_offset", BIG, "Its offset."),
     ("screenshot_length", BIG, "Its length."),
+    ("chain_repaired", FLAG, "Whether a missing intermediate certificate had to be fetched, on any hop."),
+    ("forwards_to", TEXT, "If the last response is an almost empty page that forwards at once: where to."),
+    ("parked", TEXT, "If it is the page of a parked domain: the service that parks it or offers it for sale."),
 )
 
 ATTEMPTS = table(
@@ -177,7 +180,11 @@ INDEX = table(
     ("warc_segment", TEXT, "The shard, as text."),
     ("crawl", TEXT, "The wave."),
     ("subset", TEXT, "`robotstxt`; `warc` for other successful responses; `crawldiagnostics` for the rest."),
-    ("role", TEXT, "Why it was asked for: a `kind` of `outcomes`, `robots`, `sitemap`, `probe` or `subresource`."),
+    (
+        "role",
+        TEXT,
+        "Why it was asked for: a `kind` of `outcomes`, `robots`, `sitemap`, `issuer`, `probe` or `subresource`.",
+    ),
     ("fetch_seconds", SECONDS, "From `fetch_time` to the last byte."),
     ("content_size", BIG, "The body in bytes, de-chunked but not decompressed."),
     ("warc_record_id", TEXT, "The record's `WARC-Record-ID`."),

@@ -4,9 +4,9 @@ import zlib
 import brotli
 import trustme
 import zstandard
+from dnslib import RCODE
 
 from crawl_pipeline.crawl import attempt
-from crawl_pipeline.crawl.outages import Stalls
 from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply
 from crawl_pipeline.demo.web import expired_certificate
 from crawl_pipeline.net.dns import Resolver
@@ -95,7 +95,7 @@ def test_a_bare_domain_tries_its_spellings_in_one_attempt(web, study):
         ("ok", "https://secure.test/", 1),
         ("ok", "http://plain.test/", 1),
         ("ok", "https://www.www-only.test/", 1),
-        ("http_404", "https://missing.test/", 1),
+        ("ok", "https://www.missing.test/", 1),
         ("connect_error", None, 1),
         ("nxdomain", None, 1),
     ]
@@ -138,11 +138,12 @@ def test_paths_have_their_own_outcomes_and_catch_all_pages_are_flagged(web, stud
     assert wave.attrition()["seeds"] == 5
 
 
-def test_a_failing_resolver_is_never_taken_for_a_missing_name(web, study):
+def test_a_broken_zone_is_never_taken_for_a_missing_name_nor_asked_about_often(web, study):
     web.site("empty.test", {}, address=None)
-    assert study(["empty.test"]).crawl().reasons() == {"no_address": 1}
-    web.dns_down = True
-    assert study(["gone.test"]).crawl().reasons() == {"dns_error": 1}
+    web.dns_faults.append(lambda name: RCODE.SERVFAIL if "broken" in name else None)
+    wave = study(["empty.test", "broken.test"]).crawl()
+    assert wave.reasons() == {"no_address": 1, "dns_error": 1} and wave.attrition()["interruptions"] == []
+    assert web.lookups.count("broken.test") == web.lookups.count("www.broken.test") == 6
 
 
 def test_an_nxdomain_that_a_second_lookup_contradicts_is_reported_and_retried(web, study, monkeypatch):
@@ -166,23 +167,6 @@ def test_a_bug_costs_only_its_own_url(web, study, monkeypatch):
         wave.reasons() == {"ok": 1, "internal_error": 1}
         and "ZeroDivisionError" in wave.row("http://a.test/odd")["detail"]
     )
-
-
-def test_a_machine_that_keeps_stalling_still_finishes(web, study, monkeypatch):
-    monkeypatch.setattr(Stalls, "since", lambda self, moment: True)
-    web.site("a.test", {"/": then_close(b"not HTTP\r\n\r\n")})
-    wave = study(["http://a.test/"]).crawl()
-    assert wave.table("attempts")["reason"].to_list() == ["protocol_error"] and len(web.paths("a.test")) >= 6
-
-
-def test_challenge_pages_are_flagged_whatever_their_status(web, study):
-    wall = "<title>Just a moment...</title><script>window._cf_chl_opt={}</script>"
-    web.site(
-        "a.test",
-        {"/200": reply(gzip.compress(wall.encode()), Content_Encoding="gzip"), "/403": reply(wall, 403), "/": OK},
-    )
-    wave = study(["http://a.test/200", "http://a.test/403", "http://a.test/"]).crawl()
-    assert wave.table("outcomes").sort("seed_row")["challenge"].to_list() == ["cloudflare", "cloudflare", None]
 
 
 def test_only_gzip_is_offered_and_whatever_comes_is_decoded(web, study):

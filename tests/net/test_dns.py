@@ -1,4 +1,5 @@
 import asyncio
+import math
 import time
 from contextlib import aclosing, asynccontextmanager
 
@@ -94,11 +95,43 @@ async def test_outcomes(a, aaaa, outcome):
         assert (resolver.servers, set(server.names)) == ([server.address], {"a.test."})
 
 
-async def test_silence_is_an_error_and_is_not_remembered():
+async def test_silence_is_an_error_and_is_soon_forgotten(monkeypatch):
+    monkeypatch.setattr(dns, "_FAILURE_TTL", 0)
     async with name_server(SILENCE, RCODE.NXDOMAIN) as server, resolver_for(server) as resolver:
         assert await resolver.outcome(timeout=0.1) == await resolver.recheck("a.test", 0.1) == "dns_error"
         server.answers[QTYPE.A] = V4
         assert await resolver.outcome() == ("127.0.0.5",)
+
+
+@pytest.mark.parametrize("has_route", [False, True])
+async def test_a_late_a_record_does_not_make_a_host_ipv6_only(monkeypatch, has_route):
+    monkeypatch.setattr(dns, "has_route", lambda address: has_route)
+    async with name_server(RCODE.SERVFAIL, V6) as server, resolver_for(server) as resolver:
+        assert await resolver.outcome("never.test") == (("::1",) if has_route else "dns_error")
+        server.answers[QTYPE.A] = SILENCE
+        late = asyncio.create_task(resolver.outcome("late.test"))
+        await until(lambda: "late.test." in server.names)
+        server.answers[QTYPE.A] = V4
+        assert await late == ("127.0.0.5", "::1")
+
+
+async def test_only_the_failure_of_a_known_name_puts_the_resolver_in_doubt(web):
+    web.site("known.test", {})
+    web.dns_faults.append(lambda name: RCODE.SERVFAIL if name == "broken.test" else None)
+    async with aclosing(Closing([web.resolver], 0)) as resolver:
+        assert [await resolver.outcome(name) for name in ("known.test", "broken.test")] == [("127.0.0.1",), "dns_error"]
+        assert (resolver.tally.lost, resolver.tally.lost_control) == (6, False)
+        web.dns_down = True
+        assert await resolver.outcome("other.test") == "dns_error" and resolver.tally.lost_control
+
+
+async def test_a_new_rate_holds_for_lookups_that_already_wait():
+    limit = dns.RateLimit(10)
+    turns = [asyncio.create_task(limit.take_turn()) for _ in range(2000)]
+    await turns[1]
+    assert not turns[-1].done()
+    limit.rate = math.inf
+    await asyncio.wait_for(asyncio.gather(*turns), 100)  # half of what the old rate needs
 
 
 async def test_odd_names_are_asked_as_they_are():

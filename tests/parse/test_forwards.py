@@ -1,7 +1,6 @@
 import pytest
 
-from crawl_pipeline.parse.signs import signs_of
-from tests.parse.responses import SENTENCE, response
+from tests.parse.responses import SENTENCE, response, signs_of
 
 NEXT = "http://a.test/next"
 META = '<meta http-equiv="refresh" content="0; url=/next">'

@@ -9,9 +9,9 @@ import pytest
 
 from crawl_pipeline.parse import signs
 from crawl_pipeline.parse.markers import TABLE
-from crawl_pipeline.parse.signs import Signs, signs_of
+from crawl_pipeline.parse.signs import Signs
 from crawl_pipeline.policy.urls import parse
-from tests.parse.responses import SENTENCE, response
+from tests.parse.responses import SENTENCE, response, signs_of
 
 ARTICLE = "<p>" + SENTENCE * 50
 NOISE = f"var z='{random.Random(0).randbytes(25_000).hex()}';"
@@ -264,8 +264,8 @@ def test_a_parked_page_may_forward_but_a_challenge_may_not():
 def test_an_ordinary_page_imports_no_parser():
     code = """
 import sys
-from crawl_pipeline.parse.signs import signs_of
-from tests.parse.responses import response
+
+from tests.parse.responses import response, signs_of
 signs_of(response("<title>Shop</title><p>Open daily"))
 sys.exit(bool({"selectolax", "resiliparse"} & sys.modules.keys()))"""
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

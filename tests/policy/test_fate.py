@@ -15,7 +15,7 @@ from crawl_pipeline.policy.fate import (
     fate_of,
 )
 
-BARE = {"is_bare": True, "spellings_left": 3}
+MORE, HOME = {"spellings_left": 3}, {"got_response": True, "at_own_home": True}
 CASES = {
     Event.DUE: [
         ({"crashes": 2}, Fate.ATTEMPT),
@@ -24,38 +24,47 @@ CASES = {
         ({"crashes": 4}, Fate.WAIT_TO_BE_ALONE),
         ({"crashes": 4, "is_alone": True}, Fate.GIVEN_UP),
     ],
-    Event.REQUEST_FAILED: [
-        ({"reason": "nxdomain"}, Fate.END_ATTEMPT),
-        ({"reason": "nxdomain", **BARE}, Fate.NEXT_SPELLING),
-        ({"reason": "tls_certificate", **BARE}, Fate.NEXT_SPELLING),
-        ({"reason": "timeout", "got_through": True, **BARE}, Fate.END_ATTEMPT),
-        ({"reason": "address_blocked", **BARE}, Fate.END_ATTEMPT),
-        ({"reason": "timeout", "is_bare": True}, Fate.END_WITH_BEST_FAILURE),
+    Event.SPELLING_ENDED: [
+        ({"reason": "ok", "earlier_response": True, **MORE}, Fate.END_ATTEMPT),
+        ({"reason": "nxdomain", **MORE}, Fate.NEXT_SPELLING),
+        ({"reason": "protocol_error", **MORE}, Fate.NEXT_SPELLING),
+        ({"reason": "timeout", "got_response": True, **MORE}, Fate.END_ATTEMPT),
+        ({"reason": "robots_unreachable", "own_certificate_failed": True, **MORE}, Fate.NEXT_SPELLING),
+        ({"reason": "http_421", **HOME, **MORE}, Fate.NEXT_SPELLING),
+        ({"reason": "http_404", "got_response": True, **MORE}, Fate.END_ATTEMPT),
+        ({"reason": "http_403", **HOME, **MORE}, Fate.END_ATTEMPT),
+        ({"reason": "http_403", "earlier_response": True, **HOME, **MORE}, Fate.END_WITH_FIRST_ANSWER),
+        ({"reason": "http_404", **HOME}, Fate.END_WITH_FIRST_ANSWER),
+        ({"reason": "address_blocked", **MORE}, Fate.END_ATTEMPT),
+        ({"reason": "timeout"}, Fate.END_WITH_BEST_FAILURE),
     ],
-    Event.TURN_REFUSED: [({}, Fate.PARKED)],
-    Event.ATTEMPT_ENDED: [
+    Event.ATTEMPT_HALTED: [
+        ({"was_refused_turn": True}, Fate.PARKED),
+        ({"was_refused_turn": True, "is_doubtful": True}, Fate.HELD),
         ({"reason": "ok", "attempts_left": 2}, Fate.FINAL),
         ({"reason": "http_404", "attempts_left": 2}, Fate.FINAL),
         ({"reason": "http_503", "attempts_left": 1}, Fate.NEXT_PASS),
         ({"reason": "http_503"}, Fate.FINAL),
         ({"reason": "ok", "render_failed": True, "attempts_left": 1}, Fate.NEXT_PASS),
-        ({"reason": "ok", "stalled": True}, Fate.FINAL),
-        ({"reason": "ok", "stalled": True, "spellings_failed": 1}, Fate.EXCUSED),
-        ({"reason": "timeout", "stalled": True, "excuses": 4, "has_canary": True}, Fate.EXCUSED),
-        ({"reason": "timeout", "stalled": True, "excuses": 5}, Fate.FINAL),
-        ({"reason": "nxdomain", "has_canary": True}, Fate.HELD),
-        ({"reason": "robots_unreachable", "has_canary": True}, Fate.HELD),
-        ({"reason": "nxdomain", "has_canary": True, "met_outage": True}, Fate.TAKEN_BACK),
-        ({"reason": "http_503", "has_canary": True, "met_outage": True}, Fate.FINAL),
+        ({"reason": "ok", "unsettled": True, "attempts_left": 1}, Fate.NEXT_PASS),
+        ({"reason": "ok", "unsettled": True}, Fate.FINAL),
+        ({"reason": "nxdomain", "is_doubtful": True}, Fate.HELD),
+        ({"reason": "ok", "is_doubtful": True, "in_outage": True}, Fate.TAKEN_BACK),
+        ({"reason": "http_503", "in_outage": True}, Fate.FINAL),
     ],
-    Event.CANARY_ANSWERED: [
-        ({"reason": "timeout", "has_canary": True, "attempts_left": 1}, Fate.NEXT_PASS),
-        ({"reason": "nxdomain", "has_canary": True, "attempts_left": 1}, Fate.FINAL),
+    Event.CONTROLS_ANSWERED: [
+        ({"reason": "timeout", "met_strain": True, "excuses": 4}, Fate.EXCUSED),
+        ({"was_refused_turn": True, "met_outage": True}, Fate.EXCUSED),
+        ({"was_refused_turn": True, "is_doubtful": True}, Fate.PARKED),
+        ({"reason": "nxdomain", "met_outage": True}, Fate.EXCUSED),
+        ({"reason": "timeout", "met_strain": True, "excuses": 5}, Fate.FINAL),
+        ({"reason": "timeout", "attempts_left": 1}, Fate.NEXT_PASS),
+        ({"reason": "nxdomain", "attempts_left": 1}, Fate.FINAL),
     ],
-    Event.CANARY_SILENT: [({"reason": "timeout"}, Fate.TAKEN_BACK)],
+    Event.CONTROLS_SILENT: [({"reason": "timeout"}, Fate.TAKEN_BACK)],
     Event.WORKER_ENDED: [({"worker_crashed": True}, Fate.SUSPECTED), ({}, Fate.TAKEN_BACK)],
 }
-COUNTS = ("attempts_left", "spellings_left", "spellings_failed", "excuses", "crashes")
+COUNTS = ("attempts_left", "spellings_left", "excuses", "crashes")
 REASONS = st.sampled_from([*Reason, "http_404", "http_429", "http_503"])
 FACTS = st.builds(
     Facts,
@@ -81,28 +90,29 @@ def test_every_row_decides_one_of_the_cases(event):
 def test_every_event_has_a_fate_that_is_within_the_urls_means(facts):
     fates = {fate_of(event, facts) for event in Event}
     assert facts.attempts_left or Fate.NEXT_PASS not in fates
-    assert (facts.is_bare and facts.spellings_left) or Fate.NEXT_SPELLING not in fates
-    assert facts.has_canary or Fate.HELD not in fates
+    assert facts.spellings_left or Fate.NEXT_SPELLING not in fates
+    assert facts.is_doubtful or Fate.HELD not in fates
 
 
 @quickly
 @given(FACTS)
-def test_with_a_canary_no_network_failure_stands_before_it_has_answered(facts):
-    fate = fate_of(Event.ATTEMPT_ENDED, replace(facts, has_canary=True))
-    assert not facts.may_be_ours or fate in (Fate.HELD, Fate.TAKEN_BACK, Fate.EXCUSED)
+def test_no_doubtful_failure_stands_before_the_controls_have_answered(facts):
+    assert fate_of(Event.ATTEMPT_HALTED, replace(facts, is_doubtful=True)) in (Fate.HELD, Fate.TAKEN_BACK)
 
 
 @quickly
-@given(st.data(), st.integers(1, 4), st.booleans())
-def test_whatever_stalls_and_crashes_a_url_ends_within_its_attempts(data, attempts, has_canary):
-    url, tries, fate = Facts(attempts_left=attempts - 1, has_canary=has_canary), 0, None
+@given(st.data(), st.integers(1, 4))
+def test_whatever_strains_and_crashes_a_url_ends_within_its_attempts(data, attempts):
+    url, tries, fate = Facts(attempts_left=attempts - 1), 0, None
     while fate not in (Fate.FINAL, Fate.GIVEN_UP):
         if (fate := fate_of(Event.DUE, url)) is Fate.ATTEMPT:
             tries += 1
-            url.reason, url.stalled, url.worker_crashed = data.draw(st.tuples(REASONS, st.booleans(), st.booleans()))
-            fate = fate_of(Event.WORKER_ENDED if url.worker_crashed else Event.ATTEMPT_ENDED, url)
+            url.reason = data.draw(REASONS)
+            for name in ("is_doubtful", "met_strain", "met_outage", "unsettled", "worker_crashed"):
+                setattr(url, name, data.draw(st.booleans()))
+            fate = fate_of(Event.WORKER_ENDED if url.worker_crashed else Event.ATTEMPT_HALTED, url)
         if fate is Fate.HELD:
-            fate = fate_of(Event.CANARY_ANSWERED, url)
+            fate = fate_of(Event.CONTROLS_ANSWERED, url)
         url.is_alone = fate is Fate.WAIT_TO_BE_ALONE
         url.crashes += fate is Fate.SUSPECTED
         url.excuses += fate is Fate.EXCUSED

@@ -137,10 +137,10 @@ class TextExplorer(Explorer):
         self._cache.close()
 
     def _keep(self, visit: Visit) -> None:
-        page = visit.page
-        if not page or not visit.exchanges or page.dom is not None or not page.links:
+        page, last = visit.page, visit.last_fetched
+        if not page or not last or page.dom is not None or not page.links:
             return
-        exchange, original = visit.exchanges[-1]
+        exchange, _, original = last
         if original or exchange.truncated or page.content.cut:
             return
         if not read_feed(page.body, page.content_type, page.url) and page.extracted and page.text.strip():

@@ -1,5 +1,7 @@
 """Deciding which pages to render, and recording what the browser made of them."""
 
+import time
+
 from playwright.async_api import Request
 
 from crawl_pipeline.crawl.door import Door
@@ -12,6 +14,7 @@ from crawl_pipeline.crawl.render.tab import RenderFailure, Tab
 from crawl_pipeline.crawl.scheduler import NotNow, PassControl
 from crawl_pipeline.crawl.visit import MAX_PAGE, FetchedPage, Visit
 from crawl_pipeline.parse.script_shell import script_shell
+from crawl_pipeline.policy.strain import Doubt
 from crawl_pipeline.storage.ledger.changes import Change, Kind
 from crawl_pipeline.study import StudySettings
 
@@ -45,12 +48,15 @@ class Renderer(Explorer):
             if self._control.is_stopping:
                 raise NotNow(visit.pending.host)
             timeout = self._study.browser.timeout * self._study.retry.timeout_factor**visit.pending.attempts
+            began = time.monotonic()
             try:
                 async with self._browsers.lend() as browser:
                     await tab.render(browser, timeout)
             except RenderFailure as failure:
                 tab.error = str(failure)
         visit.findings.render_reason, visit.findings.render_error = why, tab.error
+        if tab.error:
+            visit.doubts.append(Doubt(began, is_passing=True, is_lookup=False, is_ours=False))
         page.dom, page.screenshot = tab.dom, tab.screenshot
         page.navigations = tab.navigations
 

@@ -73,9 +73,8 @@ class Subresources:
 
     async def _follow(self, url: Url, headers: Mapping[str, str], parent: Visit) -> Served | None:
         """Follows redirects, since the browser would follow them past the door."""
-        visit = Visit(
-            parent.pending, parent.timeout, Trail(time.time(), url.href), reason=parent.reason, is_subresource=True
-        )
+        visit = Visit(parent.pending, parent.timeout, Trail(time.time(), url.href), is_subresource=True)
+        visit.reason, visit.doubts = parent.reason, parent.doubts
         origin = url.origin
         for _ in range(1 + self._fetch.max_redirects):
             request = self._door.requests.new(url, visit)

@@ -20,7 +20,7 @@ _TIMEOUT = 3.0
 # expiries, rests: hosts by the time at which their turn or rest ends.
 # The answer has a number for each request: 0 granted, -1 busy, or else the seconds that the host still rests.
 SCRIPT = """
-local turns, expiries, rests, last_trade = unpack(KEYS)
+local turns, expiries, rests, steady, last_trade = unpack(KEYS)
 local number, token, holder, per_site, per_address, reclaim, given, requests = unpack(cmsgpack.unpack(ARGV[1]))
 
 -- A trade that arrives twice, because its answer was lost, takes effect once.
@@ -29,6 +29,12 @@ if last[1] and tonumber(last[1]) >= number then return last[2] end
 
 local clock = redis.call('TIME')
 local now = clock[1] + clock[2] / 1e6
+
+-- If the server's clock is set back, ours goes on from where it was.
+local latest, ahead = unpack(redis.call('HMGET', steady, 'latest', 'ahead'))
+ahead = math.max(tonumber(ahead) or 0, (tonumber(latest) or 0) - now)
+now = now + ahead
+redis.call('HSET', steady, 'latest', now, 'ahead', ahead)
 
 local function turn_of(host)
     local packed = redis.call('HGET', turns, 'h:' .. host)
@@ -121,7 +127,7 @@ class RedisGate(Gate):
         self._server = parts.netloc.rpartition("@")[2] or parts.path
         self._errors = redis.exceptions
         self._script = self._redis.register_script(SCRIPT)
-        self._keys = [PREFIX + name for name in ("turns", "expiries", "rests", f"last-trade:{self._token}")]
+        self._keys = [PREFIX + name for name in ("turns", "expiries", "rests", "clock", f"last-trade:{self._token}")]
         self._trades = 0
         # A wrong URL is best reported before any work starts.
         self._run([], [], reclaim=False)
@@ -130,7 +136,7 @@ class RedisGate(Gate):
         answers = self._run([(host, until - now, ends) for host, until, ends in rests], requests, reclaim=False)
         return [None if wait == 0 else Refusal(now + max(wait, 0), busy=wait < 0) for wait in map(float, answers)]
 
-    def reclaim(self, now: float) -> None:
+    def reclaim(self) -> None:
         self._run([], [], reclaim=True)
 
     def close(self) -> None:

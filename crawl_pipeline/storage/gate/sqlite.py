@@ -17,6 +17,8 @@ FORMAT = 1
 #: Seconds to wait for another process to let go of the file.
 PATIENCE = 60.0
 _TIDY_EVERY = 2.0
+#: The file's times are by the wall clock, so that a pause outlasts a reboot.
+clock = time.time
 
 # A host is held while `expires` lies ahead. If that passes, the host rests until `expires + delay`.
 _SCHEMA = f"""
@@ -29,6 +31,10 @@ CREATE INDEX by_site ON hosts (site, expires) WHERE site IS NOT NULL;
 CREATE INDEX by_address ON hosts (address, expires) WHERE address IS NOT NULL;
 PRAGMA user_version = {FORMAT};
 COMMIT;
+"""
+_LATEST_SCHEMA = """
+CREATE TABLE IF NOT EXISTS latest (id INTEGER PRIMARY KEY, time REAL NOT NULL);
+INSERT OR IGNORE INTO latest VALUES (0, 0);
 """
 _FREE = "site = NULL, address = NULL, holder = NULL, token = NULL, expires = NULL, delay = NULL"
 _GIVE_BACK = f"UPDATE hosts SET rest = max(rest, ?), {_FREE} WHERE host = ? AND token = ? AND expires > ?"
@@ -43,6 +49,7 @@ FROM (SELECT 1) LEFT JOIN hosts ON host = ?1
 """
 _GRANT = "REPLACE INTO hosts VALUES (?, 0, ?, ?, ?, ?, ?, ?)"
 _RECLAIM = f"UPDATE hosts SET rest = max(rest, min(expires, ?) + delay), {_FREE} WHERE holder = ? AND token != ?"
+_SHIFT = "UPDATE hosts SET rest = rest + ?1, expires = expires + ?1"
 _PURGE = "DELETE FROM hosts WHERE rest <= ?1 AND (expires IS NULL OR expires + delay <= ?1)"
 
 
@@ -62,15 +69,18 @@ class SqliteGate(Gate):
             self._tidy(now)
 
         def trade(db: sqlite3.Connection) -> list[Refusal | None]:
-            ended = [(until, host, self._token, now) for host, until, ends in rests if ends]
+            time_of_day = _read_clock(db)
+            ahead = time_of_day - now
+            ended = [(until + ahead, host, self._token, time_of_day) for host, until, ends in rests if ends]
             if db.executemany(_GIVE_BACK, ended).rowcount < len(rests):  # a pause, or a turn that had expired
-                db.executemany(_REST, [rest[:2] for rest in rests])
-            return [self._decide(db, request, now) for request in requests]
+                db.executemany(_REST, [(host, until + ahead) for host, until, _ in rests])
+            answers = (self._decide(db, request, time_of_day) for request in requests)
+            return [answer and Refusal(answer.until - ahead, answer.busy) for answer in answers]
 
         return self._transact(trade)
 
-    def reclaim(self, now: float) -> None:
-        self._transact(lambda db: db.execute(_RECLAIM, (now, self._holder, self._token)))
+    def reclaim(self) -> None:
+        self._transact(lambda db: db.execute(_RECLAIM, (_read_clock(db), self._holder, self._token)))
 
     def close(self) -> None:
         if self._db:
@@ -81,7 +91,7 @@ class SqliteGate(Gate):
         # If the file was replaced, staying with the old one would leave this worker alone with its own turns.
         if _inode(self._path) != self._inode:
             self.close()
-        self._transact(lambda db: db.execute(_PURGE, (now,)))
+        self._transact(lambda db: db.execute(_PURGE, (_read_clock(db),)))
         self._tidied = now
 
     def _decide(self, db: sqlite3.Connection, request: TurnRequest, now: float) -> Refusal | None:
@@ -130,6 +140,16 @@ class SqliteGate(Gate):
         )
 
 
+def _read_clock(db: sqlite3.Connection) -> float:
+    """Returns the time. If the clock has been set back, all turns and rests move with it, so that none grows longer."""
+    now, (latest,) = clock(), db.execute("SELECT time FROM latest").fetchone()
+    if now < latest:
+        db.execute(_SHIFT, (now - latest,))
+    if not latest <= now < latest + 0.1:
+        db.execute("UPDATE latest SET time = ?", (now,))
+    return now
+
+
 def _connect(path: Path) -> sqlite3.Connection:
     """Opens the file, and makes or replaces it if need be. The lock keeps two processes from doing so at once."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -156,6 +176,7 @@ def _open(path: Path) -> sqlite3.Connection:
             db.executescript(_SCHEMA)
         elif version != FORMAT:
             raise OwnFault(f"The host gate {path} is from another version. Delete it while no crawl is running.")
+        db.executescript(_LATEST_SCHEMA)
     except BaseException:
         db.close()
         raise

@@ -1,4 +1,7 @@
-"""Turns for hosts, sites and addresses, shared by all shards and processes. Times are epoch seconds."""
+"""Turns for hosts, sites and addresses, shared by all shards and processes.
+
+Times are seconds by any clock of the caller's, who says what it shows `now`. A gate keeps its own.
+"""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -78,7 +81,7 @@ class Gate(ABC):
     def _trade(self, rests: Sequence[Rest], requests: Sequence[TurnRequest], now: float) -> list[Refusal | None]: ...
 
     @abstractmethod
-    def reclaim(self, now: float) -> None:
+    def reclaim(self) -> None:
         """Frees the turns left by a dead predecessor with the same holder, and leaves each host its delay."""
 
     @abstractmethod

@@ -8,6 +8,8 @@ from enum import StrEnum
 
 import msgspec
 
+#: The topic of the notes that say what each strain has cost the shard.
+HELD_BACK = "held back"
 #: The topic of the notes that say when each pass ended. It is stored, and so keeps its old word for a pass.
 PASS_ENDED = "round ended"
 
@@ -58,7 +60,7 @@ class Captured(_Change):
     """A response, revisit or rendering record was appended to a segment, after its request record if it has one."""
 
     url: str
-    role: str  #: a `Kind`, "robots", "probe", "subresource", "dom" or "screenshot"
+    role: str  #: a `Kind`, "robots", "issuer", "probe", "subresource", "dom" or "screenshot"
     time: float
     seconds: float
     status: int
@@ -98,11 +100,14 @@ class Trail(_Record):
     fetched: bool = False  #: the page is in `last`, and only what follows a fetch remains to be done
     dom: Captured | None = None
     screenshot: Captured | None = None
+    chain_repaired: bool = False
+    unsettled: bool = False  #: another spelling than this one may yet do better
+    set_aside: "list[SpellingAnswer]" = []
 
     @property
     def https_failure(self) -> str | None:
         fell_back = self.answered_as and self.answered_as.startswith("http:")
-        return "{1}: {2}".format(*self.failures[-1]) if fell_back else None
+        return "{1}: {2}".format(*self.failures[self.spelling - 1]) if fell_back else None
 
 
 class Connection(_Record):
@@ -131,6 +136,18 @@ class Findings(msgspec.Struct, omit_defaults=True, gc=False):
     canonical: str | None = None
     render_reason: str | None = None
     render_error: str | None = None
+    parked: str | None = None
+    forwards_to: str | None = None
+
+
+class SpellingAnswer(_Record):
+    """How one spelling of a bare domain ended after a response. It is set aside while others are tried."""
+
+    reason: str
+    detail: str | None
+    trail: Trail
+    connection: Connection
+    findings: Findings
 
 
 class Attempted(_Change):
@@ -147,6 +164,11 @@ class Attempted(_Change):
     trail: Trail
     connection: Connection
     findings: Findings
+    next_trail: Trail | None = None  #: what its next attempt begins with, if that is not `trail` or nothing
+
+    @property
+    def carried_over(self) -> Trail | None:
+        return self.next_trail or (self.trail if self.retry_in and self.trail.fetched else None)
 
 
 class Parked(_Change):

@@ -73,8 +73,10 @@ class Journal:
         self.seal_all()
         self.rotate()
 
-    def report_progress(self, paused: str | None = None) -> None:
-        self.lease.progress = self.ledger.progress(self.pass_number, paused)
+    def report_progress(self, paused: str | None = None, held_back: str | None = None) -> None:
+        progress = self.ledger.progress(self.pass_number, paused)
+        progress.held_back = held_back
+        self.lease.progress = progress
 
     def has_unsealed(self, number: int) -> bool:
         return number in self.ledger.unsealed()

@@ -459,7 +459,7 @@ class Ledger:
     def _attempted(self, change: Attempted) -> bool:
         """Records an attempt, and says whether its URL is counted, as a sitemap is not."""
         state = State.PENDING if change.retry_in else state_of(change.reason)
-        trail = msgspec.json.encode(change.trail) if change.retry_in and change.trail.fetched else None
+        trail = msgspec.json.encode(carried) if (carried := change.carried_over) else None
         new = str(state), str(change.reason), change.detail, change.retry_in, int(change.findings.not_requested), trail
         for counts in (1, 0):  # asking SQLite to return the kind would double the cost
             if self._db.execute(_ATTEMPTED, (*new, change.number, change.url_id, counts)).rowcount:

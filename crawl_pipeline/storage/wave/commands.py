@@ -51,7 +51,7 @@ class Command:
 
     def beat(self) -> None:
         """Renews the heartbeat if that is due. Call it often."""
-        if time.time() - self._record.heartbeat > min(self._record.owner.lease / 5, 2):
+        if abs(time.time() - self._record.heartbeat) > min(self._record.owner.lease / 5, 2):
             self._write()
             if self._has_company:  # a command on another machine is known to be dead only when its lease has run out
                 self.accept()

@@ -41,6 +41,8 @@ class Progress(msgspec.Struct):
     archived_bytes: int = 0
     #: Why fetching is paused, if it is.
     paused: str | None = None
+    #: To what it is held back and why, if it is.
+    held_back: str | None = None
 
     @property
     def unfinished(self) -> int:

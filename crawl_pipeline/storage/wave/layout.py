@@ -50,6 +50,10 @@ def canary_answered(wave: str) -> str:
     return f"{work(wave)}/canary-answered.json"
 
 
+def controls(wave: str) -> str:
+    return f"{work(wave)}/controls.json"
+
+
 def segments(wave: str, part: str) -> str:
     return f"{work(wave)}/{part}/segments"
 

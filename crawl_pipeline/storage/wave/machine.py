@@ -48,6 +48,11 @@ class Machine:
             place = f"{marker.read_text()} {socket.gethostname()} {marker.resolve()}"
         return hashlib.sha256(place.encode()).hexdigest()[:16]
 
+    @property
+    def load(self) -> Path:
+        """The folder in which the shards at work here tell each other their load."""
+        return self._study.state_folder / "load" / self.id
+
     def owner(self, command: str | None) -> Owner:
         name = f"{socket.gethostname()}:{os.getpid()}"
         return Owner(name, self.id, _boot(), command, self._study.operations.lease, time.time())

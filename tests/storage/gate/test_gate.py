@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from crawl_pipeline.storage.gate import open_gate
 from crawl_pipeline.storage.gate import redis as redis_gate
+from crawl_pipeline.storage.gate import sqlite as sqlite_gate
 from crawl_pipeline.storage.gate.turns import Refusal, TurnRequest
 
 START = 1_800_000_000.0
@@ -60,6 +61,7 @@ def shared_table(request, tmp_path_factory):
         script = redis_gate.SCRIPT.replace("redis.call('TIME')", "{redis.call('GET', 'clock'), 0}")
         patch.setattr(redis_gate, "SCRIPT", script)
         table = Table(url, tmp_path_factory.mktemp("gates"))
+        patch.setattr(sqlite_gate, "clock", lambda: table.now)
         yield table
         table.clear()
 
@@ -120,7 +122,7 @@ def test_reclaim_frees_only_a_predecessors_turns(table):
     dead, neighbour, gate = table.open("0"), table.open("1"), table.open("0")
     for owner, host in ((dead, "a"), (neighbour, "b"), (gate, "c")):
         table.trade(owner, turn(host))
-    gate.reclaim(table.now)
+    gate.reclaim()
     assert table.trade(gate, turn("a"), turn("b"), turn("c")) == [5, "busy", "busy"]
 
 
@@ -170,6 +172,16 @@ class Model:
         return "granted"
 
 
+def test_a_clock_that_is_set_back_makes_no_turn_or_rest_longer(table):
+    one, other = table.open("one"), table.open("other")
+    held, rested = TurnRequest("held", "held", None, 30, 1), TurnRequest("rested", "rested", None, 30, 1)
+    assert table.trade(one, held, pauses=[("rested", 5)]) == ["granted"]
+    table.wait(-3600)
+    assert table.trade(other, held, rested) == ["busy", 5]
+    table.wait(31)
+    assert table.trade(other, held, rested) == ["granted", "granted"]
+
+
 HOSTS = st.sampled_from(["a.one", "b.one", "c.one", "a.two", "é's.two"])
 SECONDS = st.integers(0, 8).map(lambda halves: halves / 2)
 REQUESTS = st.tuples(HOSTS, st.sampled_from([None, "::1", "::2"]), st.integers(1, 6), SECONDS)
@@ -194,7 +206,7 @@ def test_gates_follow_the_model(shared_table, per_site, per_address, steps):
         table.wait(wait)
         now, mine = table.now, granted[who]
         if reclaim:
-            gates[who].reclaim(now)
+            gates[who].reclaim()
         model.end_turns(
             now, of=[other for other in range(3) if reclaim and other != who and holders[other] == holders[who]]
         )
