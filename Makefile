@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo ui test test-services chaos bench lint docs lock
+.PHONY: install demo ui test test-services chaos weather bench lint docs lock
 
 install: $(VENV)/installed
 
@@ -15,12 +15,16 @@ ui: $(VENV)/installed
 test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 3 --dist loadfile -m "not services"
 
-# The tests that need Chromium, PostgreSQL, Redis or SeaweedFS. Each skips, saying why, if its program is missing.
+# The tests that need Chromium, PostgreSQL, Redis, SeaweedFS or nftables. Each skips, saying why, if its program is missing.
 test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m services -rs
 
 chaos: $(VENV)/installed-dev
 	$(BIN)/python -m tests.crash.chaos --kills 200 --seed 1
+
+# Linux only: each wave runs in a network namespace of its own. It needs iproute2 and nftables.
+weather: $(VENV)/installed-dev
+	$(BIN)/python -m tests.weather.weather $(ARGS)
 
 # Linux only: it runs in a network namespace of its own. docs/performance.md lists the programs that it needs.
 bench: $(VENV)/installed-dev .tools/bench/installed

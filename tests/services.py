@@ -33,9 +33,10 @@ def require(binary):
     """The path of a program, from PATH, .tools/bin or Debian's PostgreSQL folder."""
     postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     path = shutil.which(binary, path=os.pathsep.join(map(str, [*os.get_exec_path(), TOOLS, *postgres])))
-    if path:
-        return path
-    message = f"{binary} is not installed; .ci/run shows where to get it"
+    return path or lacking(f"{binary} is not installed; .ci/run shows where to get it")
+
+
+def lacking(message):
     if os.environ.get("CI", "").lower() == "true":
         pytest.fail(message)
     pytest.skip(message)
