@@ -74,6 +74,7 @@ class Captured(_Change):
     offset: int
     length: int
     original: Original | None = None
+    crc: int | None = None  #: the CRC-32 of its bytes in the segment, those of its request record included
 
 
 class Hop(_Record):
