@@ -9,14 +9,13 @@ import random
 import string
 import struct
 import time
-from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 
 from isal import igzip_lib, isal_zlib
 
-from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.archive.segments import SegmentReader
 from crawl_pipeline.net.compression import DECOMPRESSORS
 from crawl_pipeline.net.content import Body
 from crawl_pipeline.net.exchange import Exchange
@@ -84,6 +83,7 @@ def write_exchange(sink: Segment, exchange: Exchange, role: str, original: Origi
         offset=offset,
         length=sink.size - offset,
         original=original,
+        crc=sink.take_crc(),
     )
 
 
@@ -97,8 +97,10 @@ def write_rendering(sink: Segment, page: Captured, role: str, data: bytes) -> Ca
     fields = f"WARC-Date: {warc_date(now)}\r\nWARC-Target-URI: {url}\r\n{tie}: {page.record_id}\r\n"
     _write(sink.write, kind, record_id, f"{fields}Content-Type: {content_type}\r\n", data)
     place = sink.number, offset, sink.size - offset
-    digest = base32(hashlib.sha1(data).digest())
-    return Captured(url, role, now, 0, page.status, content_type, None, digest, len(data), None, record_id, *place)
+    digest, crc = base32(hashlib.sha1(data).digest()), sink.take_crc()
+    return Captured(
+        url, role, now, 0, page.status, content_type, None, digest, len(data), None, record_id, *place, crc=crc
+    )
 
 
 def write_warcinfo(write: Callable[[bytes], object], filename: str, made: float, about: Mapping[str, str]) -> None:
@@ -117,7 +119,7 @@ class Packer(ExitStack):
         self._store, self._prefix, self._stem, self._about, self._limit = store, prefix, stem, about, limit
         self._writers: dict[str, Writer] = {}
         self._name = ""
-        # By segment: the offset in it at which each piece starts, the piece's file, and its shift in that file.
+        # By segment: the offset of each piece's first capture, the piece's file, and its shift in that file.
         self._pieces: dict[int, list[tuple[int, str, int]]] = {}
 
     @property
@@ -126,16 +128,16 @@ class Packer(ExitStack):
         return {name: writer.file for name, writer in self._writers.items()}
 
     def add(self, segment: SealedSegment, captures: Sequence[Captured]) -> None:
-        """Appends a segment. A file may end only after a capture, so a request stays with its response."""
-        ends = sorted(capture.offset + capture.length for capture in captures)
-        start = 0
-        while ends:
-            fitting = bisect_right(ends, start + self._room())
-            if not fitting:
-                self._next_file()
-                fitting = bisect_right(ends, start + self._room()) or 1
-            self._copy(segment, start, ends[fitting - 1])
-            start, ends = ends[fitting - 1], ends[fitting:]
+        """Appends a segment, or raises `SegmentDamaged`. A request stays in one file with its response."""
+        pieces = self._pieces[segment.number] = []
+        with SegmentReader(self._store, segment) as reader:
+            for capture in captures:
+                if reader.size_of(capture) > self._room():
+                    self._next_file()
+                writer = self._writers[self._name]
+                reader.copy(capture, writer.write)
+                if not pieces or pieces[-1][1] != self._name:
+                    pieces.append((capture.offset, self._name, writer.size - capture.length - capture.offset))
 
     def place(self, capture: Captured) -> tuple[str, int]:
         """Returns the file and offset of a capture whose segment has been added."""
@@ -151,15 +153,6 @@ class Packer(ExitStack):
         self._name = f"warc/{filename}"
         writer = self._writers[self._name] = self.enter_context(self._store.writer(f"{self._prefix}/{self._name}"))
         write_warcinfo(writer.write, filename, time.time(), self._about)
-
-    def _copy(self, segment: SealedSegment, start: int, end: int) -> None:
-        writer = self._writers[self._name]
-        shift = writer.size - start
-        self._pieces.setdefault(segment.number, []).append((start, self._name, shift))
-        for chunk in self._store.read(segment.warc, start, end - start):
-            writer.write(chunk)
-        if writer.size != end + shift:
-            raise OwnFault(f"{self._store.location(segment.warc)} is shorter than when it was sealed. Restore it.")
 
 
 def warc_date(moment: float) -> str:

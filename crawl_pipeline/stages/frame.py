@@ -13,9 +13,11 @@ from pathlib import Path
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted, NotReady
 from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.stages.environment import current_setup
-from crawl_pipeline.stages.stage_table import STAGES, Job, PlainStage, stages_of
+from crawl_pipeline.stages.repair import first_head, repair_segments
+from crawl_pipeline.stages.stage_table import STAGES, FramedStage, Job, PlainStage, stages_of
 from crawl_pipeline.stages.work import Work, check_same_settings
 from crawl_pipeline.storage.formats import fingerprint
+from crawl_pipeline.storage.ledger.journal import SegmentDamaged
 from crawl_pipeline.storage.store.disk import local_faults, make_folder
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import note_resumption
@@ -66,17 +68,34 @@ class _Frame:
             raise BadInput(f"Wave {start.wave} has {len(start.shards)} shards, so there is no shard {shard}.")
         self._context, self._stage, self._start, self._shard, self._amended = context, stage, start, shard, amended
         self._name, self._part = layout.amendment(start.wave) if amended else start.wave, layout.part_name(shard)
+        siblings = stages_of(STAGES[stage].job)
+        self._before = [] if amended else siblings[: siblings.index(stage)]
 
     def commit(self, do: Callable[[Work], Summary]) -> Summary:
+        """Returns the stage's summary. If damage has cost the commits of the stages before it, they are run first."""
+        while True:
+            head = read_head(self._context.store, self._name, self._part)
+            if head.repaired and (undone := [stage for stage in self._before if stage not in head.stages]):
+                row = STAGES[undone[0]]
+                assert isinstance(row, FramedStage)
+                _Frame(self._context, undone[0], self._start, self._shard).commit(row.run)
+            elif (summary := self._run(do, head.stages.get(self._stage))) is not None:
+                return summary
+
+    def _run(self, do: Callable[[Work], Summary], done: Commit | None) -> Summary | None:
+        """Returns None if the stage met a damaged segment, and the shard was repaired instead."""
         context, stage, wave, inputs = self._context, self._stage, self._start.wave, self._inputs()
         store, machine, setup = context.store, context.machine, current_setup(context.study)
-        if (done := read_head(store, self._name, self._part).stages.get(stage)) and done.inputs == inputs:
+        if done and done.inputs == inputs:
             return done.summary
         if context.command is None:
             note_resumption(store, machine, self._name, setup, by=None)
         if set(machine.waves()) - {wave}:  # a machine that published none of them still has their ledgers
             tidy(context, wave)
-        with own(store, machine, self._name, self._part, command=context.command, setup=setup) as lease:
+        first = partial(first_head, context, self._start, self._name, self._part)
+        with own(
+            store, machine, self._name, self._part, command=context.command, setup=setup, first_head=first
+        ) as lease:
             if (done := lease.head.stages.get(stage)) and done.inputs == inputs:
                 return done.summary
             if read_manifest(store, wave) != self._amended:
@@ -87,7 +106,11 @@ class _Frame:
             with _scratch(folder := machine.folder(self._name, self._part)) as scratch:
                 work = Work(context, self._start, lease, self._shard, files_of(lease.head.epoch), scratch)
                 work.check_room()
-                summary = do(work)
+                try:
+                    summary = do(work)
+                except SegmentDamaged as damage:
+                    repair_segments(work, damage)
+                    return None
             if read_manifest(store, wave) == self._amended:  # or else the manifest that it wrote is its commit
                 lease.update(lambda head: head.stages.update({stage: Commit(inputs, work.files, summary)}))
             if stage == _SHARD_STAGES[-1]:  # so local disk follows the shards at work, not the wave
@@ -96,10 +119,10 @@ class _Frame:
 
     def _inputs(self) -> str:
         """Returns a digest of the seeds, the settings and the results of the stages before this one."""
-        siblings, start = stages_of(STAGES[self._stage].job), self._start
+        start = self._start
         shards = range(len(start.shards) if self._shard is None else 0)
         needed = [(layout.part_name(shard), _SHARD_STAGES[-1]) for shard in shards]
-        needed += [] if self._amended else [(self._part, stage) for stage in siblings[: siblings.index(self._stage)]]
+        needed += [(self._part, stage) for stage in self._before]
         # An amendment's input is the wave itself, which may have been deleted and crawled again under the same name.
         published, earlier = self._amended and self._amended.finished_at.isoformat(), []
         for part, stage in needed:

@@ -5,7 +5,7 @@ from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.ledger.changes import Attempted, Captured
-from crawl_pipeline.storage.ledger.journal import sealed_changes
+from crawl_pipeline.storage.ledger.journal import SegmentDamaged, sealed_changes
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.tables.rows import Rows
@@ -16,7 +16,9 @@ from crawl_pipeline.tables.writing import TableWriter
 def pack(work: Work) -> Summary:
     store, wave, shard, settings = work.context.store, work.start.wave, work.shard, work.start.settings
     with work.journal() as journal:
-        work.check_room(sum(size for _, size in store.list(layout.segments(wave, work.lease.part))))
+        if journal.ledger.next_pass():
+            raise SegmentDamaged(f"The segments of {work.lease.part} end before each URL has its outcome")
+        work.check_room(work.size_of_segments())
         tables = [OUTCOMES, ATTEMPTS, HEADERS, INDEX]
         if settings["mode"] != "list" or settings["requisites"]:
             tables.append(SITES)
@@ -26,7 +28,7 @@ def pack(work: Work) -> Summary:
             rows = Rows(journal.ledger, wave, shard, packer.place, parts)
             for segment in work.lease.head.segments(wave, work.lease.part):
                 work.context.check_stop()
-                changes = list(sealed_changes(store, segment))
+                changes = sealed_changes(store, segment)
                 captures = [change for change in changes if isinstance(change, Captured)]
                 packer.add(segment, captures)
                 rows.add_captures(captures)

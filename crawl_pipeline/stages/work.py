@@ -9,14 +9,14 @@ from typing import Any
 
 import polars as pl
 
-from crawl_pipeline.errors import BadInput
+from crawl_pipeline.errors import BadInput, NotReady
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.ledger.ledger import SEED_COLUMNS
 from crawl_pipeline.storage.store.base import StoredFile
 from crawl_pipeline.storage.store.disk import check_room
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Head, differences, read_head
+from crawl_pipeline.storage.wave.heads import Head, Stage, differences, read_head
 from crawl_pipeline.storage.wave.lease import Lease
 from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.study import StudySettings
@@ -52,19 +52,25 @@ class Work:
         reserve = self.context.study.operations.min_free_disk
         check_room(self.context.store, self.scratch, reserve=reserve, to_store=to_store)
 
+    def size_of_segments(self) -> int:
+        return sum(size for _, size in self.context.store.list(layout.segments(self.lease.wave, self.lease.part)))
+
     def shard_heads(self) -> list[Head]:
         parts = map(layout.part_name, range(len(self.start.shards)))
-        return [read_head(self.context.store, self.lease.wave, part) for part in parts]
+        heads = [read_head(self.context.store, self.lease.wave, part) for part in parts]
+        if not all(Stage.PAGES in head.stages for head in heads):
+            raise NotReady(f"A shard of wave {self.start.wave} has lost its head, and must be done again first.")
+        return heads
 
     def readable(self, files: dict[str, StoredFile]) -> WaveFiles:
         return WaveFiles(self.context.store, self.start.wave, {path: file.key for path, file in files.items()})
 
     @contextmanager
     def journal(self) -> Iterator[Journal]:
-        with closing(Journal(self.lease, self.scratch.parent, self._seeds)) as journal:
+        with closing(Journal(self.lease, self.scratch.parent, self.seeds)) as journal:
             yield journal
 
-    def _seeds(self) -> Iterator[Sequence[Any]]:
+    def seeds(self) -> Iterator[Sequence[Any]]:
         with self.context.store.local_copy(self.start.shards[self.shard].key, self.scratch) as path:
             seeds = pl.scan_parquet(path, glob=False).rename({"problem": "reason"}).select(SEED_COLUMNS)
             for batch in seeds.collect_batches():

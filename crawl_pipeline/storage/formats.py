@@ -1,7 +1,9 @@
 """The version of everything that is stored, and reading it back safely."""
 
 import hashlib
-from typing import TypeVar
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -26,16 +28,29 @@ def check_version(version: int, where: str) -> None:
         )
 
 
-def encode(record: Versioned) -> bytes:
+def encode(record: Versioned | dict[str, Any]) -> bytes:
     return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
 
 
 def decode(data: bytes, kind: type[V], where: str) -> V:
-    try:
+    with _parsing(where):
         check_version(msgspec.json.decode(data, type=Versioned).format_version, where)
         return msgspec.json.decode(data, type=kind)
-    except msgspec.DecodeError as error:
-        raise OwnFault(f"{where} is damaged ({error}). Restore it from a backup.") from None
+
+
+def encode_checked(record: Versioned) -> bytes:
+    """Encodes a record with a checksum of its fields. Release 1.0 passes over that, and drops it when it writes."""
+    fields = msgspec.json.decode(msgspec.json.encode(record))
+    return encode(fields | {"checksum": fingerprint(fields)})
+
+
+def decode_checked(data: bytes, kind: type[V], where: str) -> V:
+    record = decode(data, kind, where)
+    with _parsing(where):
+        fields = msgspec.json.decode(data)
+    if "checksum" in fields and fields.pop("checksum") != fingerprint(fields):
+        raise OwnFault(f"{where} is damaged (its checksum is wrong). Restore it from a backup.")
+    return record
 
 
 def load(store: Store, key: str, kind: type[V]) -> V | None:
@@ -46,3 +61,11 @@ def load(store: Store, key: str, kind: type[V]) -> V | None:
 def fingerprint(value: object) -> str:
     """Returns the SHA-256 of a value's JSON, whatever the order of its keys."""
     return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()
+
+
+@contextmanager
+def _parsing(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise OwnFault(f"{where} is damaged ({error}). Restore it from a backup.") from None

@@ -9,7 +9,7 @@ import shutil
 import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,9 @@ from isal.igzip_lib import IsalError
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.policy.fate import Event, Facts, Fate, fate_of
 from crawl_pipeline.storage.ledger.changes import Change, decode_changes
-from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.storage.ledger.ledger import IllegalTransition, Ledger
 from crawl_pipeline.storage.store import disk
-from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave.heads import Head, SealedSegment, segment_keys
 from crawl_pipeline.storage.wave.lease import Lease
 
@@ -31,7 +31,11 @@ _LOSSES_BEFORE_WATCHING = 2
 #: It costs a write to the store for each group of requests, so it lasts only until the lost work has been repeated.
 _WATCH_SECONDS = 180
 
-_GZIP = 31  # zlib's way to ask for the gzip wrapper
+GZIP = 31  # zlib's way to ask for the gzip wrapper
+
+
+class SegmentDamaged(OwnFault):
+    """A sealed segment or its changes are missing, or not as they were written. The frame repairs the shard."""
 
 
 class Journal:
@@ -86,12 +90,9 @@ class Journal:
         lines, lease = self.ledger.unsealed_lines(number), self.lease
 
         def seal() -> None:
-            lease.check()
             if number != lease.head.segment_count:  # the head holds a count, which would vouch for the ones between
                 raise RuntimeError(f"Segment {number} cannot be sealed after {lease.head.segment_count} others.")
-            keys = segment_keys(lease.wave, lease.part, number, lease.head.epoch)
-            lease.store.put_file(keys.warc, _segment_path(self.folder, number))
-            lease.store.put(keys.changes, isal_zlib.compress(lines, 1, _GZIP))
+            store_segment(lease, number, _segment_path(self.folder, number), lines)
             lease.update(lambda head: head.sealed.update({head.epoch: number + 1}))
 
         return seal
@@ -104,7 +105,8 @@ class Journal:
         """Seals what is committed, and drops every byte that no commit covers. No segment may be open."""
         for number, length in self.ledger.unsealed().items():
             if number >= self.lease.head.segment_count:
-                os.truncate(_segment_path(self.folder, number), length)
+                with _segment_path(self.folder, number).open("ab") as file:
+                    file.truncate(length)  # if bytes are missing, packing finds the zeros in their place
                 self.sealer(number)()
             self.forget(number)
         for path in self.folder.glob("*.warc.gz"):
@@ -128,16 +130,13 @@ class Journal:
         return None
 
     def _is_current(self, ledger: Ledger) -> bool:
-        """Says whether a ledger is up to date: not emptied, not from a backup, and with no segment cut short."""
+        """Says whether a ledger is up to date: not emptied, and not from a backup."""
         lease, count = self.lease, ledger.sealed_count()
         sealed = lease.head.segments(lease.wave, lease.part)
         if count is None or count > len(sealed):
             return False
         # The last owner may have died between sealing a segment and forgetting it.
-        if any(_sealed_lines(lease.store, each) != ledger.unsealed_lines(each.number) for each in sealed[count:]):
-            return False
-        files = {_segment_path(self.folder, n): size for n, size in ledger.unsealed().items() if n >= len(sealed)}
-        return all(file.exists() and file.stat().st_size >= size for file, size in files.items())
+        return all(_sealed_lines(lease.store, each) == ledger.unsealed_lines(each.number) for each in sealed[count:])
 
     def _rebuild(self, seeds: Iterable[Sequence[Any]]) -> "CrashCountingLedger":
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -147,8 +146,11 @@ class Journal:
         with closing(Ledger(path)) as ledger:  # closing checkpoints it, which makes it durable
             ledger.add_seeds(seeds)
             for segment in lease.head.segments(lease.wave, lease.part):
-                with ledger.transaction():
-                    ledger.apply(list(sealed_changes(lease.store, segment)))
+                try:
+                    with ledger.transaction():
+                        ledger.apply(sealed_changes(lease.store, segment))
+                except IllegalTransition:
+                    raise SegmentDamaged(f"{segment.changes} does not follow from the segments before it") from None
             ledger.mark_built(lease.head.segment_count)
 
         def adopt(head: Head) -> None:
@@ -164,12 +166,19 @@ class Segment:
 
     def __init__(self, folder: Path, number: int) -> None:
         self.number, self.size, self.opened = number, 0, time.monotonic()
+        self._crc = 0
         self._file = _segment_path(folder, number).open("wb", buffering=1 << 17)
         disk.sync(folder)
 
     def write(self, data: bytes) -> None:
         self._file.write(data)
         self.size += len(data)
+        self._crc = isal_zlib.crc32(data, self._crc)
+
+    def take_crc(self) -> int:
+        """Returns the CRC-32 of what has been written since the last call."""
+        crc, self._crc = self._crc, 0
+        return crc
 
     def flush(self) -> None:
         self._file.flush()
@@ -228,16 +237,26 @@ class CrashCountingLedger(Ledger):
             self._lease.update(lambda head: setattr(head, "in_flight", urls))
 
 
-def sealed_changes(store: Store, segment: SealedSegment) -> Iterator[Change]:
-    for line in _sealed_lines(store, segment).split(b"\n"):
-        yield from decode_changes(line)
+def store_segment(lease: Lease, number: int, records: Path, lines: bytes) -> None:
+    """Copies a segment and its changes to the store, under the owner's epoch. They count once the head names them."""
+    lease.check()
+    keys = segment_keys(lease.wave, lease.part, number, lease.head.epoch)
+    lease.store.put_file(keys.warc, records)
+    lease.store.put(keys.changes, isal_zlib.compress(lines, 1, GZIP))
+
+
+def sealed_changes(store: Store, segment: SealedSegment) -> list[Change]:
+    try:
+        return [change for line in _sealed_lines(store, segment).split(b"\n") for change in decode_changes(line)]
+    except msgspec.DecodeError:
+        raise SegmentDamaged(f"{segment.changes} holds no changes") from None
 
 
 def _sealed_lines(store: Store, segment: SealedSegment) -> bytes:
     try:
-        return isal_zlib.decompress(b"".join(store.read(segment.changes)), _GZIP)
-    except IsalError as error:  # type: ignore[misc]
-        raise OwnFault(f"{store.location(segment.changes)} is damaged ({error}). Restore it from a backup.") from None
+        return isal_zlib.decompress(b"".join(store.read(segment.changes)), GZIP)
+    except (IsalError, Missing):  # type: ignore[misc]
+        raise SegmentDamaged(f"{segment.changes} is damaged or missing") from None
 
 
 def _segment_path(folder: Path, number: int) -> Path:

@@ -326,7 +326,7 @@ class Ledger:
         query = "SELECT id, host FROM urls NOT INDEXED WHERE id > ? AND state = 'pending' AND round = ? LIMIT ?"
         if rows := self._db.execute(query, (after, pass_number, limit)).fetchall():
             return [host for _, host in rows], rows[-1][0]
-        return [], self._db.execute("SELECT ifnull(max(id), 0) FROM urls").fetchone()[0]
+        return [], self.last_id()
 
     # Single URLs
 
@@ -350,6 +350,17 @@ class Ledger:
             UNION ALL SELECT NULL FROM urls WHERE kind = 'seed' AND url = ?1"""
         row = self._db.execute(query, (url,)).fetchone()
         return (row[0] or WANTED) if row else None
+
+    def id_of_discovery(self, url: str) -> int | None:
+        row = self._db.execute("SELECT id FROM urls WHERE kind != 'seed' AND url = ?", (url,)).fetchone()
+        return row[0] if row else None
+
+    def last_id(self) -> int:
+        return int(self._db.execute("SELECT ifnull(max(id), 0) FROM urls").fetchone()[0])
+
+    def pending(self, url_ids: Collection[int]) -> list[PendingUrl]:
+        query = f"{_PENDING_URLS} WHERE state = 'pending' AND id IN (SELECT value FROM json_each(?))"
+        return list(starmap(PendingUrl, self._db.execute(query, (_json(url_ids),))))
 
     def urls(self, url_ids: Collection[int]) -> Iterator[UrlRow]:
         return self._url_rows("id IN (SELECT value FROM json_each(?))", _json(url_ids))

@@ -1,12 +1,15 @@
 """The head object: all that other processes may know of one shard, or of the stages after the shards."""
 
+import time
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 import msgspec
 
+from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.outcomes import State
-from crawl_pipeline.storage.formats import Versioned, load
+from crawl_pipeline.storage.formats import Versioned, decode_checked
 from crawl_pipeline.storage.store.base import Store, StoredFile
 from crawl_pipeline.storage.wave import layout
 
@@ -96,6 +99,7 @@ class Gap(msgspec.Struct):
     command: str | None = msgspec.field(default=None, name="run")
     resumed_by: str | None = None
     changes: dict[str, tuple[Any, Any]] = {}  #: of environment and operating settings: before, after
+    repair: bool = False  #: the time went into repairing what the store had damaged
 
 
 class Setup(msgspec.Struct):
@@ -134,6 +138,7 @@ class Head(Versioned):
     stopped: Stop | None = None
     gaps: list[Gap] = []
     setups: list[Setup] = []
+    repaired: bool = False  #: damage has cost it commits, which a later stage makes up for
 
     @property
     def running(self) -> int:
@@ -156,7 +161,18 @@ def segment_keys(wave: str, part: str, number: int, epoch: int) -> SealedSegment
 
 
 def read_head(store: Store, wave: str, part: str) -> Head:
-    return load(store, layout.head(wave, part), Head) or Head()
+    return read_versioned_head(store, wave, part)[0]
+
+
+def read_versioned_head(store: Store, wave: str, part: str) -> tuple[Head, str | None]:
+    """Returns a head and its version in the store. A missing or damaged one reads as blank, with no `write`."""
+    key = layout.head(wave, part)
+    if not (found := store.get_versioned(key)):
+        return Head(), None
+    with suppress(OwnFault):
+        if (head := decode_checked(found[0], Head, store.location(key))).write and head.epoch > 0:
+            return head, found[1]
+    return Head(stopped=Stop(time.time(), f"{key} is damaged", None), repaired=True), found[1]
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -1,5 +1,7 @@
 """Where everything lives under `<store>/<name>/`."""
 
+import re
+
 STUDY = "study.json"
 WORK = "work"
 WAVES = "waves"
@@ -54,8 +56,23 @@ def controls(wave: str) -> str:
     return f"{work(wave)}/controls.json"
 
 
+def part(wave: str, part: str) -> str:
+    return f"{work(wave)}/{part}"
+
+
+def epoch_of(path: str) -> int:
+    """Returns the epoch under which a segment, a stage's file or a repair was stored, from its path in `part`."""
+    found = re.match(r"/(?:segments/\d+-|repairs/\w+/|\w+/)(\d+)", path)
+    return int(found[1]) if found else 0
+
+
 def segments(wave: str, part: str) -> str:
     return f"{work(wave)}/{part}/segments"
+
+
+def repairs(wave: str, part: str, command: str | None) -> str:
+    """Names the folder that has a file, named by its epoch, for each repair that a command or Dagster has made."""
+    return f"{work(wave)}/{part}/repairs/{command or 'dagster'}"
 
 
 def stage_files(wave: str, part: str, stage: str, epoch: int) -> str:

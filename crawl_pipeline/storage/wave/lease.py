@@ -1,6 +1,7 @@
 """Owning a head. Every write is a compare-and-swap, so an owner that was replaced cannot commit."""
 
 import copy
+import logging
 import threading
 import time
 import uuid
@@ -8,11 +9,13 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue, OwnFault
-from crawl_pipeline.storage.formats import decode, encode
+from crawl_pipeline.storage.formats import encode_checked
 from crawl_pipeline.storage.store.base import Conflict, Store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import ON_REQUEST, Gap, Head, Owner, Progress, Setup, Stop
+from crawl_pipeline.storage.wave.heads import ON_REQUEST, Gap, Head, Owner, Progress, Setup, Stop, read_versioned_head
 from crawl_pipeline.storage.wave.machine import Machine, beating
+
+log = logging.getLogger(__name__)
 
 
 class Lease:
@@ -20,7 +23,7 @@ class Lease:
 
     def __init__(self, store: Store, wave: str, part: str, owner: Owner) -> None:
         self.store, self.wave, self.part, self.owner = store, wave, part, owner
-        self.head, self._version = _read(store, wave, part)
+        self.head, self._version = read_versioned_head(store, wave, part)
         #: Set freely by the work. It goes out with the next write.
         self.progress: Progress | None = self.head.progress
         #: How the owner before this one ended, unless it had finished its stage.
@@ -32,6 +35,7 @@ class Lease:
 
     def update(self, change: Callable[[Head], object] = lambda head: None) -> None:
         """Replaces the head with a changed copy. Any thread may call this."""
+        key = layout.head(self.wave, self.part)
         with self._writing:
             while not self._successor:
                 head, now = copy.deepcopy(self.head), time.time()
@@ -41,7 +45,7 @@ class Lease:
                 change(head)
                 self._unconfirmed.add(head.write)
                 try:
-                    self._version = self.store.swap(layout.head(self.wave, self.part), encode(head), self._version)
+                    self._version = self.store.swap(key, encode_checked(head), self._version)
                 except Conflict:
                     self._reread()
                 else:
@@ -61,19 +65,34 @@ class Lease:
             self.update()
 
     def _reread(self) -> None:
-        head, version = _read(self.store, self.wave, self.part)
+        head, version = read_versioned_head(self.store, self.wave, self.part)
         if head.write in self._unconfirmed:  # a write that seemed to fail has landed after all
             self.head, self._version = head, version
+        elif version and not head.write and self.head.owner == self.owner and self.is_fresh:
+            log.warning("The head of %s is damaged. Its owner writes it again, and nothing is lost.", self.part)
+            self._version = version
         else:  # `head` stays as it was: with our successor's epoch, we would write over its files
             self._successor = head.owner.name if head.owner else "another worker"
 
 
 @contextmanager
-def own(store: Store, machine: Machine, wave: str, part: str, *, command: str | None, setup: Setup) -> Iterator[Lease]:
-    """Takes a head from nobody or a dead owner, keeps it alive, and releases it with the cause of any early end."""
+def own(
+    store: Store,
+    machine: Machine,
+    wave: str,
+    part: str,
+    *,
+    command: str | None,
+    setup: Setup,
+    first_head: Callable[[Head], Head] = lambda blank: blank,
+) -> Iterator[Lease]:
+    """Takes a head from nobody or a dead owner, keeps it alive, and releases it with the cause of any early end.
+
+    If the head is missing or damaged, `first_head` makes the one to begin with.
+    """
     with machine.hold(lock := machine.lock(wave, part)):
         lease = Lease(store, wave, part, machine.owner(command))
-        head = lease.head
+        head = lease.head = lease.head if lease.head.write else first_head(lease.head)
         if head.owner and not machine.is_local(head.owner) and machine.is_alive(head.owner, head.heartbeat, lock):
             raise Busy(f"{head.owner.name} is working on {part} of wave {wave}.")
         lease.previous_stop = machine.death_of(head.owner, head.heartbeat, head.running) if head.owner else head.stopped
@@ -96,12 +115,12 @@ def record_death(
     store: Store, machine: Machine, wave: str, part: str, *, process: str, cause: str, crashed: bool = True
 ) -> None:
     """Notes why a worker died, for the parent process that saw it."""
-    head, version = _read(store, wave, part)
+    head, version = read_versioned_head(store, wave, part)
     if head.owner and head.owner.name == process and machine.is_local(head.owner):
         head.stopped = Stop(head.heartbeat, cause, head.owner.command, head.running, crashed)
         head.owner, head.write = None, uuid.uuid4().hex
         with suppress(Conflict):
-            store.swap(layout.head(wave, part), encode(head), version)
+            store.swap(layout.head(wave, part), encode_checked(head), version)
 
 
 def stop_for(error: BaseException, command: str | None) -> Stop:
@@ -109,13 +128,6 @@ def stop_for(error: BaseException, command: str | None) -> Stop:
         return Stop(time.time(), ON_REQUEST, command, requested=True)
     cause = str(error) if isinstance(error, CrawlPipelineError) else f"{type(error).__name__}: {error}"
     return Stop(time.time(), cause[:500], command)
-
-
-def _read(store: Store, wave: str, part: str) -> tuple[Head, str | None]:
-    key = layout.head(wave, part)
-    if found := store.get_versioned(key):
-        return decode(found[0], Head, store.location(key)), found[1]
-    return Head(), None
 
 
 def _take_over(head: Head, owner: Owner, setup: Setup, stop: Stop | None) -> None:

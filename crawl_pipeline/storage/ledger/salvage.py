@@ -1,0 +1,135 @@
+"""Which of a shard's changes still stand once some of its records, or a whole segment's changes, are lost.
+
+A *fetch* is the changes of one URL that share a trail: an attempt, its parked beginnings, and further attempts at its
+rendering. A URL's outcome points at the records of its last fetch, so that one is taken back unless it is whole. An
+earlier fetch has been superseded, and keeps its row without the records.
+
+The changes are gone through twice, each time on a new ledger: to learn what to take back, and then to leave it out.
+"""
+
+import time
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from crawl_pipeline.storage.ledger.changes import (
+    RENDERINGS,
+    Attempted,
+    Captured,
+    Change,
+    Kind,
+    Parked,
+    Revived,
+    Settled,
+    Trail,
+)
+from crawl_pipeline.storage.ledger.ledger import IllegalTransition, Ledger
+
+#: The roles of the captures that belong to the next `Attempted` or `Parked`. Others, such as robots.txt, stand alone.
+_OF_AN_ATTEMPT = {*Kind, *RENDERINGS}
+
+
+@dataclass
+class _Fetch:
+    start: int  #: the place of its first change among all of the shard's
+    captures: list[Captured] = field(default_factory=list)  #: the sound ones
+
+    def has_all_of(self, trail: Trail) -> bool:
+        records = {capture.record_id for capture in self.captures}
+        hops = sum(capture.role not in RENDERINGS for capture in self.captures)
+        named = filter(None, (trail.last, trail.dom, trail.screenshot))
+        return hops >= len(trail.hops) and all(capture.record_id in records for capture in named)
+
+
+class Salvage:
+    """Applies what still stands to a ledger that has only its seeds, one segment after another."""
+
+    def __init__(self, ledger: Ledger, lost_records: Container[str], take_back: Mapping[int, int]) -> None:
+        """`take_back` is the `broken` of the first going-through, and empty during that."""
+        self._ledger, self._lost_records, self._take_back = ledger, lost_records, take_back
+        #: By URL, the place from which its changes must be taken back.
+        self.broken: dict[int, int] = {}
+        self._fetches: dict[int, _Fetch] = {}  # by URL, those that have not ended
+        self._place = 0
+        # Discoveries are numbered in order. After a lost segment, which held some, later ids name other URLs.
+        self._last_sure_id: int | None = None
+
+    def add(self, changes: Sequence[Change] | None) -> list[Change]:
+        """Takes a segment's changes, or None if they are lost, and returns those that stand."""
+        if changes is None:
+            self._last_sure_id = self._last_sure_id or self._ledger.last_id()
+            return []
+        with self._ledger.transaction():
+            standing = list(self._standing(changes))
+            self._ledger.apply([change for change in standing if isinstance(change, Captured)])
+        return standing
+
+    def begin_again(self) -> list[Change]:
+        """Parks each first attempt that was taken back at its start, so that no limit refuses it the second time."""
+        urls = self._ledger.pending(list(self._take_back))
+        parked: list[Change] = [Parked(u.id, u.host, Trail(time.time(), u.url)) for u in urls if not u.attempts]
+        with self._ledger.transaction():
+            self._ledger.apply(parked)
+        return parked
+
+    def _standing(self, changes: Sequence[Change]) -> Iterator[Change]:
+        captures: list[Captured] = []
+        for change in changes:
+            self._place += 1
+            if isinstance(change, Captured):
+                if change.record_id in self._lost_records:
+                    continue
+                if change.role in _OF_AN_ATTEMPT:
+                    captures.append(change)
+                else:
+                    yield change
+            elif isinstance(change, Attempted | Parked):
+                if (step := self._renumbered(change)) and self._goes_on(step, captures):
+                    yield from (*captures, step)
+                captures = []
+            elif isinstance(change, Settled):  # one that is left out is decided again, without a request
+                if self._is_sure(change.url_id) and not self._is_taken_back(change.url_id) and self._follows(change):
+                    yield change
+            elif isinstance(change, Revived) and self._ledger.look_up(change.found.url) is None:
+                self._ledger.apply([change.found])
+                yield change.found
+            elif self._follows(change):
+                yield change
+
+    def _renumbered(self, step: Attempted | Parked) -> Attempted | Parked | None:
+        """Gives a change the id that its URL has now. Returns None if the URL's discovery is lost."""
+        if self._is_sure(step.url_id):
+            return step
+        url_id = self._ledger.id_of_discovery(step.trail.hops[0].url if step.trail.hops else step.trail.next_url)
+        return replace(step, url_id=url_id) if url_id else None
+
+    def _goes_on(self, step: Attempted | Parked, captures: list[Captured]) -> bool:
+        """Applies a step of a fetch unless it is taken back, and notes whether that fetch is whole so far."""
+        url_id = step.url_id
+        if self._is_taken_back(url_id):
+            return False
+        fetch = self._fetches.pop(url_id, None) or _Fetch(self._place)
+        fetch.captures += captures
+        follows = self._follows(step)
+        if not (follows and fetch.has_all_of(step.trail)):
+            self.broken.setdefault(url_id, fetch.start)
+        elif isinstance(step, Attempted):
+            self.broken.pop(url_id, None)
+        if isinstance(step, Parked) or (step.retry_in and step.trail.fetched):
+            self._fetches[url_id] = fetch
+        return follows
+
+    def _follows(self, change: Change) -> bool:
+        """Applies a change, unless it builds on one that is lost."""
+        try:
+            self._ledger.apply([change])
+        except IllegalTransition:
+            return False
+        return True
+
+    def _is_sure(self, url_id: int) -> bool:
+        return self._last_sure_id is None or url_id <= self._last_sure_id
+
+    def _is_taken_back(self, url_id: int) -> bool:
+        return url_id in self._take_back and self._place >= self._take_back[url_id]
