@@ -4,14 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from crawl_pipeline.archive.reader import ArchiveReader, Place
+from crawl_pipeline.archive.reader import ArchiveReader, Damaged, Place
 from crawl_pipeline.archive.writer import write_exchange, write_rendering
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.content import StoredResponse
 from crawl_pipeline.net.exchange import Exchange
 from crawl_pipeline.storage.ledger.changes import Captured, Change, Original
-from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.ledger.journal import Journal, SegmentDamaged
+from crawl_pipeline.storage.store.base import Missing
 
 SEAL_CAPTURES, SEAL_SECONDS, SEAL_BYTES = 1000, 60, 64_000_000
 #: Fetching waits while a slow store lets the open segment grow past this, which bounds the local disk in use.
@@ -55,7 +56,12 @@ class Recorder:
         else:
             segment = lease.head.segments(lease.wave, lease.part)[capture.segment]
             place = Place(segment.warc, capture.offset, capture.length)
-        return await asyncio.to_thread(lambda: archive.read(place).response())
+        try:
+            return await asyncio.to_thread(lambda: archive.read(place).response())
+        except (Damaged, Missing):
+            if capture.original:
+                raise
+            raise SegmentDamaged(f"{place.key} is damaged or missing") from None
 
     def _write(self, write: Callable[..., Captured], *what: object) -> Captured:
         try:
