@@ -105,8 +105,9 @@ def _summary(work: Work, journal: Journal, *, first: bool) -> Summary:
         summary["to_retry"] = journal.ledger.counts()["pending"]
     else:
         before = head.stages[Stage.FIRST_PASS].summary
-        attempts, seconds = attempts - before["attempts"], seconds - before["seconds"]
-        summary["recovered"] = reached - before["reached"]
+        # A repair may have taken back some of what the first pass counted.
+        attempts, seconds = max(attempts - before["attempts"], 0), seconds - before["seconds"]
+        summary["recovered"] = max(reached - before["reached"], 0)
     return summary | {
         "attempts": attempts,
         "seconds": round(seconds, 3),
