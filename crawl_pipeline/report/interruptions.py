@@ -37,12 +37,15 @@ def interruptions_of(between_runs: Sequence[Gap], by_shard: Mapping[int | None, 
     runs = sorted(between_runs, key=lambda gap: gap.start)
     hit_by_command: dict[str | None, list[_Hit]] = {gap.command: [] for gap in runs}
     others: list[_Hit] = []
+    interruptions = []
     for shard, gaps in by_shard.items():
         for gap in gaps:
+            if gap.repair:  # merged with another, it might lose its cause
+                interruptions.append(_merge(gap.start, gap.end, [(shard, gap)]))
+                continue
             with_its_command = gap.command in hit_by_command and gap.resumed_by != gap.command
             (hit_by_command[gap.command] if with_its_command else others).append((shard, gap))
 
-    interruptions = []
     for gap, following in zip(runs, [*runs[1:], None], strict=False):
         hits = hit_by_command[gap.command]
         if gap.end > gap.start:
