@@ -18,6 +18,7 @@ from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.storage.wave.commands import running_command
 from crawl_pipeline.storage.wave.heads import Progress, Stage
 from crawl_pipeline.storage.wave.lease import Lease, own
+from tests.crash.damage import fetched, harm, repairs_in, segments_of
 from tests.trial import seed_list
 
 Status = dg.DagsterRunStatus
@@ -268,3 +269,12 @@ def test_one_studys_trouble_does_not_hold_up_another(study, deploy):
     deployment.start()
     bad.file.write_text("name: [")
     assert deployment.due() == SHARD
+
+
+def test_a_damaged_segment_and_head_are_repaired_unattended(begun):
+    store = fetched(begun.trial)
+    harm(store, segments_of(store)[0].warc, "deleted")
+    harm(store, "work/w1/heads/shard-0.json", "truncated")
+    assert [result.success for result in begun.settle()] == [True] * 2
+    wave = begun.trial.wave()
+    assert (wave.reasons(), wave.problems(), len(repairs_in(wave))) == ({"ok": 1}, [], 2)

@@ -8,6 +8,7 @@ import pytest
 from crawl_pipeline.api import open_study
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.formats import FORMAT_VERSION
+from tests.crash.damage import harm_record, repairs_in
 from tests.formats.sample import OUTCOMES, SEEDS, SETTINGS, populate
 
 
@@ -37,6 +38,13 @@ def test_a_half_finished_wave_resumes(trial, web, ledger):
     assert wave.row("http://a.test/")["revisit_of"] == "finished"
     asked = [path for path in web.paths("a.test") if path != "/sitemap.xml"]
     assert asked == (["/last"] if ledger == "kept" else ["/old", "/new", "/last"])
+
+
+def test_a_damaged_segment_is_found_without_a_stored_checksum(trial, web):
+    harm_record(trial.context().store, "http://a.test/", wave="halfway")
+    wave = trial.crawl("halfway")
+    assert wave.reason_by_url() == OUTCOMES and wave.problems() == []
+    assert [repair["in_flight"] for repair in repairs_in(wave)] == [1] and web.paths("a.test").count("/") == 1
 
 
 @pytest.mark.parametrize(
