@@ -75,7 +75,8 @@ class _Frame:
         """Returns the stage's summary. If damage has cost the commits of the stages before it, they are run first."""
         while True:
             head = read_head(self._context.store, self._name, self._part)
-            if head.repaired and (undone := [stage for stage in self._before if stage not in head.stages]):
+            undone = [stage for stage in self._before if stage not in head.stages]
+            if undone and head.repaired_at is not None:
                 row = STAGES[undone[0]]
                 assert isinstance(row, FramedStage)
                 _Frame(self._context, undone[0], self._start, self._shard).commit(row.run)

@@ -49,7 +49,7 @@ def repair_segments(work: Work, damage: SegmentDamaged) -> None:
 
     def replace_segments(head: Head) -> None:
         head.sealed = _up_to(kept, head.sealed) | {head.epoch: len(old) + 1}
-        head.ledger, head.progress, head.not_before, head.repaired = None, progress, None, True
+        head.ledger, head.progress, head.not_before, head.repaired_at = None, progress, None, head.segment_count
         head.stages.pop(Stage.RETRY_PASSES, None)
         head.gaps.append(Gap(began, time.time(), cause, urls, repair=True))
 
@@ -68,10 +68,11 @@ def first_head(context: Context, start: WaveStart, wave: str, part: str, found: 
         return found
     cause = found.stopped.cause if found.stopped else f"{layout.head(wave, part)} is missing"
     _check_limit(context, wave, part, cause)
-    head = Head(epoch=max(epochs, default=0) + _EPOCHS_SKIPPED, repaired=True)
+    head = Head(epoch=max(epochs, default=0) + _EPOCHS_SKIPPED)
     head.sealed = _sealed_among(keys, epochs, wave, part)
     if not _are_of(start, context, head.segments(wave, part)):
         head.sealed = {}
+    head.repaired_at = head.segment_count
     cause += f"; segments kept: {head.segment_count:,}; the rest of its work was taken back"
     head.gaps.append(Gap(now, time.time(), cause, repair=True))
     _record(context, wave, part, head.epoch, cause)
@@ -100,6 +101,9 @@ class _Repair:
                     changes = sealed_changes(self._store, segment)
                 except SegmentDamaged:
                     self._lost_changes.add(segment.number)
+                    if self._may_hold_orphans(segment):
+                        self._lost_changes.update(range(segment.number, len(segments)))
+                        break
                 with SegmentReader(self._store, segment) as reader:
                     self._lost_records.update(c.record_id for c in _captures(changes) if not reader.check(c))
                 salvage.add(changes)
@@ -118,6 +122,15 @@ class _Repair:
                 self._store_again(segment, _captures(changes), standing)
         self._store_again(SealedSegment(len(segments), "", ""), [], salvage.begin_again())
         return kept
+
+    def _may_hold_orphans(self, segment: SealedSegment) -> bool:
+        """Says whether a segment may have discoveries whose page an earlier repair took back.
+
+        That page has since been fetched again, in some later segment, and nothing else would find them again.
+        """
+        settings = self._work.start.settings
+        discovers = settings["mode"] != "list" or settings["paths"] or settings["requisites"]
+        return bool(discovers) and segment.number < (self._work.lease.head.repaired_at or 0)
 
     def _store_again(self, segment: SealedSegment, captures: Sequence[Captured], standing: list[Change]) -> None:
         wanted, path = {capture.record_id for capture in _captures(standing)}, self._work.scratch / "segment"

@@ -1,9 +1,15 @@
 """Ways to damage what a shard has stored, and a shard that has fetched everything and is about to be packed."""
 
+from unittest.mock import patch
+
+import pytest
+
+from crawl_pipeline.errors import Interrupted
 from crawl_pipeline.storage.ledger.changes import Captured
 from crawl_pipeline.storage.ledger.journal import sealed_changes
 from crawl_pipeline.storage.wave.heads import read_head
-from tests.trial import first_pass, retry_passes, seed_list
+from crawl_pipeline.tables.rows import Rows
+from tests.trial import first_pass, retry_passes, seed_list, warc_files
 
 
 def changed(data, at):
@@ -36,6 +42,11 @@ def fetched(trial):
     first_pass(context, "w1", 0)
     retry_passes(context, "w1", 0)
     return context.store
+
+
+def repair_without_packing(trial):
+    with patch.object(Rows, "finish", side_effect=Interrupted), pytest.raises(Interrupted):
+        warc_files(trial.context(), "w1", 0)
 
 
 def segments_of(store, wave="w1"):

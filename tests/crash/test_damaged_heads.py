@@ -3,7 +3,6 @@
 import json
 import re
 from contextlib import nullcontext
-from unittest.mock import Mock
 
 import pytest
 
@@ -17,8 +16,7 @@ from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import read_head
 from crawl_pipeline.storage.wave.lease import own
-from crawl_pipeline.tables.rows import Rows
-from tests.crash.damage import fetched, harm, harm_record, repairs_in
+from tests.crash.damage import fetched, harm, harm_record, repair_without_packing, repairs_in
 from tests.crash.scene import assert_all_fetched_once, leftovers, page_hits, plain_seeds
 from tests.crash.test_takeover import another_machine
 from tests.trial import attrition_report, first_pass, pages, seed_list, tables, warc_files
@@ -52,12 +50,10 @@ def test_no_damage_passes_for_a_head(study, seeds):
 @pytest.mark.parametrize(
     ("store_url", "how", "closing"), [("local", "deleted", False), ("moto", "emptied", True)], indirect=["store_url"]
 )
-def test_sealed_segments_outlive_their_head(web, study, seeds, store_url, how, closing, monkeypatch):
+def test_sealed_segments_outlive_their_head(web, study, seeds, store_url, how, closing):
     trial = study(seeds, store=store_url)
     harm_record(store := fetched(trial), seeds[0])
-    with monkeypatch.context() as patch, pytest.raises(OwnFault):  # a repair leaves segments of several epochs
-        patch.setattr(Rows, "finish", Mock(side_effect=OwnFault))
-        trial.crawl()
+    repair_without_packing(trial)  # which leaves segments of several epochs
     harm(store, HEAD, how)
     web.hits.clear()
     wave = trial.crawl(closing=closing)

@@ -18,7 +18,16 @@ from crawl_pipeline.storage.store import disk
 from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.wave.heads import read_head
 from tests.crash import victim
-from tests.crash.damage import HARMS, fetched, harm, harm_record, records_of, repairs_in, segments_of
+from tests.crash.damage import (
+    HARMS,
+    fetched,
+    harm,
+    harm_record,
+    records_of,
+    repair_without_packing,
+    repairs_in,
+    segments_of,
+)
 from tests.crash.scene import assert_all_fetched_once, essence, leftovers, mixed_seeds, page_hits, plain_seeds
 from tests.crash.test_recovery import die_after, journal_of
 from tests.trial import first_pass, seed_list, warc_files
@@ -200,6 +209,15 @@ def test_pages_found_after_lost_changes_are_kept_under_their_new_ids(web, study,
     assert b"b1" in wave.body("http://b.test/1") and repairs_in(wave)[0]["in_flight"] == 2
 
 
+def test_discoveries_are_not_lost_with_the_changes_of_a_page_that_was_repaired_before(web, study):
+    seeds, settings = a_feed(web)
+    trial = study(seeds, **settings)
+    harm_record(store := fetched(trial), seeds[0])
+    repair_without_packing(trial)
+    harm(store, segments_of(store)[0].changes, "deleted")
+    assert trial.crawl().reasons() == {"ok": 7}
+
+
 def die_at_write(context, number):
     writes = iter(range(number, -(10**6), -1))
 
@@ -216,7 +234,7 @@ def test_a_kill_after_each_write_of_a_repair(web, study):
     trial = study(seeds)
     store, kills = fetched(trial), 0
     harm_record(store, seeds[0])
-    while not read_head(store, "w1", "shard-0").repaired:
+    while read_head(store, "w1", "shard-0").repaired_at is None:
         assert victim.run(trial, die_at_write, kills) == -signal.SIGKILL
         kills += 1
     wave = trial.crawl()

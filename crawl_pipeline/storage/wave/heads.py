@@ -138,7 +138,7 @@ class Head(Versioned):
     stopped: Stop | None = None
     gaps: list[Gap] = []
     setups: list[Setup] = []
-    repaired: bool = False  #: damage has cost it commits, which a later stage makes up for
+    repaired_at: int | None = None  #: its `segment_count` after its last repair, which may have cost it commits
 
     @property
     def running(self) -> int:
@@ -172,7 +172,7 @@ def read_versioned_head(store: Store, wave: str, part: str) -> tuple[Head, str |
     with suppress(OwnFault):
         if (head := decode_checked(found[0], Head, store.location(key))).write and head.epoch > 0:
             return head, found[1]
-    return Head(stopped=Stop(time.time(), f"{key} is damaged", None), repaired=True), found[1]
+    return Head(stopped=Stop(time.time(), f"{key} is damaged", None), repaired_at=0), found[1]
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
