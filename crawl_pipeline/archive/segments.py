@@ -1,17 +1,15 @@
 """Reading a sealed segment capture by capture, and checking that each is as it was written."""
 
-import io
 import zlib
-from collections.abc import Callable
-from contextlib import ExitStack
-from functools import cached_property
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from typing import Any
 
 from isal import isal_zlib
 
 from crawl_pipeline.storage.ledger.changes import Captured
 from crawl_pipeline.storage.ledger.journal import GZIP, SegmentDamaged
-from crawl_pipeline.storage.store.base import CHUNK, Missing, Store
+from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave.heads import SealedSegment
 
 
@@ -24,38 +22,45 @@ class SegmentReader(ExitStack):
 
     def __init__(self, store: Store, segment: SealedSegment) -> None:
         super().__init__()
-        self._store, self._key = store, segment.warc
-        self._position = 0
+        self._key, self._position = segment.warc, 0
+        self._chunks = self.enter_context(closing(store.read(segment.warc)))
+        self._rest = memoryview(b"")  # of the last chunk
 
     def size_of(self, capture: Captured) -> int:
         """Says how many bytes the next capture has."""
         return capture.offset + capture.length - self._position
 
-    def copy(self, capture: Captured, write: Callable[[bytes], object]) -> None:
+    def copy(self, capture: Captured, write: Callable[[Any], object]) -> None:
         """Passes the next capture's bytes to `write`, and then raises `SegmentDamaged` unless they were sound."""
         if not self.check(capture, write):
             raise SegmentDamaged(f"{self._key} is damaged or missing")
 
-    def check(self, capture: Captured, write: Callable[[bytes], object] = len) -> bool:
+    def check(self, capture: Captured, write: Callable[[Any], object] = len) -> bool:
         """Reads the next capture, and says whether it is sound."""
-        size = self.size_of(capture)
+        size, crc, pieces = self.size_of(capture), 0, []
         self._position += size
-        if capture.crc is None:  # 1.0 stored none, which leaves the slower check of each gzip member
-            request, response = self._file.read(size - capture.length), self._file.read(capture.length)
-            write(request + response)
-            return (not request or _is_one_member(request)) and _is_one_member(response)
-        crc = 0
-        while size and (chunk := self._file.read(min(size, CHUNK))):
-            write(chunk)
-            crc, size = isal_zlib.crc32(chunk, crc), size - len(chunk)
-        return not size and crc == capture.crc
+        for piece in self._read(size):
+            write(piece)
+            crc, size = isal_zlib.crc32(piece, crc), size - len(piece)
+            if capture.crc is None:
+                pieces.append(piece)
+        if size:
+            return False
+        if capture.crc is not None:
+            return crc == capture.crc
+        data = b"".join(pieces)  # 1.0 stored no CRC, which leaves the slower check of each gzip member
+        request, response = data[: -capture.length], data[-capture.length :]
+        return (not request or _is_one_member(request)) and _is_one_member(response)
 
-    @cached_property
-    def _file(self) -> BinaryIO:
-        try:
-            return self.enter_context(self._store.open(self._key))
-        except Missing:
-            return io.BytesIO()
+    def _read(self, size: int) -> Iterator[memoryview]:
+        while size > 0:
+            try:
+                rest = self._rest or memoryview(next(self._chunks))
+            except (StopIteration, Missing):
+                return
+            self._rest = rest[size:]
+            yield rest[:size]
+            size -= len(rest)
 
 
 def _is_one_member(data: bytes) -> bool:
