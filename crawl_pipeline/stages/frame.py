@@ -101,6 +101,8 @@ class _Frame:
                 return done.summary
             if read_manifest(store, wave) != self._amended:
                 raise Busy(f"Wave {wave} has just been published.")
+            if lease.head.epoch == 1:
+                store.put(layout.begun(self._name, self._part), b"")
             files_of = partial(layout.stage_files, self._name, self._part, stage)
             if lease.previous_stop and not done:  # its half-made files may be what filled the disk
                 store.delete_prefix(files_of(lease.head.epoch - 1))

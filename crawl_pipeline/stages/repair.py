@@ -120,7 +120,8 @@ class _Repair:
                 kept += 1
             else:
                 self._store_again(segment, _captures(changes), standing)
-        self._store_again(SealedSegment(len(segments), "", ""), [], salvage.begin_again())
+        (no_records := self._work.scratch / "empty").touch()
+        store_segment(self._work.lease, len(segments), no_records, encode_changes(salvage.begin_again()))
         return kept
 
     def _may_hold_orphans(self, segment: SealedSegment) -> bool:

@@ -3,14 +3,16 @@
 import json
 import re
 from contextlib import nullcontext
+from unittest.mock import patch
 
 import pytest
 
-from crawl_pipeline.errors import BadInput, Busy, OwnFault
+from crawl_pipeline.errors import BadInput, Busy, Interrupted, OwnFault
 from crawl_pipeline.monitor.status import StatusReader
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import Step, plan_wave
 from crawl_pipeline.stages.stage_table import Job
+from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.formats import FORMAT_VERSION
 from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.wave import layout
@@ -87,18 +89,30 @@ def test_a_live_owner_mends_its_head_or_is_kept_clear_of_its_successor(study, se
     trial = study(seeds, store=str(tmp_path / "data"), operations={"lease": "5m"})
     seed_list(context := trial.context(), "w1")
     store, setup = context.store, current_setup(context.study)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("crawl_pipeline.storage.wave.lease._heartbeat", lambda lease: nullcontext())
-        with own(store, context.machine, "w1", "shard-0", command=None, setup=setup) as lease:
-            harm(store, HEAD, "emptied")
-            lease.update()
-            assert read_head(store, "w1", "shard-0") == lease.head
+    with (
+        patch("crawl_pipeline.storage.wave.lease._heartbeat", lambda lease: nullcontext()),
+        own(store, context.machine, "w1", "shard-0", command=None, setup=setup) as lease,
+    ):
+        harm(store, HEAD, "emptied")
+        lease.update()
+        assert read_head(store, "w1", "shard-0") == lease.head
 
-            harm(store, HEAD, "emptied")
-            first_pass(another_machine(trial).context(), "w1", 0)
-            assert min(read_head(store, "w1", "shard-0").sealed) > lease.head.epoch
-            with pytest.raises(Busy):
-                lease.update()
+        harm(store, HEAD, "emptied")
+        first_pass(another_machine(trial).context(), "w1", 0)
+        assert min(read_head(store, "w1", "shard-0").sealed) > lease.head.epoch
+        with pytest.raises(Busy):
+            lease.update()
+
+
+def test_a_head_that_is_deleted_before_anything_is_sealed_is_missed(study, seeds):
+    trial = study(seeds)
+    seed_list(context := trial.context(), "w1")
+    with pytest.raises(Interrupted), patch.object(Work, "journal", side_effect=Interrupted):
+        first_pass(context, "w1", 0)
+    harm(context.store, HEAD, "deleted")
+    first_pass(trial.context(), "w1", 0)
+    head = read_head(context.store, "w1", "shard-0")
+    assert head.epoch > 1 and head.gaps[0].cause.startswith(f"{HEAD} is missing")
 
 
 def test_a_store_that_keeps_damaging_heads_ends_in_an_error(web, study, seeds, monkeypatch):

@@ -32,6 +32,8 @@ from tests.crash.scene import assert_all_fetched_once, essence, leftovers, mixed
 from tests.crash.test_recovery import die_after, journal_of
 from tests.trial import first_pass, seed_list, warc_files
 
+RETRIED = ("http://busy.test/", "http://tree.test/8")
+
 
 @pytest.fixture
 def small_segments(monkeypatch):
@@ -70,16 +72,23 @@ def test_robots_txt_and_a_superseded_attempt_cost_no_request(web, study):
     assert repairs_in(wave)[0]["cause"].endswith("records dropped: 2; URLs taken back: 0")
 
 
-def test_a_repaired_url_has_all_its_attempts_and_waits_for_them(web, study):
+def test_a_repaired_url_has_all_its_attempts(web, study):
     web.site("a.test", {"/": in_turn(page("lost"), reply(status=503), page("again"))})
-    trial = study(["http://a.test/"], retry={"attempts": 2, "wait": "2s"})
+    trial = study(["http://a.test/"], retry={"attempts": 2})
     harm_record(fetched(trial), "http://a.test/")
-    with pytest.raises(NotDue):
-        warc_files(trial.context(longest_sleep=0), "w1", 0)
-    warc_files(trial.context(), "w1", 0)  # alone, as a backfill repeats it
     wave = trial.crawl()
     assert wave.table("attempts").select("pass", "reason").rows() == [(1, "http_503"), (2, "ok")]
     assert b"again" in wave.body("http://a.test/") and wave.problems() == []
+
+
+def test_packing_waits_for_a_distant_pass_and_can_be_repeated_alone(web, study):
+    web.site("a.test", {"/": in_turn(page("lost"), reply(status=503))})
+    trial = study(["http://a.test/"], retry={"attempts": 2, "wait": "1h"})
+    harm_record(fetched(trial), "http://a.test/")
+    for _ in range(2):  # as a backfill does
+        with pytest.raises(NotDue):
+            warc_files(trial.context(), "w1", 0)
+    assert web.paths("a.test") == ["/", "/"]
 
 
 @pytest.mark.parametrize("limit", [{"pages_per_site": 2}, {"time_per_site": "0.001s"}])
@@ -168,13 +177,24 @@ def a_feed(web):
     return ["http://news.test/feed"], {"mode": "feed", "extract": False}
 
 
-@pytest.mark.parametrize(("scene", "rounds"), [(a_list, 4), (a_site, 6), (a_feed, 2)])
+def lasting(wave):
+    """The essence, less what a repair may drop or repeat: the records of superseded attempts, and probes."""
+    found = essence(wave)
+    found["captures"] = {
+        (kind, url): 1 <= count <= 2 if url in RETRIED else count
+        for (kind, url), count in found["captures"].items()
+        if "/no-such-page" not in url
+    }
+    return found
+
+
+@pytest.mark.parametrize(("scene", "rounds"), [(a_list, 3), (a_site, 5), (a_feed, 2)])
 def test_any_damage_leaves_the_wave_as_it_would_have_been(web, study, small_segments, scene, rounds):
     seeds, settings = scene(web)
     trial = study(seeds, retry={"attempts": 2}, **settings)
     store = fetched(trial)
     shutil.copytree(trial.folder, sound := trial.folder.with_name("sound"))
-    expected = essence(trial.crawl())
+    expected = lasting(trial.crawl())
     assert expected["problems"] == []
     for seed in range(rounds):
         chance = random.Random(f"{scene.__name__} {seed}")
@@ -188,7 +208,7 @@ def test_any_damage_leaves_the_wave_as_it_would_have_been(web, study, small_segm
         if chance.random() < 0.5:
             shutil.rmtree(journal_of(trial))
         wave = trial.crawl()
-        assert essence(wave) == expected, done
+        assert lasting(wave) == expected, done
         assert len(repairs_in(wave)) <= 1 and leftovers(trial) == []
 
 

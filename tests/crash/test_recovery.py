@@ -17,6 +17,7 @@ from crawl_pipeline.storage.ledger.journal import Journal, Segment, sealed_chang
 from crawl_pipeline.storage.wave import machine
 from crawl_pipeline.storage.wave.heads import read_head
 from tests.crash import victim
+from tests.crash.damage import repairs_in
 from tests.crash.scene import assert_all_fetched_once, essence, leftovers, page_hits, plain_seeds
 from tests.trial import SHARD_STAGES, first_pass, seed_list, wait_until
 
@@ -90,7 +91,7 @@ def test_a_power_cut_costs_only_what_was_not_committed(web, study, seeds, tail, 
 
 
 @pytest.mark.parametrize("damage", ["empty ledger", "garbled ledger", "no segment", "short segment"])
-def test_a_damaged_journal_is_rebuilt_from_the_store(study, seeds, damage):
+def test_a_damaged_journal_is_rebuilt_or_repaired(study, seeds, damage):
     trial = study(seeds)
     assert victim.run(trial, die_after, 6) == -signal.SIGKILL
     (segment,), ledger = journal_of(trial).glob("*.warc.gz"), ledger_of(trial)
@@ -102,7 +103,8 @@ def test_a_damaged_journal_is_rebuilt_from_the_store(study, seeds, damage):
         segment.unlink()
     else:
         os.truncate(segment, 100)
-    assert_all_fetched_once(resume(trial), seeds)
+    assert_all_fetched_once(wave := resume(trial), seeds)
+    assert len(repairs_in(wave)) == damage.endswith("segment")
 
 
 def test_a_ledger_from_a_snapshot_is_not_trusted(study, seeds, tmp_path):

@@ -60,6 +60,11 @@ def part(wave: str, part: str) -> str:
     return f"{work(wave)}/{part}"
 
 
+def begun(wave: str, part: str) -> str:
+    """Names an empty file that shows, from the start, that the part has had a head."""
+    return f"{work(wave)}/{part}/begun"
+
+
 def epoch_of(path: str) -> int:
     """Returns the epoch under which a segment, a stage's file or a repair was stored, from its path in `part`."""
     found = re.match(r"/(?:segments/\d+-|repairs/\w+/|\w+/)(\d+)", path)
