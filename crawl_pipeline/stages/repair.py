@@ -15,10 +15,10 @@ from crawl_pipeline.archive.segments import SegmentReader
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import Work
-from crawl_pipeline.storage.ledger.changes import Attempted, Captured, Change, Parked, encode_changes
+from crawl_pipeline.storage.ledger.changes import Attempted, Captured, Change, encode_changes
 from crawl_pipeline.storage.ledger.journal import SegmentDamaged, sealed_changes, store_segment
 from crawl_pipeline.storage.ledger.ledger import Ledger
-from crawl_pipeline.storage.ledger.salvage import Salvage
+from crawl_pipeline.storage.ledger.salvage import Salvage, captures_named_by
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Gap, Head, SealedSegment, Stage, segment_keys
 from crawl_pipeline.storage.wave.records import WaveStart
@@ -145,10 +145,8 @@ class _Repair:
                 if (offset := file.tell() - capture.length) != capture.offset:
                     self._new_offsets[capture.record_id] = offset
         for change in standing:
-            trail = change.trail if isinstance(change, Attempted | Parked) else None
-            for named in (trail.last, trail.dom, trail.screenshot) if trail else (change,):
-                if isinstance(named, Captured):
-                    named.offset = self._new_offsets.get(named.record_id, named.offset)
+            for named in captures_named_by(change):
+                named.offset = self._new_offsets.get(named.record_id, named.offset)
         store_segment(self._work.lease, segment.number, path, encode_changes(standing))
         path.unlink()
 

@@ -5,6 +5,7 @@ import random
 import shutil
 import signal
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 
@@ -13,7 +14,9 @@ from crawl_pipeline.crawl.explore.files import FileExplorer
 from crawl_pipeline.crawl.scheduler import NotNow
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply
 from crawl_pipeline.errors import Interrupted, NotDue, OwnFault
+from crawl_pipeline.stages import passes
 from crawl_pipeline.stages.repair import MOST_REPAIRS
+from crawl_pipeline.storage.ledger.journal import SegmentDamaged
 from crawl_pipeline.storage.store import disk
 from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.wave.heads import read_head
@@ -30,7 +33,8 @@ from tests.crash.damage import (
 )
 from tests.crash.scene import assert_all_fetched_once, essence, leftovers, mixed_seeds, page_hits, plain_seeds
 from tests.crash.test_recovery import die_after, journal_of
-from tests.trial import first_pass, seed_list, warc_files
+from tests.crawl.test_spellings import by_scheme, hang_up
+from tests.trial import first_pass, retry_passes, seed_list, warc_files
 
 RETRIED = ("http://busy.test/", "http://tree.test/8")
 
@@ -99,6 +103,20 @@ def test_a_spent_budget_neither_refuses_a_repaired_page_nor_grows(web, study, li
     assert essence(trial.crawl()) == essence(undisturbed.crawl())
 
 
+@pytest.mark.parametrize(("damaged", "fetches"), [("/robots.txt", 1), ("/", 2)])
+def test_a_page_that_is_carried_over_to_the_next_attempt(web, study, damaged, fetches):
+    web.site("a.test", {"/": by_scheme([hang_up], [page("plain")])})
+    trial = study(["a.test"], retry={"attempts": 2})
+    seed_list(context := trial.context(), "w1")
+    first_pass(context, "w1", 0)
+    harm_record(context.store, f"http://a.test{damaged}")
+    with patch.object(passes, "_crawl", side_effect=[SegmentDamaged, Interrupted]), pytest.raises(Interrupted):
+        retry_passes(context, "w1", 0)  # repairs the shard while the page is being carried over
+    wave = trial.crawl()
+    assert (wave.problems(), wave.row("a.test")["attempts"]) == ([], 2) and b"plain" in wave.body("a.test")
+    assert sum(hit.path == "/" and not hit.tls for hit in web.hits) == fetches
+
+
 def test_a_revisit_record_is_made_again(web, study):
     seeds = plain_seeds(web, sites=1, pages=2)
     trial = study(seeds, revisit=True)
@@ -118,8 +136,8 @@ def test_a_parked_page_that_cannot_be_read_back_is_fetched_again(web, study, mon
     seeds = plain_seeds(web, sites=1, pages=1)
     trial = study(seeds, files={"fetch": ["pdf"]})
     seed_list(context := trial.context(), "w1")
-    with monkeypatch.context() as patch, pytest.raises(Interrupted):
-        patch.setattr(FileExplorer, "inspect", stop)
+    with monkeypatch.context() as patches, pytest.raises(Interrupted):
+        patches.setattr(FileExplorer, "inspect", stop)
         first_pass(context, "w1", 0)
     harm_record(context.store, seeds[0])
     first_pass(trial.context(), "w1", 0)
@@ -272,8 +290,8 @@ def test_a_store_that_keeps_damaging_ends_in_an_error_until_it_is_mended(web, st
         if "/segments/" in key:
             harm(store, key, "emptied")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(LocalStore, "put_file", put_badly)
+    with monkeypatch.context() as patches:
+        patches.setattr(LocalStore, "put_file", put_badly)
         for _ in range(2):  # the second try asks the site for nothing
             with pytest.raises(OwnFault, match="keeps damaging or losing files"):
                 trial.crawl()

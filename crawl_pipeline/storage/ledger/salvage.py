@@ -1,13 +1,14 @@
 """Which of a shard's changes still stand once some of its records, or a whole segment's changes, are lost.
 
-A *fetch* is the changes of one URL that share a trail: an attempt, its parked beginnings, and further attempts at its
-rendering. A URL's outcome points at the records of its last fetch, so that one is taken back unless it is whole. An
-earlier fetch has been superseded, and keeps its row without the records.
+A *fetch* is the changes of one URL that share a trail: an attempt, its parked beginnings, and the further attempts to
+which it carries a page over. A URL's outcome points at the records of its last fetch, so that one is taken back unless
+it is whole. An earlier fetch has been superseded, and keeps its row without the records.
 
 The changes are gone through twice, each time on a new ledger: to learn what to take back, and then to leave it out.
 """
 
 import time
+from collections import Counter
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -35,11 +36,26 @@ class _Fetch:
     start: int  #: the place of its first change among all of the shard's
     captures: list[Captured] = field(default_factory=list)  #: the sound ones
 
-    def has_all_of(self, trail: Trail) -> bool:
+    def has_all_of(self, step: Attempted | Parked) -> bool:
         records = {capture.record_id for capture in self.captures}
-        hops = sum(capture.role not in RENDERINGS for capture in self.captures)
-        named = filter(None, (trail.last, trail.dom, trail.screenshot))
-        return hops >= len(trail.hops) and all(capture.record_id in records for capture in named)
+        urls = Counter(capture.url for capture in self.captures if capture.role not in RENDERINGS)
+        has_hops = all(Counter(hop.url for hop in trail.hops) <= urls for trail in _trails(step))
+        return has_hops and all(capture.record_id in records for capture in captures_named_by(step))
+
+
+def captures_named_by(change: Change) -> Iterator[Captured]:
+    """Yields every pointer that a change has into the segments."""
+    if isinstance(change, Captured):
+        yield change
+    elif isinstance(change, Attempted | Parked):
+        for trail in _trails(change):
+            yield from filter(None, (trail.last, trail.dom, trail.screenshot))
+
+
+def _trails(step: Attempted | Parked) -> Iterator[Trail]:
+    for trail in filter(None, (step.trail, step.next_trail if isinstance(step, Attempted) else None)):
+        yield trail
+        yield from (answer.trail for answer in trail.set_aside)
 
 
 class Salvage:
@@ -112,11 +128,12 @@ class Salvage:
         fetch = self._fetches.pop(url_id, None) or _Fetch(self._place)
         fetch.captures += captures
         follows = self._follows(step)
-        if not (follows and fetch.has_all_of(step.trail)):
+        has_ended = isinstance(step, Attempted) and not step.carried_over
+        if not (follows and fetch.has_all_of(step)):
             self.broken.setdefault(url_id, fetch.start)
-        elif isinstance(step, Attempted):
+        elif has_ended:
             self.broken.pop(url_id, None)
-        if isinstance(step, Parked) or (step.retry_in and step.trail.fetched):
+        if not has_ended:
             self._fetches[url_id] = fetch
         return follows
 
