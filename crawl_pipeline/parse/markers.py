@@ -45,6 +45,7 @@ class Marker(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     words: tuple[str, ...] = ()
     markup: tuple[str, ...] = ()
     unless: tuple[str, ...] = ()
+    scripts: tuple[str, ...] = ()
     page: Literal["short", "bare", "refusal"] | None = None
 
     @property
@@ -67,7 +68,8 @@ class Marker(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         )
 
     def _owns_scripts(self, page: Outline) -> bool:
-        return all(_has_any(src.lower(), self.markup) for script in page.named("script") if (src := script.get("src")))
+        own = self.scripts or self.markup
+        return all(_has_any(src.lower(), own) for script in page.named("script") if (src := script.get("src")))
 
 
 class Cues(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

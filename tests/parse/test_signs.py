@@ -18,6 +18,7 @@ NOISE = f"var z='{random.Random(0).randbytes(25_000).hex()}';"
 IMPERVA = '<script src="/_Incapsula_Resource?SWJIYLWA=0123abcd,4567ef01"></script>'
 F5 = '<script>window["bobcmn"] = "1011/TSPD/3000";%s</script><script src="/TSPD/08ab?type=11"></script>'
 F5_NOTICE = "<noscript>Please enable JavaScript to view the page content.<br/>Your support ID is: 1.</noscript>"
+F5_PASSIVE = '<APM_DO_NOT_TOUCH><script>var a=1</script></APM_DO_NOT_TOUCH><script src="/TSPD/08ab?type=9"></script>'
 KASADA = '<script>window.KPSDK = {};</script><script src="/a/b/ips.js?x-kpsdk-im=1"></script>'
 RELOAD = "<script>setTimeout(function(){ window.location.reload(); }, 5000)</script>"
 WIDGET = '<div class="g-recaptcha"></div>'
@@ -48,6 +49,7 @@ CHALLENGES = {
         response('<html><iframe src="/_Incapsula_Resource?SWUDNSAI=31"></iframe>'),
         response('<html><iframe src="/_Incapsula_Resource?CWUDNSAI=9"></iframe>', 403),
         response('<html><iframe src="/x">Request unsuccessful. Incapsula incident ID: 1</iframe>'),
+        response(f"<html><script>{NOISE[:11_000]}'</script><iframe src=//content.incapsula.com/jsTest.html></iframe>"),
         response("<html><body>Request unsuccessful. Incapsula incident ID: 1"),
         response('<title>a.test</title><form action="/distil_r_captcha.html">', 405),
         response("<title>Pardon Our Interruption</title><p>We took you for a bot."),
@@ -62,6 +64,7 @@ CHALLENGES = {
     "litespeed": [response('<title>Bot Verification</title><form id="lsrecaptcha-form"></form>')],
     "f5": [
         response(f"<html>{F5 % ''}</html>"),
+        response(f'<html><script src="/TSPD/08ab?type=8"></script>{F5_NOTICE}</html>'),
         response(f"<html><head>{F5 % NOISE}{F5_NOTICE}</head><body></body></html>", server="nginx"),
         response(f"<html><APM_DO_NOT_TOUCH>{F5 % NOISE}</APM_DO_NOT_TOUCH></html>", packed=True),
         response(f"<html>{F5 % NOISE}</html>", packed=True, server="nginx", set_cookie="TS01=1"),
@@ -109,6 +112,7 @@ CHALLENGES = {
     "radware": [response("<title>Radware Bot Manager Captcha</title>")],
     "captcha": [
         response('<title>Amazon.co.uk</title><form action="/errors/validateCaptcha">'),
+        response('<title>Amazon.de</title><form action="/errors_page/validateCaptcha">'),
         *(response(f"<title>Are you a robot?</title>{widget}") for widget in WIDGETS),
         *(response(f"<title>Shop</title>{widget}", 429) for widget in WIDGETS),
     ],
@@ -118,6 +122,7 @@ PARKED = {
     "godaddy": [
         response(status=404, url="https://forsale.godaddy.com/forsale/a.test?utm_source=x"),
         response(LANDER),
+        response(LANDER.replace("/lander", "/lander?a=1")),
         response('<script>window.LANDER_SYSTEM="PW"</script><div id=root></div>'),
         response('<title>a.test</title><script src="https://img1.wsimg.com/parking-lander/main.js"></script>'),
     ],
@@ -201,6 +206,9 @@ def test_every_row_has_a_condition_and_a_source(marker):
         response('<meta http-equiv=content-security-policy content="frame-src *.captcha-delivery.com;"><div id=app>'),
         response('<script src="/_Incapsula_Resource?SWJIYLWA=01&ns=1&cb=2"></script><script>start()</script>'),
         response('<script>window["loaderConfig"]="/TSPD/?type=21"</script><script src="/TSPD/?type=18"></script>'),
+        response(f"<html><body></body>{F5_PASSIVE}</html>"),
+        response(f"<html><script>if (old) location = '/a'; else location = '/b'</script>{F5_PASSIVE}", packed=True),
+        response('<title>Shop</title><p>Open daily<iframe src="//content.incapsula.com/jsTest.html"></iframe>', 403),
         response(f"<html>{F5 % ('z=1;' * 36_000)}{ARTICLE}", packed=True),
         response('{"marker": "px-captcha"}', 403),
         response(IMPERVA, content_type="text/plain"),
@@ -259,6 +267,10 @@ def test_a_parked_page_may_forward_but_a_challenge_may_not():
     assert signs_of(response(LANDER)) == Signs(parked="godaddy", forwards_to="http://a.test/lander")
     assert signs_of(response(LANDER.replace("lander", "in"), cf_mitigated="challenge")) == Signs("cloudflare")
     assert signs_of(CHALLENGES["akamai"][-1]) == Signs("akamai")
+
+
+def test_a_stub_whose_target_only_starts_like_a_parked_one_is_not_parked():
+    assert signs_of(response(LANDER.replace("lander", "landerneau/"))) == Signs(forwards_to="http://a.test/landerneau/")
 
 
 def test_an_ordinary_page_imports_no_parser():
