@@ -29,7 +29,7 @@ from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.lanes import Lanes
 from crawl_pipeline.crawl.opt_outs import OptOuts
-from crawl_pipeline.crawl.outages import OutageWatch, CheckResult
+from crawl_pipeline.crawl.outages import CheckResult, OutageWatch
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.robots import Robots

@@ -99,7 +99,7 @@ def _as_crawled(context: Context) -> StudySettings:
 def _summary(work: Work, journal: Journal, *, first: bool) -> Summary:
     head, (by_reason, attempts) = work.lease.head, journal.ledger.totals()
     reached, seconds = by_reason.get(Reason.OK, 0), head.busy_seconds
-    seconds += time.time() - head.heartbeat
+    seconds += max(time.time() - head.heartbeat, 0)
     summary: Summary = {"urls": sum(by_reason.values()), "reached": reached, "by_reason": by_reason}
     if first:
         summary["to_retry"] = journal.ledger.counts()["pending"]

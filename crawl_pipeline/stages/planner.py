@@ -108,7 +108,8 @@ def read_step(context: Context, wave: str, step: Step) -> StepState | None:
     if part.phase == ShardPhase.FINISHED:
         return None
     next_pass, progress = part.head.not_before or 0, part.head.progress
-    is_distant = next_pass > part.now + context.longest_sleep and not context.closing
+    # One that is further off than a whole wait shows that the clock has been set back. A worker will reckon it anew.
+    is_distant = context.longest_sleep < next_pass - part.now <= context.study.retry.wait + 1 and not context.closing
     attempts = sum(progress.attempts.values()) if progress else 0
     return StepState(part.worker.name if part.worker else None, next_pass if is_distant else 0, attempts)
 
@@ -125,7 +126,7 @@ def plan_steps(
             plan.owned[step] = state.worker
         elif len(failed) > operations.shard_retries + rule.extra_retries:
             plan.given_up[step] = len(failed)
-        elif rule.backs_off and (until := failed[-1].at + len(failed) * operations.lease) > now:
+        elif rule.backs_off and failed[-1].at - 1 <= now < (until := failed[-1].at + len(failed) * operations.lease):
             plan.backing_off[step] = until
         elif state.not_before > now:
             plan.waiting[step] = state.not_before

@@ -3,13 +3,19 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from crawl_pipeline.api import open_study
+from crawl_pipeline.dataset.compare.results import differences_between
+from crawl_pipeline.demo.answers import page
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.formats import FORMAT_VERSION
+from crawl_pipeline.tables import writing
+from crawl_pipeline.tables.writing import write_part
 from tests.crash.damage import harm_record, repairs_in
 from tests.formats.sample import OUTCOMES, SEEDS, SETTINGS, populate
+from tests.trial import SHARD_STAGES, seed_list
 
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
@@ -45,6 +51,37 @@ def test_a_damaged_segment_is_found_without_a_stored_checksum(trial, web):
     wave = trial.crawl("halfway")
     assert wave.reason_by_url() == OUTCOMES and wave.problems() == []
     assert [repair["in_flight"] for repair in repairs_in(wave)] == [1] and web.paths("a.test").count("/") == 1
+
+
+def test_a_wave_after_an_older_one_has_the_same_settings_and_a_resumed_one_must(trial):
+    trial.crawl("new")
+    assert b"other settings" not in trial.wave("new").read("report.html")
+    assert "settings" not in [
+        each.kind for each in differences_between(*(trial.wave(w).manifest for w in ("finished", "new")))
+    ]
+    assert open_study(trial.file).query(
+        "SELECT count(chain_repaired) FROM outcomes GROUP BY wave ORDER BY wave"
+    ).to_series().to_list() == [0, len(OUTCOMES)]
+    trial.configure(fetch={"follow_forwards": True})
+    with pytest.raises(BadInput, match=r"fetch\.follow_forwards: false -> true"):
+        trial.crawl("halfway")
+
+
+def test_shards_that_an_older_release_packed_get_the_later_columns(web, study, monkeypatch):
+    def without_them(rows, path):
+        write_part(rows.drop("chain_repaired", "forwards_to", "parked", strict=False), path)
+
+    for n in range(8):
+        web.site(f"site{n}.test", {"/": page("hello")})
+    trial = study([f"site{n}.test" for n in range(8)], shards=2)
+    seed_list(context := trial.context(), "w1")
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "write_part", without_them)
+        for stage in SHARD_STAGES:
+            stage(context, "w1", 0)
+    wave = trial.crawl()
+    flags = pl.read_parquet(wave.folder / "outcomes/*.parquet").select("shard", "chain_repaired").unique().rows()
+    assert sorted(flags) == [(0, None), (1, False)] and wave.problems() == []
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ class Lease:
             while not self._successor:
                 head, now = copy.deepcopy(self.head), time.time()
                 if head.owner == self.owner:
-                    head.busy_seconds += min(now - head.heartbeat, self.owner.lease)
+                    head.busy_seconds += min(max(now - head.heartbeat, 0), self.owner.lease)
                 head.heartbeat, head.write, head.progress = now, uuid.uuid4().hex, self.progress
                 change(head)
                 self._unconfirmed.add(head.write)
