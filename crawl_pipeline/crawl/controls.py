@@ -40,6 +40,7 @@ _ENOUGH_TO_BE_SURE = 3
 _TIMEOUT = 5.0
 #: A connection that takes this much longer than the wave's quickest has met a queue or a lost packet.
 _PROMPT_SECONDS = 0.5
+_ROUND_TRIPS_OF_A_HANDSHAKE = 3  # at most, with a long chain
 _BUSY_SECONDS = 1.0
 _SAVE_SECONDS = 60.0
 
@@ -221,7 +222,8 @@ class Controls:
         return self._last_prompt >= asked
 
     def _lateness(self, timings: Timings) -> float:
-        return (timings.connect or 0) - self._throttle.line.quickest_connect - self._throttle.lag
+        slowest_step = max(timings.connect or 0, (timings.tls or 0) / _ROUND_TRIPS_OF_A_HANDSHAKE)
+        return slowest_step - self._throttle.line.quickest_connect - self._throttle.lag
 
     async def _ask_resolver(self) -> Trouble | None:
         """Asks for names that exist, and for one that no cache can have."""

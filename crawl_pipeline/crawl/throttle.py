@@ -208,6 +208,9 @@ class Throttle:
             self.slots = min(each + (self._board.place < rest), self._most_slots)
         if load.lookups:
             self._resolver.limit.rate = min(load.lookups.value / self._shards, self._most_names)
+        self.line.troubled_at = load.line_troubled_at = max(
+            self.line.troubled_at, *(each.line_troubled_at for each in loads)
+        )
         load.at, load.in_flight, load.peak = now, self.in_flight, self.line.peak
         load.bytes_per_second, load.names_per_second = self._rates()
         self._board.write(load)

@@ -26,6 +26,7 @@ class ShardLoad(msgspec.Struct):
     #: The machine's limits as it knows them, on requests in flight and on names a second.
     requests: Limit | None = None
     lookups: LookupLimit | None = None
+    line_troubled_at: float = 0
     outage_since: float | None = None
 
 
