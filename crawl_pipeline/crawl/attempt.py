@@ -59,11 +59,11 @@ class Fetcher:
                 response = original
             else:  # the original has been lost and is now forgotten, so the page is asked for again, in full
                 continue
-            signs, found = signs_of(url, response), visit.findings
+            signs = signs_of(url, response)
             if signs.forwards_to and self._follows_forward(signs.forwards_to, visit):
                 trail.next_url = signs.forwards_to
                 continue
-            found.challenge, found.parked, found.forwards_to = signs.challenge, signs.parked, signs.forwards_to
+            visit.note(signs)
             if (reason := reason_for_status(response.status)) == Reason.OK and self._explorers:
                 visit.page = FetchedPage(url.href, response, self._study)
             return reason

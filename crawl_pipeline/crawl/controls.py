@@ -6,7 +6,6 @@ no request. A study's `canary` is the better control, and takes their place.
 
 import asyncio
 import math
-import secrets
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,13 +13,14 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import msgspec
+from cachetools import LRUCache
 
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.throttle import Throttle
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.client import Client
 from crawl_pipeline.net.dial import has_route
-from crawl_pipeline.net.dns import Resolver
+from crawl_pipeline.net.dns import Resolver, made_up_name
 from crawl_pipeline.net.exchange import Exchange, FetchError, Request, Timings
 from crawl_pipeline.net.guard import public_only
 from crawl_pipeline.net.headers import Headers
@@ -86,21 +86,28 @@ class Controls:
         self._has_given_up = False
         self._quickest_canary = math.inf
         self._last_prompt = -math.inf  # when the latest connection began that was made without delay
+        self._left_alone: LRUCache[str, bool] = LRUCache(10_000)
         self._unroutable: dict[str, None] = {}
         self._adopt(self._stored())
 
     def answered(self, exchange: Exchange) -> None:
-        """Takes a host that has answered over a new connection as a control, unless it asks to be left alone."""
+        """Takes a host that has answered over a new connection as a control."""
         tls, hosts, timings = exchange.tls, self._known.hosts, exchange.timings
+        if not self._can_ask(host := _Host(exchange.url.origin, exchange.address)):
+            return
         if self._lateness(timings) < _PROMPT_SECONDS:
             self._last_prompt = max(self._last_prompt, time.monotonic() - timings.total)
-        if exchange.status >= 429 or (tls and (tls.problem or tls.chain_repaired)):
+        if (site := site_of(exchange.url.host)) in self._left_alone or (tls and (tls.problem or tls.chain_repaired)):
             return
-        hosts.pop(site := site_of(exchange.url.host), None)
-        hosts[site] = _Host(exchange.url.origin, exchange.address)
+        hosts.pop(site, None)
+        hosts[site] = host
         if len(hosts) > _MOST_HOSTS:  # they should not all depend on one server
             at_address = Counter(host.address for host in hosts.values())
             del hosts[max(hosts, key=lambda site: at_address[hosts[site].address])]
+
+    def leave_alone(self, host: str) -> None:
+        self._left_alone[site := site_of(host)] = True
+        self._known.hosts.pop(site, None)
 
     def found_no_route(self, addresses: Sequence[str]) -> None:
         if len(self._unroutable) < _ENOUGH_TO_BE_SURE:
@@ -142,19 +149,17 @@ class Controls:
         return None if 200 <= answer.status < 400 else Trouble(f"the canary failed: it answered {answer.status}")
 
     async def keep(self) -> None:
-        """Learns what the resolver makes of a made-up name while all is well, and stores what is known now and then."""
-        has_asked, saved_at, saved_hosts = self._known.judges_new_names, time.monotonic(), len(self._known.hosts)
+        """Stores what is known: soon after the first hosts have answered, and then now and then."""
+        saved_at, saved_hosts = time.monotonic(), len(self._known.hosts)
         while True:
             await asyncio.sleep(0.2)
-            if not has_asked and (has_asked := self._resolver.last_found is not None):
-                await self._ask_made_up_names()
             hosts = min(len(self._known.hosts), _ENOUGH_TO_BE_SURE)
             if hosts > saved_hosts or time.monotonic() > saved_at + _SAVE_SECONDS:
                 saved_at, saved_hosts = time.monotonic(), hosts
                 await self.save()
 
     async def save(self) -> None:
-        quickest = self._throttle.line.quickest_connect
+        quickest, self._known.judges_new_names = self._throttle.line.quickest_connect, self._resolver.judges_new_names
         self._known.quickest_connect = quickest if math.isfinite(quickest) else None
         if (self._known.hosts or self._has_given_up) and (data := encode(self._known)) != self._saved:
             self._saved = data
@@ -168,10 +173,16 @@ class Controls:
 
     def _adopt(self, stored: _Known) -> None:
         if not self._has_given_up:
-            self._known.hosts = dict(list((stored.hosts | self._known.hosts).items())[-_MOST_HOSTS:])
-        self._known.judges_new_names |= stored.judges_new_names
+            hosts = (stored.hosts | self._known.hosts).items()
+            usable = [(site, host) for site, host in hosts if self._can_ask(host) and site not in self._left_alone]
+            self._known.hosts = dict(usable[-_MOST_HOSTS:])
+        self._resolver.judges_new_names |= stored.judges_new_names
         line = self._throttle.line
         line.quickest_connect = min(line.quickest_connect, stored.quickest_connect or math.inf)
+
+    def _can_ask(self, host: _Host) -> bool:
+        """Says whether a connection would reach it. Without a tunnel, one through a proxy ends at the proxy."""
+        return host.origin.startswith("https:") if self._study.network.proxy else host.address is not None
 
     def _hosts(self) -> list[tuple[Url, str | None]]:
         """Returns the controls, beginning with another one each time."""
@@ -230,9 +241,13 @@ class Controls:
         names = [url.host for url, _ in self._hosts() if not is_address(url.host)]
         names = [] if self.canary else names or list(filter(None, [self._resolver.last_found]))
         unjudged, failures = await asyncio.gather(self._ask_made_up_names(), self._all_fail(self._look_up, names))
-        # Some resolvers know only an intranet's names.
-        if unjudged and (failures or self._known.judges_new_names or not (names or self.canary)):
-            return Trouble(f"names could not be looked up: {unjudged[0].detail}")
+        if unjudged:
+            cause = f"names could not be looked up: {unjudged[0].detail}"
+            if failures or self._resolver.judges_new_names or not (names or self.canary or self._has_given_up):
+                return Trouble(cause)
+            # It may know only an intranet's names. Or, if no host has answered either, only those in its cache.
+            if not (self._known.hosts or self.canary or self._has_given_up):
+                return Trouble(cause, is_certain=False)
         if not failures:
             return None
         cause = f"names that had been found were not found again: {failures[0].detail}"
@@ -245,9 +260,9 @@ class Controls:
             except FetchError as error:
                 if error.is_passing:
                     raise
-            self._known.judges_new_names = True
+            self._resolver.judges_new_names = True
 
-        return await self._all_fail(judge, [f"no-such-name-{secrets.token_hex(8)}.com" for _ in range(3)])
+        return await self._all_fail(judge, [made_up_name() for _ in range(3)])
 
     async def _look_up(self, name: str) -> None:
         await self._resolver.resolve(name, _TIMEOUT + 2 * self._throttle.lag, fresh=True)

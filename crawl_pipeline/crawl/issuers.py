@@ -72,6 +72,7 @@ async def _certificates_at(href: str, get: Get) -> list[x509.Certificate]:
 def _failure(href: str, cause: FetchError) -> FetchError:
     """Makes the site's error. If its issuer may be had later, that is no final word on its certificate."""
     detail = f"incomplete chain, and no issuer at {href[:200]!r}: {cause.detail}"
-    if not is_retryable(cause.reason):
-        return FetchError(Reason.TLS_CERTIFICATE, detail, Phase.TLS)
-    return FetchError(Reason.TLS_ERROR, detail, Phase.TLS, cause=cause if cause.root.is_passing else None)
+    reason, root = Reason.TLS_ERROR if is_retryable(cause.reason) else Reason.TLS_CERTIFICATE, cause.root
+    failure = FetchError(reason, detail, Phase.TLS)
+    failure.since, failure.is_lookup, failure.is_ours = root.since, root.is_lookup, root.is_ours
+    return failure

@@ -20,6 +20,7 @@ from crawl_pipeline.crawl.spellings import carry_over
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.parse.signs import signs_of
 from crawl_pipeline.policy.fate import Event, Facts, Fate, fate_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.ledger.changes import Attempted, Change, Parked, Settled
@@ -108,6 +109,7 @@ class Lanes:
             strain = next(filter(None, map(throttle.cause_of, visit.doubts)), None)
             facts.is_doubtful, facts.excuses = True, self._excuses.get(pending.id, 0)
             facts.in_outage, facts.met_outage = bool(watch.outage), watch.was_out_since(visit.doubted_since)
+            facts.outage_is_unproven = watch.outage_is_unproven
             facts.met_strain = strain is not None
         match fate := fate_of(event, facts):
             case Fate.FINAL | Fate.NEXT_PASS:
@@ -121,15 +123,16 @@ class Lanes:
                 self.ledger.release([pending.id])
                 self.frontier.excused.append(pending)
                 self.door.forget_failures()  # or the next try would meet the same failure, remembered
-                if strain and not facts.met_outage:
-                    throttle.took_back(strain)
-            case Fate.TAKEN_BACK:
+            case Fate.TAKEN_BACK:  # the outage's end forgets the failures of all at once
                 self.ledger.release([pending.id])
                 self.frontier.give_back(pending, due_at=pending.host)
-                if watch.outage:  # its end forgets the failures of all at once
-                    watch.outage.in_flight += 1
             case _:
                 raise AssertionError(f"{fate} cannot follow {event}.")
+        if fate in (Fate.EXCUSED, Fate.TAKEN_BACK):
+            if watch.outage:
+                watch.outage.in_flight += 1
+            elif strain and not facts.met_outage:
+                throttle.took_back(strain, visit.doubted_since)
 
     def _attempts_left(self, pending: PendingUrl) -> int:
         return self.study.retry.attempts - pending.attempts - 1
@@ -144,6 +147,7 @@ class Lanes:
             return
         if self.explorers and visit.trail.fetched and (last := visit.trail.last):
             visit.page = FetchedPage(last.url, await self.recorder.read_back(last), self.study)
+            visit.note(signs_of(split(last.url), visit.page.response))
         for explorer in self.explorers:
             await explorer.inspect(visit)
 
@@ -151,8 +155,8 @@ class Lanes:
         pending = visit.pending
         visit.trail.fetched = visit.render_failed
         self.recorder.archive_hops(visit)
-        visit.trail.set_aside = []
         next_trail = None if final else carry_over(visit)
+        visit.trail.set_aside = []
         changes = [change for explorer in self.explorers for change in self._changes(explorer, visit, final)]
         attempted = Attempted(
             url_id=pending.id,

@@ -261,6 +261,7 @@ class _Pass:
         self._control.changed.set()
 
     async def _finish(self) -> None:
+        self._throttle.tick(0)
         self._note_costs()
         await self._commit(seal=True)
         try:

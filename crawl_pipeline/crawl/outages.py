@@ -47,6 +47,7 @@ class OutageWatch:
         self.held: list[Visit] = []
         #: Set while the controls fail.
         self.outage: Gap | None = None
+        self.outage_is_unproven = False
         self._hastened = asyncio.Event()
         self._rest = max(_SHORTEST_REST_SECONDS, study.politeness.delay if study.canary else 0)
         self._routine = _CANARY_ROUTINE_SECONDS if study.canary else math.inf
@@ -97,7 +98,7 @@ class OutageWatch:
             self.begin_outage(trouble)
             return self.release_all()
         confirmed, self.held = self.held[:earlier], self.held[earlier:]
-        self._last_good, self._doubts_names = began, False
+        self._last_good, self._doubts_names, self.outage_is_unproven = began, False, False
         if outage := self.end_outage():
             log.warning("Fetching goes on after %.0f s.", outage.end - outage.start)
         self._throttle.outage_since(None)
@@ -114,6 +115,7 @@ class OutageWatch:
             first_sign = min([now, self._throttle.silent_since, *(visit.doubted_since for visit in self.held)])
             self._outage_since = max(first_sign, self._last_good)
             self.outage = Gap(time.time() - (now - self._outage_since), 0, trouble.cause)
+        self.outage_is_unproven = not trouble.is_certain
         self._check_within(0)
 
     def end_outage(self) -> Gap | None:

@@ -136,7 +136,10 @@ class Sender:
 
     def _learn(self, exchange: Exchange, pace: Pace) -> None:
         pace.answered(exchange.status, exchange.timings.first_byte or 0)
-        if exchange.status >= 400 and (asked := exchange.header("retry-after")):
+        asked = exchange.header("retry-after") if exchange.status >= 400 else None
+        if asked or exchange.status == 429:
+            self._controls.leave_alone(exchange.url.host)
+        if asked:
             host, now = exchange.url.host, time.time()
             self._pause(host, seconds := retry_after(asked, exchange.header("date"), now))
             self._recorder.add(note("pause", host, now + seconds), note("pause length", host, seconds))

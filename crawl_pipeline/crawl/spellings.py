@@ -44,11 +44,12 @@ async def try_spellings(visit: Visit, follow: Callable[[Visit], Awaitable[FetchE
 
 def carry_over(visit: Visit) -> Trail | None:
     """Returns the next attempt's trail, with the page that a later spelling gave, so that it is fetched only once."""
-    if visit.reason != Reason.OK or not visit.trail.unsettled:
-        return None
-    kept = SpellingAnswer(visit.reason, None, replace(visit.trail, fetched=True), visit.connection(), visit.findings)
-    visit.detail = "for now: an earlier spelling failed in a way that may pass"
-    return Trail(0, visit.pending.url, set_aside=[kept])
+    kept = [each for each in visit.trail.set_aside if each.trail.fetched]
+    if visit.reason == Reason.OK and visit.trail.unsettled:
+        trail = replace(visit.trail, fetched=True, set_aside=[])
+        kept.append(SpellingAnswer(visit.reason, None, trail, visit.connection(), visit.findings))
+        visit.detail = "for now: an earlier spelling failed in a way that may pass"
+    return Trail(0, visit.pending.url, set_aside=kept) if kept and not visit.render_failed else None
 
 
 def _facts(visit: Visit, error: FetchError | None, *, spellings_left: int) -> Facts:

@@ -15,6 +15,7 @@ from crawl_pipeline.net.dns import Resolver
 from crawl_pipeline.net.exchange import Exchange, FetchError
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.strain import (
+    NO_LIMIT,
     Doubt,
     HeldBack,
     Limit,
@@ -124,8 +125,10 @@ class Throttle:
         if seconds > self._timeout / 10 and now > last_cut + self._timeout / 2 and self.in_flight > 1:
             self._cut_requests(Strain.LINE, self.in_flight / 2, now)
 
-    def took_back(self, cause: Strain) -> None:
-        self._costs[cause].taken_back += 1
+    def took_back(self, cause: Strain, since: float) -> None:
+        """Counts an attempt, unless it was the only sign: one slow transfer is worth a repeat, but shows no strain."""
+        if cause is not Strain.LINE or since < self.line.troubled_at:
+            self._costs[cause].taken_back += 1
 
     def tick(self, in_flight: int) -> None:
         """Reviews the gauges. Call it every `TICK_SECONDS`."""
@@ -148,7 +151,7 @@ class Throttle:
 
     def outage_since(self, since: float | None) -> float | None:
         """Tells the other shards of an outage, or of its end. Returns when it began for the first of them."""
-        if since is not None:  # or each of 400 shards would wait it out anew
+        if since is not None and not self._meter.received:  # or each of 400 shards would wait it out anew
             lately = (load for load in self._board.recent if load.at > since - 120)
             since = min([since, *(load.outage_since for load in lately if load.outage_since is not None)])
         self._load.outage_since = since
@@ -193,7 +196,7 @@ class Throttle:
             self._share(now)
 
     def _cut_requests(self, cause: Strain, share: float, now: float) -> None:
-        level = max(min(share, max(self.slots, 1)) * self._shards, 1)
+        level = share if share == NO_LIMIT else max(min(share, max(self.slots, 1)) * self._shards, 1)
         self._load.requests = Limit(cause, level, now, doubles_in=3 * self._timeout)
         self._share(now)
 

@@ -17,6 +17,7 @@ from crawl_pipeline.parse.feeds import Feed, read_feed
 from crawl_pipeline.parse.html import Document, is_html, parse_html
 from crawl_pipeline.parse.link_list import Link
 from crawl_pipeline.parse.links import PageLinks, links_of, merged_links
+from crawl_pipeline.parse.signs import Signs
 from crawl_pipeline.parse.text import Page, read_page
 from crawl_pipeline.policy.strain import Doubt
 from crawl_pipeline.policy.urls import canonical_href
@@ -84,6 +85,10 @@ class Visit(msgspec.Struct):
         if tls := exchange.tls:
             self.trail.tls_problem = tls.problem or self.trail.tls_problem
             self.trail.chain_repaired |= tls.chain_repaired
+
+    def note(self, signs: Signs) -> None:
+        found = self.findings
+        found.challenge, found.parked, found.forwards_to = signs.challenge, signs.parked, signs.forwards_to
 
     def mark_revisit(self, original: Original, inherited: Fields | None = None) -> None:
         """Notes that the last hop repeats an earlier capture. A 304 inherits the headers that it does not send."""

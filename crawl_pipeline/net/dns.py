@@ -3,6 +3,7 @@
 import asyncio
 import math
 import re
+import secrets
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -33,7 +34,7 @@ _MIN_TTL, _MAX_TTL, _NEGATIVE_TTL = 60, 3600, 300
 _FAILURE_TTL = 2  # long enough for a bare domain's next spelling
 _WAIT_FOR_V6 = 0.5  # some servers never answer for it
 _TRIES, _PATIENCE = 3, 10.0
-_REST_AFTER_FAILURE = 0.1
+_REST_AFTER_CONTROL, _REST_AFTER_LOSS, _CONTROLS_COUNTED = 0.3, 0.1, 6
 _NO_SUCH_NAME = (codes.ARES_ENOTFOUND, codes.ARES_EBADNAME)
 _FAILURES = {
     codes.ARES_ESERVFAIL: "the resolver answered SERVFAIL",
@@ -92,7 +93,7 @@ class Resolver:
     Answers are cached, and callers that want one name share a lookup. Hosts are spelt as in `Url.host`.
 
     A broken zone and a resolver that is over its quota fail a query alike. So after a failure the resolver is asked for
-    a name that it has just found: only if that fails too is the trouble ours.
+    a name that is surely good: only if that fails too is the trouble ours.
     """
 
     def __init__(self, servers: Sequence[str], rate: int, *, hosts_file: Path = Path("/etc/hosts")) -> None:
@@ -104,6 +105,8 @@ class Resolver:
         #: Counts the queries that are sent while it is here. Whoever reads it puts a new one in its place.
         self.tally = QueryTally()
         self.last_found: str | None = None
+        self.judges_new_names = False  #: it has given a verdict on a made-up name
+        self._lost_controls: deque[bool] = deque(maxlen=_CONTROLS_COUNTED)
         self.lost_control_at = -math.inf
         self._control: asyncio.Task[None] | None = None
         self._retired: list[Channel] = []
@@ -170,6 +173,8 @@ class Resolver:
 
     async def _look_up(self, host: str, timeout: float, *, fresh: bool = False) -> tuple[DnsAnswer, float]:
         answer, left = DnsAnswer(), min(timeout, _PATIENCE)
+        if self._control is None and not self.judges_new_names:  # learn that now, before any rush
+            self._start_control()
         for number in range(1, _TRIES + 1):
             if not fresh:
                 await self.limit.take_turn()
@@ -183,7 +188,7 @@ class Resolver:
             if answer.reason != Reason.DNS_ERROR:
                 break
             control = self._start_control()
-            if left <= 0:
+            if left <= 0 or number == _TRIES:
                 break
             if not answer.is_silence:
                 await asyncio.shield(control)
@@ -209,13 +214,21 @@ class Resolver:
         return self._control
 
     async def _ask_control(self) -> None:
-        """Asks for a name that the resolver has just found, and rests. All the lookups that have failed share it."""
-        if self.last_found:
-            tally = self.tally
-            with suppress(OwnFault), closing(Channel(self.servers)) as channel:  # the lookups meet a fault themselves
-                if not (await channel.ask(self.last_found, pycares.QUERY_TYPE_A)).is_verdict:
-                    self.lost_control_at, tally.lost_control = time.monotonic(), True
-        await asyncio.sleep(_REST_AFTER_FAILURE)
+        """Asks for a made-up name, which no cache in between can answer. All the lookups that have failed share it.
+
+        Some resolvers know only an intranet's names. Until one has judged a made-up name, one that it has found serves.
+        """
+        tally, is_proven = self.tally, self.judges_new_names
+        with suppress(OwnFault), closing(Channel(self.servers)) as channel:  # the lookups meet a fault themselves
+            names = [made_up_name(), *filter(None, [None if is_proven else self.last_found])]
+            replies = await asyncio.gather(*(channel.ask(name, pycares.QUERY_TYPE_A) for name in names))
+            self.judges_new_names |= replies[0].is_verdict
+            is_lost = (is_proven or len(names) > 1) and not replies[-1].is_verdict
+            self._lost_controls.append(is_lost)
+            if is_lost:
+                self.lost_control_at = time.monotonic()
+                tally.lost_control |= sum(self._lost_controls) > 1  # the best resolver loses one now and then
+        await asyncio.sleep(_REST_AFTER_LOSS if any(self._lost_controls) else _REST_AFTER_CONTROL)
 
     def _remember(self, host: str, answer: DnsAnswer) -> DnsAnswer:
         # Without a verdict on IPv4, the host's IPv6 addresses will do only if this machine can use them.
@@ -231,6 +244,10 @@ class Resolver:
             old.retire()
             self._retired = [channel for channel in (*self._retired, old) if not channel.closed]
         return self._channel
+
+
+def made_up_name() -> str:
+    return f"no-such-name-{secrets.token_hex(8)}.com"
 
 
 def _read_hosts(path: Path) -> dict[str, tuple[str, ...]]:

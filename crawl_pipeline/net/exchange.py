@@ -148,6 +148,7 @@ class FetchError(Exception):
         self.partial = partial
         #: The network failed in a way that comes and goes, such as a timeout or a reset, and gave no clear no.
         self.is_passing = not is_lasting and reason in NETWORK_FAILURES and is_retryable(reason)
+        self.is_lookup = phase == Phase.DNS
         self._cause = cause
 
     def __str__(self) -> str:
@@ -164,7 +165,7 @@ class FetchError(Exception):
         if self.reason not in NETWORK_FAILURES and self.reason != Reason.ROBOTS_UNREACHABLE:
             return None
         root = self.root
-        return Doubt(root.since, root.is_passing, root.phase == Phase.DNS, root.is_ours)
+        return Doubt(root.since, root.is_passing, root.is_lookup, root.is_ours)
 
     def remembered(self) -> "FetchError":
         """Lets go of the response and the stack frames, so that it can be kept as the cause of later failures."""

@@ -69,6 +69,7 @@ class Facts(msgspec.Struct, kw_only=True, gc=False):
 
     is_doubtful: bool = False  #: it met a failure that trouble on our side would also cause
     in_outage: bool = False  #: the controls are failing now
+    outage_is_unproven: bool = False  #: they are so few that this very URL may have silenced them
     met_outage: bool = False  #: they were failing at some time since that request began
     met_strain: bool = False  #: the failure was a passing one, while our resolver, line or processor was overloaded
     excuses: int = 0  #: in this pass
@@ -119,7 +120,7 @@ FATES: dict[Event, list[_Rule]] = {
         (_otherwise, Fate.END_ATTEMPT),
     ],
     Event.ATTEMPT_HALTED: [
-        (lambda url: url.is_doubtful and url.in_outage, Fate.TAKEN_BACK),
+        (lambda url: url.is_doubtful and url.in_outage and not url.outage_is_unproven, Fate.TAKEN_BACK),
         (lambda url: url.is_doubtful, Fate.HELD),
         *_RESULT_STANDS,
     ],
@@ -128,7 +129,9 @@ FATES: dict[Event, list[_Rule]] = {
         *_RESULT_STANDS,
     ],
     Event.CONTROLS_SILENT: [
-        (_otherwise, Fate.TAKEN_BACK),
+        (lambda url: not url.outage_is_unproven, Fate.TAKEN_BACK),
+        (lambda url: not url.excuses, Fate.EXCUSED),
+        *_RESULT_STANDS,
     ],
     Event.WORKER_ENDED: [
         (lambda url: url.worker_crashed, Fate.SUSPECTED),

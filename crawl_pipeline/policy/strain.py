@@ -16,7 +16,7 @@ import msgspec
 
 #: A peak of the line's rate is forgotten after this, since lines change.
 MEMORY_SECONDS = 600
-_NO_LIMIT = 1e9
+NO_LIMIT = 1e9
 
 
 class Strain(StrEnum):
@@ -30,7 +30,7 @@ class Strain(StrEnum):
     def in_words(self) -> str:
         return {
             Strain.RESOLVER: "the resolver refused or lost queries",
-            Strain.LINE: "our line was full or lost packets",
+            Strain.LINE: "our line seemed full or lossy",
             Strain.PROCESSOR: "the processor fell behind",
         }[self]
 
@@ -111,7 +111,7 @@ class ResolverGauge:
                 return LookupLimit(Strain.RESOLVER, limit.value, now, self._DOUBLES_IN)
             if len(shares) >= self._FUTILE_CUTS or not answered:
                 background = 1.5 * statistics.mean([*shares, share])
-                return LookupLimit(Strain.RESOLVER, _NO_LIMIT, now, self._DOUBLES_IN, background=background)
+                return LookupLimit(Strain.RESOLVER, NO_LIMIT, now, self._DOUBLES_IN, background=background)
         else:
             background = limit.background if limit and now < limit.cut_at + self._BACKGROUND_SECONDS else 0
             if not (tally.lost_control and answered and share > background + self._NOTABLE_SHARE):
@@ -130,6 +130,7 @@ class _Reading(NamedTuple):
 class _SlowTransfer(NamedTuple):
     began: float
     size: int
+    speed: float
     share: float  #: of its timeout
     counts_until: float
 
@@ -138,7 +139,7 @@ class LineGauge:
     """Tells a full or lossy line from slow servers.
 
     Slow transfers are the line's doing only if they carry much of our traffic, while the line carries about as much as
-    it ever has. So a cut that only lowers the traffic is not repeated.
+    it ever has. A cut that only lowers the traffic, and makes no transfer faster, is lifted.
     """
 
     _SLOW_SHARE, _AIMED_SHARE = 0.5, 0.25  # of a request's timeout, not counting the wait for its server's first byte
@@ -154,6 +155,7 @@ class LineGauge:
         self._readings = deque([_Reading(now, 0, 0, 0)])
         self._slow: list[_SlowTransfer] = []
         self._has_news = False
+        self._speed_before_cut = 0.0
         self._late_connects: deque[bool] = deque(maxlen=self._CONNECTS)
 
     def read(self, now: float, received: int, others_rate: float, in_flight: int) -> None:
@@ -180,33 +182,48 @@ class LineGauge:
     def transferred(self, began: float, size: int, seconds: float, timeout: float) -> None:
         if seconds > self._SLOW_SHARE * timeout:
             self._slow.append(
-                _SlowTransfer(began, size, min(seconds / timeout, 1), self._readings[-1].at + timeout / 2)
+                _SlowTransfer(
+                    began, size, size / seconds, min(seconds / timeout, 1), self._readings[-1].at + timeout / 2
+                )
             )
             self._has_news = True
 
     def crowded_out(self, began: float, size: int) -> bool:
         """Says whether a transfer that has run out of time was sharing a full line with others."""
-        first, last = self._readings_since(began)[0], self._readings[-1]
-        is_moving = size > self._TRICKLE * (last.at - began)
-        return is_moving and self._was_full(first) and last.machine - first.machine > 1.5 * size
+        readings = self._readings_since(began)
+        first, last = readings[0], readings[-1]
+        traffic, in_flight = last.machine - first.machine, max(1, *(reading.in_flight for reading in readings))
+        # One that got far less than its share was not waiting for the line.
+        is_moving = size > max(self._TRICKLE * (last.at - began), (last.own - first.own) / in_flight / 8)
+        return is_moving and self._was_full(first) and traffic > 1.5 * size
 
     def review(self, last_cut: float) -> float | None:
         """Returns the requests that a shard should have in flight, or None to leave the limit."""
         has_news, self._has_news, last = self._has_news, False, self._readings[-1]
         self._slow = [each for each in self._slow if each.counts_until > last.at]
-        if not (has_news and self._slow):
+        # What began before the last cut says nothing of it.
+        since_cut = [each for each in self._slow if each.began > last_cut]
+        if not (has_news and (slow := since_cut or self._slow)):
             return None
-        readings = self._readings_since(min(each.began for each in self._slow))
-        size, first = sum(each.size for each in self._slow), readings[0]
-        has_company = last.machine - first.machine > 1.5 * max(each.size for each in self._slow)
-        if not (has_company and self._was_full(first) and size > (last.own - first.own) / 3):
+        readings = self._readings_since(min(each.began for each in slow))
+        first, speed = readings[0], statistics.median(each.speed for each in slow)
+        if not self._was_full(first):
+            if not (since_cut and 0.8 * self._speed_before_cut < speed < 1.25 * self._speed_before_cut):
+                return None
+            self._speed_before_cut, self.peak = (
+                0,
+                (4 * self.peak[0], last.at),
+            )  # the line is wider than all we have seen
+            return NO_LIMIT
+        has_company = last.machine - first.machine > 1.5 * max(each.size for each in slow)
+        if not (has_company and sum(each.size for each in slow) > (last.own - first.own) / 3):
             return None
         self.troubled_at = last.at
-        # What began before the last cut says nothing of it.
-        if not (shares := [each.share for each in self._slow if each.began > last_cut]):
+        if not since_cut:
             return None
+        self._speed_before_cut = speed
         in_flight = max(reading.in_flight for reading in readings if reading.at > last_cut)
-        return in_flight * self._AIMED_SHARE / statistics.median(shares)
+        return in_flight * self._AIMED_SHARE / statistics.median(each.share for each in slow)
 
     def _was_full(self, since: _Reading) -> bool:
         last = self._readings[-1]

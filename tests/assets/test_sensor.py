@@ -175,10 +175,13 @@ def test_a_worker_that_stays_silent_is_announced_once_and_keeps_its_shard(begun,
         assert begun.due() == []
         return posted
 
+    def take(head):
+        head.owner, head.epoch = owner, 1
+
     # A suspended worker holds its lock, and writes nothing.
     with context.machine.hold(context.machine.lock("w1", "shard-0")):
         owner = context.machine.owner(None)
-        Lease(context.store, "w1", "shard-0", owner).update(lambda head: setattr(head, "owner", owner))
+        Lease(context.store, "w1", "shard-0", owner).update(take)
         assert posted_after(0) == []
         assert posted_after(3601) == []
         assert posted_after(3662) == [("silent", 0)]

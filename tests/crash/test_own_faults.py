@@ -13,8 +13,8 @@ from botocore.awsrequest import AWSResponse
 from botocore.exceptions import EndpointConnectionError
 from botocore.httpsession import URLLib3Session
 
-from crawl_pipeline.crawl import loop, outages
-from crawl_pipeline.demo.answers import hang, in_turn, page, reply, robots
+from crawl_pipeline.crawl import loop
+from crawl_pipeline.demo.answers import hang, in_turn, page, reply, robots, slowly
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.storage.store import s3, s3_requests
 from crawl_pipeline.storage.wave.heads import STALLED, read_head
@@ -74,7 +74,7 @@ def test_the_timeouts_of_a_frozen_process_are_not_blamed_on_sites(web, study):
     process = victim.start(trial)
     wait_until(lambda: web.paths("page.test") and any(hit.host == "rules.test" for hit in web.hits))
     os.kill(process.pid, signal.SIGSTOP)
-    time.sleep(outages.STALL_SECONDS + 0.3)
+    time.sleep(3.3)
     os.kill(process.pid, signal.SIGCONT)
     process.join()
     assert_all_fetched_once(trial.wave(), seeds)
@@ -93,11 +93,12 @@ def test_a_bare_domain_that_fell_back_during_a_stall_starts_over(web, study, mon
     clock, slept = time.time, []
 
     def stall(hit):
+        if hit.tls:
+            return page("secure") if slept else None
         slept.append(60)
-        web.site("page.test", {"/": page("secure")})
-        return page("plain")
+        return slowly(0.3, page("plain"))(hit)
 
-    web.site("page.test", {"/": stall}, schemes=["http"])
+    web.site("page.test", {"/": stall})
     monkeypatch.setattr(time, "time", lambda: clock() + sum(slept))
     row = study(["page.test"]).crawl().row("page.test")
     assert (row["variant"], row["https_failure"], row["attempts"]) == ("https://page.test/", None, 1)

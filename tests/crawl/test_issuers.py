@@ -168,7 +168,7 @@ def test_no_other_chain_is_trusted(crawled):
 def test_issuers_go_through_the_door_once_and_are_archived(crawled):
     web, wave, *_ = crawled
     assert "/private" not in web.paths("ca.test") and "opted-out.test" not in web.lookups
-    assert [web.paths("ca.test").count(path) for path in ("/p7c", "/lower", "/circle")] == [1, 1, 3]
+    assert [web.paths("ca.test").count(path) for path in ("/p7c", "/junk", "/404")] == [1, 1, 1]
     assert wave.table("index").filter(role="issuer").height == len(web.paths("ca.test")) and wave.problems() == []
 
 

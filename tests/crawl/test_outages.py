@@ -1,4 +1,5 @@
 import errno
+import json
 import threading
 import time
 from types import SimpleNamespace
@@ -106,10 +107,7 @@ def test_without_a_canary_a_lost_resolver_costs_no_site_an_attempt(web, study, c
             web.dns_faults.append(lambda name: None if name in cached else code)
             threading.Thread(target=lambda: (until_paused(caplog), web.dns_faults.pop()), daemon=True).start()
 
-    def once_a_made_up_name_was_judged(hit):
-        return goes_dark(hit) if any("no-such-name" in name for name in web.lookups) else time.sleep(0.05)
-
-    seeds = moving_sites(web, 30, once_a_made_up_name_was_judged)
+    seeds = moving_sites(web, 30, goes_dark)
     wave = study([*seeds, "http://gone.test/"], fetch={"concurrency": 2}).crawl()
     assert wave.reasons() == {"ok": 30, "nxdomain": 1} and wave.table("attempts").height == 31
     (gap,) = wave.attrition()["interruptions"]
@@ -163,6 +161,23 @@ def test_a_resolver_that_is_out_from_the_start_is_no_dead_list(web, study):
         trial.crawl()
     web.dns_down = False
     assert trial.crawl().table("outcomes").select("variant", "attempts").rows() == [("https://a.test/", 1)]
+
+
+def test_one_name_in_a_cache_does_not_hide_an_outage_from_the_start(web, study, cable):
+    web.site("cached.test", {})
+    web.dns_faults.append(lambda name: None if name == "cached.test" else RCODE.SERVFAIL)
+    cable.is_pulled = True
+    with pytest.raises(OwnFault, match="names could not be looked up"):
+        study(["http://cached.test/", "http://other.test/"], operations={"max_outage": "1s"}).crawl()
+
+
+def test_a_host_that_asks_for_a_pause_is_no_control(web, study):
+    web.site("busy.test", {"/": reply(status=429)})
+    web.site("calm.test", {"/": reply(status=500)})
+    trial = study(["http://busy.test/", "http://calm.test/"], retry={"attempts": 2})
+    seed_list(context := trial.context(), "w1")
+    first_pass(context, "w1", 0)
+    assert list(json.loads(context.store.get(layout.controls("w1")))["hosts"]) == ["calm.test"]
 
 
 def test_a_dead_list_is_no_outage_even_if_the_resolver_knows_only_its_own_names(web, study):

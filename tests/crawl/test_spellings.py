@@ -36,6 +36,7 @@ def populate(web):
     # The first hang-up is on the connection that robots.txt left open, and the client asks again by itself.
     web.site("mends.test", {"/": by_scheme([hang_up, hang_up, OK], [OK])})
     web.site("never-mends.test", {"/": by_scheme([hang_up], [OK, reply(status=500)])})
+    web.site("kept.test", {"/": by_scheme([hang_up, hang_up, reply(status=503), hang_up], [OK, reply(status=500)])})
     web.site("hangs-up.test", {"/": hang_up, "/robots.txt": hang_up})
     web.site("stalls.test", {"/": by_scheme([hang], [OK])})
     web.site("both-flaky.test", {"/": by_scheme([hang_up], [reply(status=503), OK])})
@@ -60,6 +61,7 @@ def populate(web):
     return {
         "mends": ("ok", "https://mends.test/", 2),
         "never-mends": ("ok", "http://never-mends.test/", 3),
+        "kept": ("ok", "http://kept.test/", 3),
         "hangs-up": ("ok", "https://www.hangs-up.test/", 3),
         "stalls": ("ok", "http://stalls.test/", 3),
         "both-flaky": ("ok", "http://both-flaky.test/", 3),

@@ -49,6 +49,16 @@ def test_a_refusing_resolver_changes_no_spelling_and_is_named_everywhere(web, st
         assert Strain.RESOLVER.in_words in str(text)
 
 
+def test_a_quota_behind_a_cache_is_fitted_too(web, study):
+    hosts, cached, upstream = [f"site{n}.test" for n in range(120)], set(), SimpleNamespace(dns_faults=[])
+    for host in hosts:
+        web.site(host, {"/": page("up")})
+    refusing_resolver(SimpleNamespace(web=upstream), per_second=40)
+    web.dns_faults.append(lambda name: None if name in cached else upstream.dns_faults[0](name) or cached.add(name))
+    wave = study([f"http://{host}/" for host in hosts]).crawl()
+    assert wave.reasons() == {"ok": 120} and "resolver" in wave.attrition()["held_back"]
+
+
 def test_trouble_that_never_ends_does_not_keep_a_dead_host_for_ever(web, study, monkeypatch):
     monkeypatch.setattr(Throttle, "cause_of", lambda self, doubt: Strain.PROCESSOR)
     web.site("a.test", {"/": then_close(b"not HTTP\r\n\r\n"), "/robots.txt": reply(status=404, Connection="close")})

@@ -8,6 +8,7 @@ import pytest
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
 from crawl_pipeline.errors import OwnFault
 from tests.net.rig import serving
+from tests.trial import first_pass, seed_list
 
 LOGIN = b"Proxy-Authorization: Basic " + b64encode(b"me:hunter2")
 
@@ -73,3 +74,30 @@ def test_a_wave_through_a_proxy_that_first_refuses_us(web, study):
     for path in [*wave.files.keys, "manifest.json"]:
         data = gzip.decompress(wave.read(path)) if path.endswith(".gz") else wave.read(path)
         assert b"hunter2" not in data and LOGIN not in data, path
+
+
+def test_an_outage_beyond_the_proxy_is_ours_and_the_wave_resumes_without_it(web, study):
+    seeds = ["http://plain.test/", *(f"https://site{n}.test/" for n in range(3)), "https://flaky.test/"]
+    for seed in seeds:
+        web.site(seed.split("/")[2], {"/": page("up")})
+    web.site("flaky.test", {"/": lambda hit: reply(status=503) if hit.nth == 1 else None})
+    proxy, is_out = Proxy(web), []
+
+    async def serve(reader, writer):
+        if not is_out:
+            await proxy(reader, writer)
+        elif await reader.readuntil(b"\r\n\r\n"):
+            writer.write(reply(status=503, Proxy_Status="proxy; error=destination_ip_unroutable"))
+
+    async def until_it_stops():
+        async with serving(serve) as port:
+            trial.configure(network={"proxy": f"http://me:hunter2@127.0.0.1:{port}"})
+            seed_list(trial.context(), "w1")
+            is_out.append(await asyncio.to_thread(first_pass, trial.context(), "w1", 0))
+            with pytest.raises(OwnFault, match="could not be reached: the proxy reported 503"):
+                await asyncio.to_thread(trial.crawl)
+
+    trial = study(seeds, retry={"attempts": 2}, operations={"max_outage": "1s"})
+    asyncio.run(until_it_stops())
+    trial.configure(network={"proxy": None})
+    assert trial.crawl().reasons() == {"ok": 4, "protocol_error": 1}

@@ -85,7 +85,7 @@ def test_an_outage_in_a_site_crawl_holds_though_no_further_site_fails():
 
 def test_with_a_canary_network_failures_are_the_webs_and_nxdomain_is_the_list():
     assert not healthy(canary="http://canary.test/").runs(10, {"timeout": 1000}).raised
-    assert "canary resolves" in healthy(canary="http://canary.test/").runs(5, {"nxdomain": 1000}).raised["nxdomain"]
+    assert "probably stale" in healthy(canary="http://canary.test/").runs(5, {"nxdomain": 1000}).raised["nxdomain"]
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,10 @@ def test_challenge_pages_with_status_200_are_a_block_too(web, study, fetching):
 def test_a_shift_to_nxdomain(web, study, fetching):
     sites = Sites(web)
     run = warmed_up(fetching(study(sites.seeds, **QUICK, network={"dns_rate": 100})))
-    web._names.addresses.clear()
+    for host in set(sites.hosts) - set(
+        web.lookups
+    ):  # if those that had answered went too, the resolver would be blamed
+        del web._names.addresses[host]
     assert "stale" in run.alert("nxdomain").message
 
 

@@ -41,7 +41,7 @@ class Server(asyncio.DatagramProtocol):
 
     @property
     def names(self):
-        return sorted(name for name, _ in self.questions)
+        return sorted(name for name, _ in self.questions if not name.startswith("no-such-name"))
 
 
 @asynccontextmanager

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from crawl_pipeline.parse import markup_limits
 from crawl_pipeline.parse.html import is_html, parse_html
 from crawl_pipeline.parse.links import links_of
-from crawl_pipeline.parse.signals import challenge, script_shell
+from crawl_pipeline.parse.script_shell import script_shell
 from crawl_pipeline.parse.signatures import signature_of, sketch_of
 from crawl_pipeline.parse.text import read_page
 
@@ -132,4 +132,4 @@ def test_any_bytes_give_text_and_links_that_can_be_stored(body, content_type, re
     assert page.text.encode() == page.text.strip("\n").encode() and "\n\n\n" not in page.text
     assert all(link.target.isascii() and link.target.startswith("http") for link in links.links)
     assert len(signature_of(page.text, body).digest) == 16 and sketch_of(document) == sketch_of(document)
-    assert script_shell(document) != "" and challenge(403, {}.get, lambda size: body[:size]) != ""
+    assert script_shell(document) != ""

@@ -16,6 +16,7 @@ from crawl_pipeline.policy.fate import (
 )
 
 MORE, HOME = {"spellings_left": 3}, {"got_response": True, "at_own_home": True}
+UNPROVEN_AGAIN = {"outage_is_unproven": True, "excuses": 1}
 CASES = {
     Event.DUE: [
         ({"crashes": 2}, Fate.ATTEMPT),
@@ -61,7 +62,13 @@ CASES = {
         ({"reason": "timeout", "attempts_left": 1}, Fate.NEXT_PASS),
         ({"reason": "nxdomain", "attempts_left": 1}, Fate.FINAL),
     ],
-    Event.CONTROLS_SILENT: [({"reason": "timeout"}, Fate.TAKEN_BACK)],
+    Event.CONTROLS_SILENT: [
+        ({"reason": "timeout", "excuses": 5}, Fate.TAKEN_BACK),
+        ({"reason": "timeout", "outage_is_unproven": True}, Fate.EXCUSED),
+        ({"reason": "timeout", **UNPROVEN_AGAIN}, Fate.FINAL),
+        ({"reason": "timeout", "attempts_left": 1, **UNPROVEN_AGAIN}, Fate.NEXT_PASS),
+        ({"was_refused_turn": True, **UNPROVEN_AGAIN}, Fate.PARKED),
+    ],
     Event.WORKER_ENDED: [({"worker_crashed": True}, Fate.SUSPECTED), ({}, Fate.TAKEN_BACK)],
 }
 COUNTS = ("attempts_left", "spellings_left", "excuses", "crashes")

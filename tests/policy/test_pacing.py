@@ -33,7 +33,7 @@ def test_a_down_host_is_probed_rarely_and_one_answer_revives_it():
     for _ in range(10_000):
         if not health.should_skip():
             requests += 1
-            health.fell_silent("timeout")
+            health.fell_silent("timeout", since=0)
     assert requests == 8
     health.answered()
     assert not health.should_skip()

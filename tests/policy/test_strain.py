@@ -6,7 +6,16 @@ import random
 
 import pytest
 
-from crawl_pipeline.policy.strain import HeldBack, Limit, LineGauge, ProcessorGauge, QueryTally, ResolverGauge, Strain
+from crawl_pipeline.policy.strain import (
+    NO_LIMIT,
+    HeldBack,
+    Limit,
+    LineGauge,
+    ProcessorGauge,
+    QueryTally,
+    ResolverGauge,
+    Strain,
+)
 
 TIMEOUT, TICK = 30, 0.5
 
@@ -103,9 +112,9 @@ def test_slow_servers_on_a_good_line_cut_nothing(seed):
     assert cuts == [] and False in timeouts
 
 
-def test_a_list_of_slow_servers_alone_is_cut_once_and_ends():
+def test_a_list_of_slow_servers_alone_is_cut_once_and_then_let_go():
     cuts, timeouts, _ = download([(10**7, 20_000)] * 256, line=10**8)
-    assert len(cuts) == 1 and timeouts.count(False) == 256
+    assert [cut.level for cut in cuts] == [64, NO_LIMIT] and timeouts.count(False) == 256 == timeouts.count(True)
 
 
 def test_lost_packets_show_in_many_late_connections_not_in_a_few():

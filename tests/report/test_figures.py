@@ -159,7 +159,7 @@ def test_the_trend_has_earlier_readable_waves_in_order_with_their_caveats(made_u
     figures = made_up.figures()
     for wave, second, changes in [
         ("b", -9, {}),
-        ("a", -5, {"settings_fingerprint": "0"}),
+        ("a", -5, {"settings": {"fetch.timeout": "1s"}}),
         ("later", 5, {}),
         ("torn", -7, {}),
     ]:
