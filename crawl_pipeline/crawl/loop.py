@@ -3,7 +3,7 @@
 Each part calls only those that are built before it:
 
     Lanes -> Fetcher -> explorers -> Door -> Robots -> Sender -> Scheduler -> PassControl
-    PassControl -> Recorder, OutageWatch -> Controls -> Throttle
+    PassControl -> Recorder, OutageWatch -> Controls -> KnownHosts -> Throttle
 """
 
 import asyncio
@@ -27,6 +27,7 @@ from crawl_pipeline.crawl.explore.scopes import Scopes
 from crawl_pipeline.crawl.explore.site import SiteExplorer
 from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.history import History
+from crawl_pipeline.crawl.known_hosts import KnownHosts
 from crawl_pipeline.crawl.lanes import Lanes
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.outages import CheckResult, OutageWatch
@@ -101,12 +102,13 @@ class _Pass:
         ledger, requests = journal.ledger, Requests(study, journal.ledger)
         self._frontier, self._seen, self._recorder = Frontier(ledger, pass_number), Seen(ledger), Recorder(journal)
         opt_outs = OptOuts(study.politeness.opt_out)
-        self._controls = Controls(study, journal.lease, resolver, client, requests.headers, opt_outs, throttle)
+        self._known = KnownHosts(journal.lease, resolver, throttle, opt_outs, through_proxy=bool(study.network.proxy))
+        self._controls = Controls(study, self._known, resolver, client, requests.headers, throttle)
         self._watch = OutageWatch(study, self._controls, throttle)
         self._control = PassControl(stop, journal.lease, self._recorder, self._watch, throttle)
         self._scheduler = Scheduler(gate, ledger, self._control, max_wait=study.politeness.max_wait)
         sender = Sender(
-            study, ledger, self._recorder, self._scheduler, resolver, client, opt_outs, self._controls, throttle
+            study, ledger, self._recorder, self._scheduler, resolver, client, opt_outs, self._known, throttle
         )
         self._door = Door(study, requests, sender, Robots(ledger, study.agent, requests, sender), client.route)
         explorers = list(self._explorers(history))
@@ -155,7 +157,7 @@ class _Pass:
         await self._check_canary_at_start()
         ended = asyncio.Event()
         upkeep = self._spawn(self._keep_up(ended))
-        watchers = [self._spawn(each) for each in (self._tick(), self._watch_for_outages(), self._controls.keep())]
+        watchers = [self._spawn(each) for each in (self._tick(), self._watch_for_outages(), self._known.keep_saving())]
 
         await self._work()
 
@@ -270,7 +272,7 @@ class _Pass:
             self._gaps += filter(None, [self._watch.end_outage()])
             await self._record_gaps()
             if not self._control.fault and self._journal.ledger.next_pass():
-                await self._controls.save()
+                await self._known.save()
         except Exception as fault:
             self._control.fail(fault)
         if self._control.fault:

@@ -92,7 +92,7 @@ class OutageWatch:
         self._due = max(min(self._due, began + self._routine), self._asked_at + self._rest)
         if trouble and self._has_outlasted_doubt(trouble):
             log.warning("Too few hosts had answered to show an outage of ours, so they are taken to be down.")
-            self._controls.give_up()
+            self._controls.known.give_up()
             self.outage = None
         elif trouble:
             self.begin_outage(trouble)

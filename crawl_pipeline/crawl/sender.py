@@ -8,7 +8,7 @@ from itertools import cycle
 
 from cachetools import LRUCache
 
-from crawl_pipeline.crawl.controls import Controls
+from crawl_pipeline.crawl.known_hosts import KnownHosts
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.scheduler import Scheduler
@@ -47,14 +47,14 @@ class Sender:
         resolver: Resolver,
         client: Client,
         opt_outs: OptOuts,
-        controls: Controls,
+        known: KnownHosts,
         throttle: Throttle,
     ) -> None:
         self._delay, self._max_wait = study.politeness.delay, study.politeness.max_wait
         self._recorder, self._scheduler, self._client = recorder, scheduler, client
         self._resolver, self._guarded = resolver, not study.network.allow_private
         self._proxy_may_resolve = study.network.proxy_may_resolve
-        self.opt_outs, self._controls, self._throttle = opt_outs, controls, throttle
+        self.opt_outs, self._known, self._throttle = opt_outs, known, throttle
         self._rechecks, self._always_rechecked = 0, float(_ALWAYS_RECHECKED)
         self._gone: LRUCache[str, bool] = LRUCache(10_000)
         self._paces: LRUCache[str, Pace] = LRUCache(REMEMBERED_HOSTS)
@@ -89,12 +89,12 @@ class Sender:
             self._throttle.observe(exchange, timeout)
             if exchange.timings.connect is not None:
                 visit.opened[url.origin] = exchange.timings
-                self._controls.answered(exchange)
+                self._known.answered(exchange)
             return exchange
         except FetchError as error:
             error.host, error.since = host, began
             if error.is_ours:
-                self._controls.found_no_route(addresses)
+                self._known.found_no_route(addresses)
             if error.partial:
                 self._learn(error.partial, pace)
                 self._throttle.observe(error.partial, timeout, error)
@@ -138,7 +138,7 @@ class Sender:
         pace.answered(exchange.status, exchange.timings.first_byte or 0)
         asked = exchange.header("retry-after") if exchange.status >= 400 else None
         if asked or exchange.status == 429:
-            self._controls.leave_alone(exchange.url.host)
+            self._known.leave_alone(exchange.url.host)
         if asked:
             host, now = exchange.url.host, time.time()
             self._pause(host, seconds := retry_after(asked, exchange.header("date"), now))

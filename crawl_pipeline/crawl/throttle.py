@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from crawl_pipeline.net.connection import Meter
 from crawl_pipeline.net.dns import Resolver
-from crawl_pipeline.net.exchange import Exchange, FetchError
+from crawl_pipeline.net.exchange import Exchange, FetchError, Timings
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.strain import (
     NO_LIMIT,
@@ -36,7 +36,9 @@ TICK_SECONDS = 1 / _TICKS_IN_A_SECOND
 _SHARE_SECONDS = 1.0
 #: Only from this length on is a stall reported as an interruption of the wave.
 _INTERRUPTION_SECONDS = 10.0
-_HANDSHAKE_BYTES = 4000
+_HANDSHAKE_BYTES, _ROUND_TRIPS_OF_A_HANDSHAKE = 4000, 3
+#: A round trip that takes this much longer than the quickest has met a queue or a lost packet.
+_PROMPT_SECONDS = 0.5
 #: A resolver that has lost a control is in doubt for this long, since controls are only a sample.
 _RESOLVER_DOUBT_SECONDS = 10.0
 #: A shard counts as held back for this long after work last waited.
@@ -94,6 +96,12 @@ class Throttle:
             "; ".join(f"{self._level(cause):,} {cause.unit} in a shard, as {cause.in_words}" for cause in causes)
             or None
         )
+
+    def lateness(self, timings: Timings, usual: float | None = None) -> float:
+        """Returns how much longer than usual a round trip of a new connection took, or 0 if that is not notable."""
+        round_trip = max(timings.connect or 0, (timings.tls or 0) / _ROUND_TRIPS_OF_A_HANDSHAKE)
+        late = round_trip - (self.line.quickest_connect if usual is None else usual) - self.lag
+        return late if late > _PROMPT_SECONDS else 0
 
     def cause_of(self, doubt: Doubt) -> Strain | None:
         """Returns the strain that may have caused a failure, if there was one while its request lasted or since."""

@@ -8,6 +8,7 @@ import pytest
 from dnslib import RCODE
 
 from crawl_pipeline.crawl import controls
+from crawl_pipeline.crawl.known_hosts import KnownHosts
 from crawl_pipeline.demo.answers import page, redirect, reply
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.net import dial, route
@@ -127,9 +128,9 @@ def cable(monkeypatch):
         exchange.address = f"127.1.0.{len(exchange.url.host)}"
         answered(self, exchange)
 
-    cable, real, answered = SimpleNamespace(is_pulled=False), route.dial, controls.Controls.answered
+    cable, real, answered = SimpleNamespace(is_pulled=False), route.dial, KnownHosts.answered
     monkeypatch.setattr(route, "dial", connect)
-    monkeypatch.setattr(controls.Controls, "answered", apart)
+    monkeypatch.setattr(KnownHosts, "answered", apart)
     return cable
 
 
