@@ -46,7 +46,7 @@ class KnownHosts:
     def __init__(
         self, lease: Lease, resolver: Resolver, throttle: Throttle, opt_outs: OptOuts, *, through_proxy: bool
     ) -> None:
-        self._store, self._key, self._through_proxy = lease.store, layout.controls(lease.wave), through_proxy
+        self._lease, self._key, self._through_proxy = lease, layout.controls(lease.wave), through_proxy
         self._resolver, self._throttle, self._opt_outs = resolver, throttle, opt_outs
         self._hosts: dict[str, _Host] = {}  # by site, the latest last
         self._left_alone: LRUCache[str, bool] = LRUCache(10_000)
@@ -114,14 +114,14 @@ class KnownHosts:
     async def save(self) -> None:
         quickest = self._throttle.line.quickest_connect
         data = encode(_Stored(self._hosts, self._resolver.judges_new_names, quickest if quickest < math.inf else None))
-        if (self._hosts or self.are_given_up) and data != self._saved:
+        if (self._hosts or self.are_given_up) and data != self._saved and self._lease.is_fresh:
             self._saved = data
             with suppress(OwnFault):  # the ledger's writes will report a store that is out
-                await asyncio.to_thread(self._store.put, self._key, data)
+                await asyncio.to_thread(self._lease.store.put, self._key, data)
 
     def _read(self) -> _Stored:
         with suppress(OwnFault):  # a damaged file is written anew
-            return load(self._store, self._key, _Stored) or _Stored()
+            return load(self._lease.store, self._key, _Stored) or _Stored()
         return _Stored()
 
     def _adopt(self, stored: _Stored) -> None:

@@ -198,6 +198,8 @@ class _Pass:
                 await self._commit()
             elif self._frontier.is_drained():
                 return
+            else:  # nothing above need have waited, and it may be the scheduler's turn to make room
+                await asyncio.sleep(0.001)
 
     async def _admit(self) -> bool:
         """Starts further hosts while there are slots that no request is ready for, and says whether it started any."""

@@ -96,6 +96,7 @@ class ResolverGauge:
     _ENOUGH_LOST, _NOTABLE_SHARE, _QUIET_SECONDS = 8, 0.05, 5
     _TRIAL_QUERIES, _TRIAL_SECONDS, _FUTILE_CUTS, _BACKGROUND_SECONDS = 20, 2, 3, 120
     _HEADROOM, _FEWEST_NAMES, _DOUBLES_IN = 0.8, 2, 15
+    _OUTAGE_SHARE = 0.6  # so great a loss will pass, and must not hide a quota afterwards
 
     def is_ripe(self, limit: LookupLimit | None, tally: QueryTally, seconds: float) -> bool:
         """Says whether a tally of so many seconds, all under this limit, shows enough to be reviewed."""
@@ -110,7 +111,7 @@ class ResolverGauge:
             if share < shares[0] / 2:
                 return LookupLimit(Strain.RESOLVER, limit.value, now, self._DOUBLES_IN)
             if len(shares) >= self._FUTILE_CUTS or not answered:
-                background = 1.5 * statistics.mean([*shares, share])
+                background = 1.5 * statistics.mean([*shares, share]) if share < self._OUTAGE_SHARE else 0
                 return LookupLimit(Strain.RESOLVER, NO_LIMIT, now, self._DOUBLES_IN, background=background)
         else:
             background = limit.background if limit and now < limit.cut_at + self._BACKGROUND_SECONDS else 0
