@@ -117,7 +117,7 @@ def test_a_publisher_woken_just_before_its_successors_manifest_changes_nothing(w
     sleeper = victim.start(trial, freeze_before, *moment)
 
     def wake(side, **options):
-        if side == "before" and options["Key"].endswith("waves/w1/manifest.json"):
+        if side == "before" and options["Key"].endswith("waves/w1/manifest.json") and sleeper.is_alive():
             os.kill(sleeper.pid, signal.SIGCONT)
             sleeper.join()
 
