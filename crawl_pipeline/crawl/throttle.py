@@ -109,10 +109,9 @@ class Throttle:
             return None
         if doubt.since < self._processor.troubled_at:
             return Strain.PROCESSOR
-        if doubt.is_ours or doubt.since < self.line.troubled_at:
-            return Strain.LINE
-        in_doubt_until = self._resolver.lost_control_at + _RESOLVER_DOUBT_SECONDS
-        return Strain.RESOLVER if doubt.is_lookup and doubt.since < in_doubt_until else None
+        if doubt.is_lookup and doubt.since < self._resolver.lost_control_at + _RESOLVER_DOUBT_SECONDS:
+            return Strain.RESOLVER
+        return Strain.LINE if doubt.is_ours or doubt.since < self.line.troubled_at else None
 
     def observe(self, exchange: Exchange, timeout: float, failure: FetchError | None = None) -> None:
         """Takes a response, whole or not."""
