@@ -126,7 +126,7 @@ class Controls:
 
     async def _ask_resolver(self) -> Trouble | None:
         """Asks for names that exist, and for one that no cache can have."""
-        names = [url.host for url, _ in self.known.in_turn() if not is_address(url.host)]
+        names = [url.host for url, _ in self.known.in_turn() if not is_address(url.host)][:ENOUGH_TO_BE_SURE]
         names = [] if self.canary else names or list(filter(None, [self._resolver.last_found]))
         unjudged, failures = await asyncio.gather(self._ask_made_up_names(), self._all_fail(self._look_up, names))
         if unjudged:

@@ -66,6 +66,7 @@ class Day:
         self.web, self.sites, self.timeout, self.retry_wait, self.seed = web, sites, timeout, timeout, seed
         #: By shard, the pass that it is in or waiting for.
         self.passes = [1] * SHARDS
+        self._worked, self._due = [1] * SHARDS, [None] * SHARDS
         self.is_fetching = True
         self.expected = populate(web, sites, lambda host: self.passes[shard_of(site_of(host), SHARDS)])
         web.dns_faults.append(lambda name: RCODE.SERVFAIL if "lame-" in name else None)
@@ -78,7 +79,7 @@ class Day:
             time.sleep(0.01)
 
     def crawl(self, troubles):
-        began, store, due = time.monotonic(), self.trial.context().store, [set() for _ in range(SHARDS)]
+        began, store = time.monotonic(), self.trial.context().store
         with (self.trial.folder / "log").open("w") as log:
             self.process = self.trial.start("run", "study.yaml", "--wave", "w1", output=log)
         threads = [threading.Thread(target=trouble, args=[self], daemon=True) for trouble in troubles]
@@ -89,8 +90,7 @@ class Day:
                 time.sleep(0.1)
                 heads = [read_head(store, "w1", layout.part_name(shard)) for shard in range(SHARDS)]
                 for shard, head in enumerate(heads):
-                    due[shard] |= {head.not_before} - {None}
-                    self.passes[shard] = 1 + len(due[shard])
+                    self._follow(shard, head)
                 self.is_fetching = any(Stage.RETRY_PASSES not in head.stages for head in heads)
             self.is_fetching = False
             status = self.process.wait(300)
@@ -98,6 +98,14 @@ class Day:
             self.trial.end()
         assert status == 0, (self.trial.folder / "log").read_text()[-3000:]
         return self._result(time.monotonic() - began)
+
+    def _follow(self, shard, head):
+        """A shard announces its next pass unless it is so late that the pass is due already."""
+        if head.not_before != self._due[shard]:
+            self._due[shard], self.passes[shard] = head.not_before, self._worked[shard] + 1
+        elif head.running:
+            self._worked[shard] = head.progress.pass_number
+            self.passes[shard] = max(self.passes[shard], self._worked[shard])
 
     def _result(self, seconds):
         wave = self.trial.wave()
