@@ -1,5 +1,6 @@
 """One try at one URL: its redirects and forwards, under each spelling that it needs."""
 
+import math
 from collections.abc import Sequence
 
 from crawl_pipeline.archive.writer import base32
@@ -30,7 +31,13 @@ class Fetcher:
 
     async def fetch(self, visit: Visit) -> None:
         """Fetches the URL, and leaves the reason in the visit. After `NotNow`, a later call goes on from its trail."""
-        await (try_spellings(visit, self._try) if visit.pending.bare else self._try(visit))
+        if not visit.pending.bare:
+            await self._try(visit)
+            return
+        # Before the last attempt, what follows a timeout can only stand for now, and so is worth less waiting for.
+        is_last = visit.pending.attempts + 1 >= self._study.retry.attempts
+        await try_spellings(visit, self._try, visit.timeout if is_last else self._door.requests.connect_timeout(visit))
+        visit.answer_timeout = math.inf
 
     async def _try(self, visit: Visit) -> FetchError | None:
         try:
@@ -101,18 +108,17 @@ class Fetcher:
             request.headers.append(("Cookie", cookies))
         for explorer in self._explorers:
             explorer.prepare(request, visit)
-        try:
-            exchange = await self._door.fetch(request, visit)
-        except FetchError as error:
-            if error.partial:
-                visit.add(error.partial)
-                if error.partial.status in REDIRECTS:  # a browser does not wait for a redirect's body either
-                    return error.partial
-            elif visit.trail.hops:
-                error.detail = f"after a redirect to {url.href[:200]}: {error.detail}"
-            raise
-        visit.add(exchange)
-        return exchange
+        answer = await self._door.fetch_hop(request, visit)
+        exchange, error = answer.exchange, answer.error
+        where = f"after a redirect to {url.href[:200]}: " if visit.trail.hops and not exchange else ""
+        if exchange:
+            visit.add(exchange, answer)
+            if not error or exchange.status in REDIRECTS:  # a browser does not wait for a redirect's body either
+                return exchange
+        assert error
+        own = FetchError(error.reason, where + error.detail, error.phase, cause=error)  # other attempts may share it
+        own.host = error.host
+        raise own
 
 
 def allowed_hosts(study: StudySettings) -> HostList | None:

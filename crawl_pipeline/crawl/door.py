@@ -5,10 +5,12 @@ from functools import partial
 from cachetools import LRUCache
 
 from crawl_pipeline.crawl.issuers import MAX_ISSUER_BYTES, Issuers
+from crawl_pipeline.crawl.paces import REMEMBERED_HOSTS
 from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.robots import Robots
-from crawl_pipeline.crawl.sender import REMEMBERED_HOSTS, Sender
-from crawl_pipeline.crawl.visit import Visit
+from crawl_pipeline.crawl.sender import Sender
+from crawl_pipeline.crawl.sharing import SharedAnswers, may_share
+from crawl_pipeline.crawl.visit import Answer, Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Request
 from crawl_pipeline.net.route import Route
 from crawl_pipeline.outcomes import Reason
@@ -30,6 +32,7 @@ class Door:
         self.requests, self.robots, self.opt_outs = requests, robots, sender.opt_outs
         self._sender, self._max_wait, self._issuers = sender, study.politeness.max_wait, Issuers(route)
         self._health: LRUCache[str, HostHealth] = LRUCache(REMEMBERED_HOSTS)
+        self._shared = SharedAnswers(failures_last=study.fetch.timeout)
 
     async def fetch(self, request: Request, visit: Visit) -> Exchange:
         """Sends the request if every check allows it. Raises `FetchError` with the URL's reason, or `NotNow`."""
@@ -43,16 +46,32 @@ class Door:
                     raise
             await self._issuers.learn(issuer, partial(self._fetch_issuer, visit))
 
+    async def fetch_hop(self, request: Request, visit: Visit) -> Answer:
+        """Fetches one of the attempt's hops, unless another attempt was led to make the same request."""
+        if not may_share(request.url, visit) or self.opt_outs.covers(request.url):
+            return await self._answer(request, visit)
+        answer = await self._shared.get(request, visit, partial(self._answer, request, visit))
+        if answer.error and (doubt := answer.error.doubt):
+            visit.doubts.append(doubt)
+        return answer
+
     async def fetch_auxiliary(self, request: Request, visit: Visit, role: str) -> Exchange:
         """Fetches what serves an attempt without being one of its hops, and archives it at once."""
         return await self._sender.archived(self.fetch(request, visit), role)
 
     def forget_failures(self) -> None:
-        """Forgets every failure of a lookup, a robots.txt, an issuer or a host, since it may have been our own."""
+        """Forgets every failure that would be held against later requests, since it may have been our own."""
         self._sender.forget_failures()
         self.robots.forget_failures()
         self._issuers.forget_failures()
         self._health.clear()
+        self._shared.forget_failures()
+
+    async def _answer(self, request: Request, visit: Visit) -> Answer:
+        try:
+            return Answer(await self.fetch(request, visit))
+        except FetchError as error:
+            return Answer(error.partial, error.remembered())
 
     async def _fetch_issuer(self, visit: Visit, url: Url) -> Exchange:
         request = self.requests.new(url, visit)
@@ -63,7 +82,7 @@ class Door:
         url = request.url
         self._sender.check_opt_outs(url)
         rules = await self.robots.rules_for(url, visit)
-        self._sender.obey_crawl_delay(url.host, rules.crawl_delay)  # even if forbidden: another shard may be next
+        self._sender.paces.obey_crawl_delay(url.host, rules.crawl_delay)  # even if forbidden: another shard may be next
         if not rules.allows(url):
             raise FetchError(Reason.ROBOTS_DENIED, f"forbidden by {url.origin}/robots.txt")
         if rules.crawl_delay > self._max_wait:
@@ -79,8 +98,8 @@ class Door:
         try:
             exchange = await self._sender.send(request, visit)
         except FetchError as error:
-            if error.reason in (Reason.TIMEOUT, Reason.CONNECT_ERROR) and not error.partial:
-                health.fell_silent(error.reason, error.since)
+            if error.reason in (Reason.TIMEOUT, Reason.CONNECT_ERROR) and not (error.partial or error.was_hurried):
+                health.fell_silent(error.reason, error.root.since)
             raise
         health.answered()
         return exchange

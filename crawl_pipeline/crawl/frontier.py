@@ -1,6 +1,6 @@
 """Reading one pass's pending URLs out of the ledger, host by host, so that memory follows the work in flight."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Container
 
 from crawl_pipeline.storage.ledger.ledger import Ledger, PendingUrl
@@ -20,8 +20,8 @@ class Frontier:
         self._taken: defaultdict[str, set[int]] = defaultdict(set)
         #: Taken URLs that wait until all other hosts have been offered, by when our trouble may have passed.
         self.excused: list[PendingUrl] = []
-        #: Taken URLs that wait until nothing else is in flight.
-        self.to_try_alone: deque[PendingUrl] = deque()
+        #: Taken URLs that may have crashed a worker. They wait until nothing else is in flight.
+        self.suspects: list[PendingUrl] = []
 
     def hosts(self, most: int, active: Container[str]) -> list[str] | None:
         """Returns further hosts that have work, in the seeds' shuffled order, or None if there are none for now."""
@@ -56,6 +56,15 @@ class Frontier:
             del self._taken[pending.host]
         if due_at:
             self._unvisited[due_at] = None
+
+    def half_of_suspects(self) -> dict[str, list[PendingUrl]]:
+        """Takes out half of those that were at the most crashes, by host. Another crash then leaves only that half."""
+        self.suspects.sort(key=lambda pending: pending.crashes)
+        likeliest = sum(pending.crashes == self.suspects[-1].crashes for pending in self.suspects)
+        half = defaultdict(list)
+        for _ in range((likeliest + 1) // 2):
+            half[self.suspects[-1].host].append(self.suspects.pop())
+        return half
 
     def is_drained(self) -> bool:
         """Says whether the ledger has nothing left for this pass. If it has, `hosts` will offer it."""

@@ -59,25 +59,33 @@ class Lanes:
                     for waiting in batch[count - 1 :]:
                         self.frontier.give_back(waiting, due_at=host)
                     return
-                await self.attempt(pending)
+                await self._attempt(pending)
                 if self.explorers and any(explorer.reorders(pending) for explorer in self.explorers):
                     await self._start_over(batch[count:])
                     break
                 if count % 100 == 0:  # a dead host's URLs fail without ever waiting
                     await asyncio.sleep(0)
 
-    async def attempt(self, pending: PendingUrl, *, alone: bool = False) -> None:
+    async def try_suspects(self, suspects: list[PendingUrl]) -> None:
+        for pending in suspects:
+            if not self.control.is_stopping:
+                await self._attempt(pending, alone=True)
+
+    async def _attempt(self, pending: PendingUrl, *, alone: bool = False) -> None:
         """Makes one attempt at a URL, unless it gets its outcome without one or must wait to be tried alone."""
         fate = fate_of(Event.DUE, Facts(crashes=pending.crashes, is_alone=alone))
         if fate is Fate.WAIT_TO_BE_ALONE:
-            self.frontier.to_try_alone.append(pending)
+            self.frontier.suspects.append(pending)
             return
         if instead := await self._screen(pending):
             self.recorder.add(*instead, then=lambda: self.frontier.give_back(pending))
             return
         visit = Visit.of(pending, self.study.fetch.timeout * self.study.retry.timeout_factor**pending.attempts)
         if fate is Fate.GIVEN_UP:
-            visit.reason, visit.detail = Reason.INTERNAL_ERROR, f"in flight at {pending.crashes} crashes, once alone"
+            visit.reason, visit.detail = (
+                Reason.INTERNAL_ERROR,
+                "its worker kept crashing, at last with only it in flight",
+            )
             visit.ended = time.monotonic()
             self._record(visit, final=True)
             return

@@ -2,7 +2,7 @@
 
 Each part calls only those that are built before it:
 
-    Lanes -> Fetcher -> explorers -> Door -> Robots -> Sender -> Scheduler -> PassControl
+    Lanes -> Fetcher -> explorers -> Door -> Robots -> Sender -> Paces -> Scheduler -> PassControl
     PassControl -> Recorder, OutageWatch -> Controls -> KnownHosts -> Throttle
 """
 
@@ -29,8 +29,10 @@ from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.known_hosts import KnownHosts
 from crawl_pipeline.crawl.lanes import Lanes
+from crawl_pipeline.crawl.lookups import Lookups
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.outages import CheckResult, OutageWatch
+from crawl_pipeline.crawl.paces import Paces
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.robots import Robots
@@ -70,9 +72,10 @@ async def crawl_pass(
         resolver = Resolver(study.network.resolvers, study.network.dns_rate)
         stack.push_async_callback(resolver.close)
         client = stack.enter_context(closing(Client(study.network, spool_folder=journal.folder, max_idle=idle_sockets)))
-        timeout = study.fetch.timeout * study.retry.timeout_factor ** (journal.pass_number - 1)
+        growth = study.retry.timeout_factor ** (journal.pass_number - 1)
+        timeout, to_connect = study.fetch.timeout * growth, study.fetch.connect_timeout * growth
         throttle = stack.enter_context(
-            closing(Throttle(board, resolver, client.route.meter, slots=slots, timeout=timeout))
+            closing(Throttle(board, resolver, client.route.meter, slots=slots, timeout=timeout, to_connect=to_connect))
         )
         gate.reclaim()
         await _Pass(study, journal, gate, history, stop, resolver, client, throttle).run()
@@ -108,7 +111,15 @@ class _Pass:
         self._control = PassControl(stop, journal.lease, self._recorder, self._watch, throttle)
         self._scheduler = Scheduler(gate, ledger, self._control, max_wait=study.politeness.max_wait)
         sender = Sender(
-            study, ledger, self._recorder, self._scheduler, resolver, client, opt_outs, self._known, throttle
+            delay=study.politeness.delay,
+            recorder=self._recorder,
+            scheduler=self._scheduler,
+            lookups=Lookups(study.network, resolver),
+            client=client,
+            paces=Paces(study, ledger, self._recorder, self._scheduler, self._known),
+            opt_outs=opt_outs,
+            known=self._known,
+            throttle=throttle,
         )
         self._door = Door(study, requests, sender, Robots(ledger, study.agent, requests, sender), client.route)
         explorers = list(self._explorers(history))
@@ -190,9 +201,9 @@ class _Pass:
             idle_since = idle_since or time.monotonic()
             if not self._watch.vouches_for(idle_since) or not self._control.may_fetch:
                 await self._wait()
-            elif self._frontier.to_try_alone:
-                suspect = self._frontier.to_try_alone.popleft()
-                self._start(suspect.host, self._lanes.attempt(suspect, alone=True))
+            elif self._frontier.suspects:
+                for host, suspects in self._frontier.half_of_suspects().items():
+                    self._start(host, self._lanes.try_suspects(suspects))
                 while self._active and not self._control.is_stopping:
                     await self._wait()
                 await self._commit()
@@ -270,6 +281,8 @@ class _Pass:
         await self._commit(seal=True)
         try:
             self._journal.ledger.release()
+            if not self._control.is_stopping:
+                self._journal.ledger.acquit()
             self._journal.report_progress()
             self._gaps += filter(None, [self._watch.end_outage()])
             await self._record_gaps()

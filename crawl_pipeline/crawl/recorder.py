@@ -74,8 +74,10 @@ class Recorder:
         return capture
 
     def archive_hops(self, visit: Visit) -> None:
-        for exchange, trail, original in visit.unarchived:
-            trail.last = self.archive(exchange, visit.pending.kind, original)
+        for exchange, answer, hop, trail, original in visit.unarchived:
+            if answer.capture:
+                hop.shares = answer.capture.record_id
+            trail.last = answer.capture = answer.capture or self.archive(exchange, visit.pending.kind, original)
 
     async def commit(self, *, seal: bool = False) -> None:
         """Makes the records durable, then the rows that point at them. With `seal`, it also waits for the store."""

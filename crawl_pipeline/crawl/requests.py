@@ -41,12 +41,20 @@ class Requests:
         ]
         self._secret = [header for header in extra if is_secret_header(header[0])]
         self._max_body, self._ledger = study.fetch.max_body, ledger
+        self._connect_share = min(study.fetch.connect_timeout / study.fetch.timeout, 1)
 
     def new(self, url: Url, visit: Visit) -> Request:
         pending = visit.pending
         may_have = self._secret or (pending.userinfo if pending.kind == Kind.SEED else self._some_seed_has_credentials)
         credentials = self._credentials(url, visit) if may_have else []
-        return Request(url, list(self.headers), credentials=credentials, timeout=visit.timeout, max_body=self._max_body)
+        request = Request(url, list(self.headers), visit.timeout, self._max_body, credentials)
+        request.connect_timeout = min(self.connect_timeout(visit), visit.answer_timeout)
+        request.answer_timeout = visit.answer_timeout
+        return request
+
+    def connect_timeout(self, visit: Visit) -> float:
+        """Returns the attempt's time for connecting, which grows from attempt to attempt as its timeout does."""
+        return visit.timeout * self._connect_share
 
     @cached_property
     def _some_seed_has_credentials(self) -> bool:

@@ -71,7 +71,9 @@ class Scheduler:
         self._gate, self._ledger, self._control, self._max_wait = gate, ledger, control, max_wait
         self._loop = asyncio.get_running_loop()
         self._queues: dict[str, deque[_Ticket]] = {}
-        self._due: list[tuple[float, str]] = []  # a heap, of each host that has a queue and is not held
+        self._due_at: dict[str, float] = {}  # of each host that has a queue and is not held
+        self._due: list[tuple[float, str]] = []  # the same as a heap, with the times that have since been moved
+        self._crowded: dict[str | None, dict[str, None]] = {}  # by address, the hosts that found a cap full, in order
         self._held: set[str] = set()
         self._returned: dict[str, tuple[TurnRequest, float]] = {}
         self._pauses: list[tuple[str, float]] = []
@@ -121,6 +123,9 @@ class Scheduler:
         self._returned[request.host] = request, rest_until
         if request.host in self._queues:
             self._line_up(request.host)
+        if crowd := self._crowded.get(request.address):
+            self._leave_crowd(next_host := next(iter(crowd)), request.address)
+            self._set_due(next_host, time.monotonic())
         self.wake()
 
     def pause(self, host: str, until: float) -> None:
@@ -169,8 +174,12 @@ class Scheduler:
     def _next_tickets(self, now: float) -> list[_Ticket]:
         tickets: list[_Ticket] = []
         while self._due and self._due[0][0] <= now and len(tickets) < self.free_slots:
-            host = heapq.heappop(self._due)[1]
+            at, host = heapq.heappop(self._due)
+            if self._due_at.get(host) != at:
+                continue
+            del self._due_at[host]
             queue = self._queues[host]
+            self._leave_crowd(host, queue[0].request.address)
             while queue and queue[0].granted.done():  # lost patience, or was cancelled
                 queue.popleft()
             if queue:
@@ -190,22 +199,33 @@ class Scheduler:
     def _refused(self, ticket: _Ticket, refusal: Refusal, now: float) -> None:
         host = ticket.request.host
         if refusal.busy:
-            # Ever more rarely: thousands of hosts may be waiting for one address.
+            # Ever more rarely: thousands of hosts may be waiting for one address. A turn of our own wakes the next.
             ticket.refused_since = ticket.refused_since or now
             poll = min(max((now - ticket.refused_since) / 4, _QUICKEST_POLL), _SLOWEST_POLL)
-            heapq.heappush(self._due, (now + poll, host))
+            self._set_due(host, now + poll)
+            self._crowded.setdefault(ticket.request.address, {})[host] = None
         elif refusal.until - now > self._max_wait + 0.01:
             for waiting in self._queues.pop(host):
-                detail = f"{host} asked for a pause that is longer than politeness.max_wait"
+                detail = f"{host}, or its address, asked for a pause that is longer than politeness.max_wait"
                 _refuse(waiting, FetchError(Reason.HOST_PAUSED, detail, Phase.RESPONSE))
         else:
-            heapq.heappush(self._due, (refusal.until, host))
+            self._set_due(host, refusal.until)
 
     def _line_up(self, host: str) -> None:
         now = time.monotonic()
         returned = self._returned.get(host)  # if we have only just given it back, we know when it is due
-        heapq.heappush(self._due, (max(now, returned[1]) if returned else now, host))
+        self._set_due(host, max(now, returned[1]) if returned else now)
         self.wake()
+
+    def _set_due(self, host: str, at: float) -> None:
+        self._due_at[host] = at
+        heapq.heappush(self._due, (at, host))
+
+    def _leave_crowd(self, host: str, address: str | None) -> None:
+        if crowd := self._crowded.get(address):
+            crowd.pop(host, None)
+            if not crowd:
+                del self._crowded[address]
 
 
 def _refuse(ticket: _Ticket, error: Exception) -> None:

@@ -4,6 +4,7 @@ An answer under a later spelling is final only if the earlier ones failed lastin
 and the next attempt tries those again.
 """
 
+import time
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -16,16 +17,26 @@ from crawl_pipeline.policy.sites import site_of, spellings_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.ledger.changes import Findings, SpellingAnswer, Trail
 
+_WHOLE = 0.9  # of a timeout, from which a request's own lookup has been taken
+_SHARE_OF_EACH = 1 / 4
 
-async def try_spellings(visit: Visit, follow: Callable[[Visit], Awaitable[FetchError | None]]) -> None:
-    """Leaves the visit with the trail and reason of the spelling that stands. `follow` tries the trail's."""
-    spellings = spellings_of(split(visit.pending.url))
+
+async def try_spellings(visit: Visit, follow: Callable[[Visit], Awaitable[FetchError | None]], spare: float) -> None:
+    """Leaves the visit with the trail and reason of the spelling that stands. `follow` tries the trail's.
+
+    Once a whole timeout has been waited in vain, the spellings that are left share `spare` seconds to begin to answer.
+    """
+    spellings, in_vain = spellings_of(split(visit.pending.url)), 0.0
     while True:
         number, error = visit.trail.spelling, None
         if kept := next((each for each in visit.trail.set_aside if each.trail.spelling == number), None):
             _restore(visit, kept)
         else:
-            error = await follow(visit)
+            began = time.monotonic()
+            if (error := await follow(visit)) and error.root.is_passing:
+                in_vain += max(time.monotonic() - max(began, error.root.since), 0)
+            if in_vain >= _WHOLE * visit.timeout:
+                visit.answer_timeout = spare * _SHARE_OF_EACH
         trail = visit.trail
         trail.answered_as = spellings[number] if trail.hops else None
         fate = fate_of(Event.SPELLING_ENDED, _facts(visit, error, spellings_left=len(spellings) - number - 1))

@@ -56,7 +56,16 @@ class _Counts(NamedTuple):
 class Throttle:
     """Sets a pass's `slots` and its resolver's rate, each to its share of the machine's limit, if there is one."""
 
-    def __init__(self, board: LoadBoard, resolver: Resolver, meter: Meter, *, slots: int, timeout: float) -> None:
+    def __init__(
+        self,
+        board: LoadBoard,
+        resolver: Resolver,
+        meter: Meter,
+        *,
+        slots: int,
+        timeout: float,
+        to_connect: float = math.inf,
+    ) -> None:
         self._board, self._resolver, self._meter, self._timeout = board, resolver, meter, timeout
         self._most_slots, self._most_names = slots, resolver.limit.rate
         self.slots = slots
@@ -64,7 +73,8 @@ class Throttle:
         self._ticked, self._ticked_by_wall, self._tallied = now, time.time(), now
         board.read(now)
         self.line = LineGauge(now, max((load.peak for load in board.recent), default=(0, 0)))
-        self._names, self._processor = ResolverGauge(), ProcessorGauge(timeout)
+        # Half of a request's rounds of the event loop go into connecting.
+        self._names, self._processor = ResolverGauge(), ProcessorGauge(min(timeout, 2 * to_connect))
         self._counts = deque([_Counts(now, 0, 0)], maxlen=3 * _TICKS_IN_A_SECOND)
         self.in_flight, self._worked = 0, time.thread_time()
         self.last_heard = self._last_idle = now  #: when a site last sent anything

@@ -10,7 +10,7 @@ import msgspec
 
 from crawl_pipeline.archive.reader import inherited_headers
 from crawl_pipeline.net.content import Content, StoredResponse
-from crawl_pipeline.net.exchange import Exchange, Timings
+from crawl_pipeline.net.exchange import Exchange, FetchError, Timings
 from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.feeds import Feed, read_feed
@@ -21,7 +21,7 @@ from crawl_pipeline.parse.signs import Signs
 from crawl_pipeline.parse.text import Page, read_page
 from crawl_pipeline.policy.strain import Doubt
 from crawl_pipeline.policy.urls import canonical_href
-from crawl_pipeline.storage.ledger.changes import Connection, Findings, Hop, Original, Trail
+from crawl_pipeline.storage.ledger.changes import Captured, Connection, Findings, Hop, Original, Trail
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
 
@@ -29,10 +29,20 @@ from crawl_pipeline.study import StudySettings
 MAX_PAGE, MAX_LISTING = 16 * 2**20, 50 * 2**20
 
 
+class Answer(msgspec.Struct):
+    """What came of a hop's request: a response, a failure, or part of a response and a failure."""
+
+    exchange: Exchange | None
+    error: FetchError | None = None
+    capture: Captured | None = None  #: once the first of the attempts that share it has been recorded
+
+
 class Fetched(NamedTuple):
     """A hop that is not in the archive yet."""
 
     exchange: Exchange
+    answer: Answer
+    hop: Hop
     trail: Trail  #: of the spelling that it belongs to
     original: Original | None = None  #: the earlier capture that it repeats
 
@@ -49,6 +59,10 @@ class Visit(msgspec.Struct):
     opened: dict[str, Timings] = {}
     #: The failures that it met which may have been ours, in its hops or in the requests that served it.
     doubts: list[Doubt] = []
+    #: By port, how connecting to it failed. An attempt does not wait for one twice.
+    silent_ports: dict[str, FetchError] = {}
+    #: The time that a response has to begin, if the attempt has waited long for earlier spellings.
+    answer_timeout: float = math.inf
     #: By the monotonic clock. If it was parked, `began` is when it was taken up again.
     began: float = msgspec.field(default_factory=time.monotonic)
     ended: float = 0
@@ -79,9 +93,9 @@ class Visit(msgspec.Struct):
         """The last hop of the trail, unless that is in the archive already."""
         return next((each for each in reversed(self.unarchived) if each.trail is self.trail), None)
 
-    def add(self, exchange: Exchange) -> None:
-        self.unarchived.append(Fetched(exchange, self.trail))
-        self.trail.hops.append(Hop(exchange.url.href, exchange.status, exchange.headers.text))
+    def add(self, exchange: Exchange, answer: Answer) -> None:
+        self.trail.hops.append(hop := Hop(exchange.url.href, exchange.status, exchange.headers.text))
+        self.unarchived.append(Fetched(exchange, answer, hop, self.trail))
         if tls := exchange.tls:
             self.trail.tls_problem = tls.problem or self.trail.tls_problem
             self.trail.chain_repaired |= tls.chain_repaired

@@ -71,7 +71,8 @@ class Client:
                 return await self._exchange(connection, request, started, began, timings)
             except _Stale:
                 pass
-        connection = await self.route.open(request, addresses, began + request.timeout, timings)
+        deadline = began + min(request.timeout, request.connect_timeout)
+        connection = await self.route.open(request, addresses, deadline, timings)
         return await self._exchange(connection, request, started, began, timings)
 
     async def _exchange(
@@ -87,7 +88,7 @@ class Client:
             wire = recorded = request_bytes("GET", target, url.authority, request.headers)
             if secrets := (request.credentials + relay.credentials if relay else request.credentials):
                 wire = request_bytes("GET", target, url.authority, request.headers + secrets)
-            await connection.ask(wire, parser, began + request.timeout - sent)
+            await connection.ask(wire, parser, began + request.timeout - sent, began + request.answer_timeout - sent)
         except FetchError as error:
             # The server may close an idle connection just as we use it, or spoil it with late stray bytes.
             if timings.connect is None and not parser.begun and error.reason != Reason.TIMEOUT:

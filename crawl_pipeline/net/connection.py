@@ -1,6 +1,7 @@
 """One TCP connection, with any layers of TLS, that waits for one thing at a time."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from typing import cast
@@ -36,7 +37,7 @@ class HttpConnection(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._early = b""  # from a server that speaks before it is asked
         self._broken: Exception | None = None
-        self._deadline = 0.0
+        self._deadline = self._last_deadline = 0.0  # for the response's first byte, and for its last
         self._timer: asyncio.TimerHandle | None = None
 
     async def start_tls(self, layer: TlsLayer) -> None:
@@ -48,11 +49,12 @@ class HttpConnection(asyncio.Protocol):
             self._end(layer.error or self._broken)
         await waiter
 
-    async def ask(self, request: bytes, parser: ResponseParser, timeout: float) -> None:
-        """Sends the request, and feeds the parser until it is done."""
+    async def ask(self, request: bytes, parser: ResponseParser, timeout: float, to_begin: float = math.inf) -> None:
+        """Sends the request, and feeds the parser until it is done. The answer may have less time `to_begin`."""
         self._waiter = waiter = self._loop.create_future()
         self._parser, self.first_byte_at = parser, None
-        earlier, self._deadline = self._deadline, time.monotonic() + timeout
+        earlier, now = self._deadline, time.monotonic()
+        self._deadline, self._last_deadline = now + min(timeout, to_begin), now + timeout
         if self._timer is None or self._deadline < earlier:  # timers are dear, so one that is set serves again
             self._set_timer()
         try:
@@ -163,6 +165,8 @@ class HttpConnection(asyncio.Protocol):
         self._timer = None
         if self._parser is None:
             return
+        if self.first_byte_at is not None:
+            self._deadline = self._last_deadline
         if time.monotonic() < self._deadline:
             self._set_timer()
             return

@@ -43,6 +43,11 @@ class Request(msgspec.Struct):
     max_body: int
     credentials: Headers = []  #: sent, but never recorded
     body_limit: Callable[[int, Fields], int] | None = None  #: status and headers to a cap that replaces `max_body`
+    # Parts of `timeout`, from the same start:
+    connect_timeout: float = math.inf  #: until it is connected, with any TLS handshake
+    answer_timeout: float = math.inf  #: until the response's first byte
+    #: Is told the address as soon as one accepts the connection. If it raises, the connection is closed unused.
+    on_connect: Callable[[str], None] | None = None
 
 
 class Timings(msgspec.Struct):
@@ -126,6 +131,8 @@ class FetchError(Exception):
     since = math.inf
     #: This very request showed signs that the failure was ours.
     is_ours = False
+    #: It had less than the usual time, and so says nothing of other requests.
+    was_hurried = False
     #: The vendor of the challenge that was served in place of robots.txt.
     challenge: str | None = None
     #: Where the issuer that the server's chain lacks can be had, if that has not been tried yet.

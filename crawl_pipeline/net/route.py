@@ -117,6 +117,9 @@ class Route:
                     connection = await dial(addresses, self._ports.get(port, port))
             except TimeoutError:
                 raise FetchError(Reason.TIMEOUT, "no connection in time", Phase.CONNECT) from None
+            if request.on_connect:
+                with _closed_on_failure(connection):
+                    request.on_connect(connection.address)
         timings.connect, connection.meter = time.monotonic() - began, self.meter
         return connection
 

@@ -14,8 +14,10 @@ import msgspec
 
 from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason, is_retryable
 
-#: A URL that was in flight at this many crashes is tried alone, and after one more it is given up.
+#: The URLs that were in flight at this many crashes are tried half at a time, until one crashes its worker alone.
 CRASHES_BEFORE_ALONE = 3
+#: Stands in for the number of crashes of a URL that has done so.
+DEADLY = 1_000_000
 #: Under trouble of ours that never ends, a dead host would otherwise be asked for ever.
 MOST_EXCUSES = 5
 
@@ -37,7 +39,7 @@ class Fate(StrEnum):
     """What is done with a URL next."""
 
     ATTEMPT = auto()
-    WAIT_TO_BE_ALONE = auto()  #: it is due again when nothing else is in flight
+    WAIT_TO_BE_ALONE = auto()  #: it is due again when nothing is in flight but other suspects of its half
     GIVEN_UP = auto()  #: its outcome is `internal_error`, without a request
     NEXT_SPELLING = auto()
     END_ATTEMPT = auto()  #: as this spelling ended
@@ -48,6 +50,7 @@ class Fate(StrEnum):
     TAKEN_BACK = auto()  #: the attempt is forgotten, and the URL is due again in this pass
     EXCUSED = auto()  #: taken back until the pass's other hosts have begun, which counts towards `MOST_EXCUSES`
     SUSPECTED = auto()  #: taken back, which counts towards `CRASHES_BEFORE_ALONE`
+    FOUND_DEADLY = auto()  #: it is given up when it is due, and the other suspects are let go
     NEXT_PASS = auto()
     FINAL = auto()
 
@@ -76,7 +79,7 @@ class Facts(msgspec.Struct, kw_only=True, gc=False):
 
     worker_crashed: bool = False
     crashes: int = 0  #: at which the URL was in flight
-    is_alone: bool = False
+    is_alone: bool = False  #: with the suspects of its half; when a worker has ended, with nothing
 
     @property
     def found_no_site(self) -> bool:
@@ -108,9 +111,9 @@ _RESULT_STANDS: list[_Rule] = [
 FATES: dict[Event, list[_Rule]] = {
     Event.DUE: [
         (lambda url: url.crashes < CRASHES_BEFORE_ALONE, Fate.ATTEMPT),
+        (lambda url: url.crashes >= DEADLY, Fate.GIVEN_UP),
         (lambda url: not url.is_alone, Fate.WAIT_TO_BE_ALONE),
-        (lambda url: url.crashes == CRASHES_BEFORE_ALONE, Fate.ATTEMPT),
-        (_otherwise, Fate.GIVEN_UP),
+        (_otherwise, Fate.ATTEMPT),
     ],
     Event.SPELLING_ENDED: [
         (lambda url: url.reason == Reason.OK, Fate.END_ATTEMPT),
@@ -134,6 +137,7 @@ FATES: dict[Event, list[_Rule]] = {
         *_RESULT_STANDS,
     ],
     Event.WORKER_ENDED: [
+        (lambda url: url.worker_crashed and url.is_alone and url.crashes >= CRASHES_BEFORE_ALONE, Fate.FOUND_DEADLY),
         (lambda url: url.worker_crashed, Fate.SUSPECTED),
         (_otherwise, Fate.TAKEN_BACK),
     ],

@@ -1,8 +1,12 @@
-"""How long a host rests after a response, and when it counts as down."""
+"""How long a host or a shared address rests after a response, and when it is given up."""
 
+import math
 import re
+import statistics
+from collections import deque
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,6 +18,10 @@ _MAX_BACKOFF_SLOW = 30.0
 _ERRORS_BEFORE_BACKOFF = 2.4  # reached by three 5xx in a row, or by one in every three
 _SLOW_SECONDS, _SLOW_FACTOR = 1.0, 4.0
 _RECOVERY = 0.7
+
+_REFUSALS_BEFORE_GIVING_UP, _REFUSALS_IF_EVER_SERVED = 5, 8
+#: Shards take turns at a host, so each may need long for its few requests.
+_REFUSING_SECONDS = 30.0
 
 _SILENCES_BEFORE_DOWN = 5
 _SILENCES_BEFORE_DOWN_IF_EVER_UP = 8
@@ -28,6 +36,11 @@ class Pace(msgspec.Struct, gc=False):
     errors: float = 0  #: recent 5xx answers, fading
     usual_latency: float | None = None
     last_response: float = 0
+    address: str | None = None  #: the one that answered, where its first did not
+    ever_served: bool = False
+    refusals: int = 0  #: 429s in a row, to anything but robots.txt
+    refusing_since: float = 0
+    is_given_up: bool = False
 
     def rest(self, delay: float, max_wait: float) -> float:
         return min(max(delay, self.crawl_delay) + self.backoff, max_wait)
@@ -46,8 +59,65 @@ class Pace(msgspec.Struct, gc=False):
         elif status < 500:
             self.backoff = self.backoff * _RECOVERY if self.backoff > 0.05 else 0
 
+    def count(self, status: int, now: float) -> None:
+        """Takes the answer to anything but robots.txt, and gives the host up if it only ever says 429."""
+        if status != 429:
+            self.ever_served, self.refusals = True, 0
+            return
+        self.refusals, self.refusing_since = self.refusals + 1, self.refusing_since if self.refusals else now
+        if self.ever_served:
+            self.is_given_up = self.refusals >= _REFUSALS_IF_EVER_SERVED
+        else:
+            is_long = now >= self.refusing_since + _REFUSING_SECONDS
+            self.is_given_up = is_long or self.refusals >= _REFUSALS_BEFORE_GIVING_UP
+
     def _back_off(self, wanted: float, most: float) -> None:
         self.backoff = max(self.backoff, min(wanted, most))
+
+
+class _Refusal(NamedTuple):
+    host: str
+    at: float
+    asked: float  #: the pause, or 0
+
+
+class AddressPace:
+    """Notices that a server limits us across its sites: several of its hosts refuse, among its last few answers."""
+
+    _HOSTS, _ANSWERS, _SECONDS = 3, 12, 60.0
+    _FIRST_REST, _LONGEST_REST = 5.0, 60.0
+    _RESTS_BEFORE_GIVING_UP, _GIVEN_UP_SECONDS = 5, 600.0
+
+    __slots__ = ("_answers", "_rested_at", "_rests", "ever_served", "given_up_until", "rests_until")
+
+    def __init__(self) -> None:
+        self.rests_until = self.given_up_until = self._rested_at = -math.inf
+        self.ever_served = False
+        self._answers: deque[_Refusal | None] = deque(maxlen=self._ANSWERS)
+        self._rests = 0  # with nothing served since the first
+
+    def served(self, began: float) -> None:
+        self.ever_served = True
+        if began > self._rested_at:
+            self._answers.append(None)
+            self._rests = 0
+
+    def refused(self, host: str, asked: float, began: float, now: float) -> float:
+        """Takes a refusal, with the pause that it asks for. Returns the seconds that the address must now rest."""
+        if began < self._rested_at:  # it was under way already
+            return 0
+        self._answers.append(_Refusal(host, now, asked))
+        by_host = {each.host: each.asked for each in self._answers if each and each.at > now - self._SECONDS}
+        if len(by_host) < self._HOSTS:
+            return 0
+        # One site's long pause must not hold for its neighbours.
+        rest = statistics.median_low(by_host.values()) or min(self._FIRST_REST * 2**self._rests, self._LONGEST_REST)
+        self._answers.clear()
+        self._rests = min(self._rests + 1, self._RESTS_BEFORE_GIVING_UP)
+        self._rested_at, self.rests_until = now, now + rest
+        if self._rests == self._RESTS_BEFORE_GIVING_UP:
+            self.given_up_until = now + self._GIVEN_UP_SECONDS
+        return rest
 
 
 class HostHealth(msgspec.Struct, gc=False):

@@ -39,12 +39,12 @@ def repair_segments(work: Work, damage: SegmentDamaged) -> None:
     context.store.delete_prefix(work.prefix)
     work.check_room(work.size_of_segments())
     old, repair = lease.head.segments(lease.wave, lease.part), _Repair(work)
-    repair.survey(old)
+    survey = repair.survey(old)
     with _new_ledger(work) as ledger:
-        kept = repair.rewrite(old, ledger)
+        kept = repair.rewrite(old, ledger, survey)
         progress = ledger.progress(ledger.next_pass() or 1, None)
     # The URLs in a segment whose changes are lost show only in the counts.
-    urls = max(len(repair.take_back), lease.progress.finished - progress.finished if lease.progress else 0)
+    urls = max(len(survey.broken), lease.progress.finished - progress.finished if lease.progress else 0)
     cause = f"{damage}; records dropped: {repair.dropped:,}; URLs taken back: {urls:,}"
 
     def replace_segments(head: Head) -> None:
@@ -87,13 +87,12 @@ class _Repair:
         self._lost_changes: set[int] = set()  # by segment
         self._lost_records: set[str] = set()
         self._new_offsets: dict[str, int] = {}  # by record, of those that have moved
-        self.take_back: Mapping[int, int] = {}
         #: Damaged records and the sound ones that went with them. Those of a segment without changes are not known.
         self.dropped = 0
 
-    def survey(self, segments: Sequence[SealedSegment]) -> None:
+    def survey(self, segments: Sequence[SealedSegment]) -> Salvage:
         with _new_ledger(self._work) as ledger:
-            salvage = Salvage(ledger, self._lost_records, take_back={})
+            salvage = Salvage(ledger, self._lost_records)
             for segment in segments:
                 self._work.context.check_stop()
                 changes = None
@@ -107,11 +106,11 @@ class _Repair:
                 with SegmentReader(self._store, segment) as reader:
                     self._lost_records.update(c.record_id for c in _captures(changes) if not reader.check(c))
                 salvage.add(changes)
-        self.take_back = salvage.broken
+        return salvage
 
-    def rewrite(self, segments: Sequence[SealedSegment], ledger: Ledger) -> int:
+    def rewrite(self, segments: Sequence[SealedSegment], ledger: Ledger, survey: Salvage) -> int:
         """Stores each segment again from the first that changes, and one more. Returns how many came before that."""
-        salvage, kept = Salvage(ledger, self._lost_records, self.take_back), 0
+        salvage, kept = Salvage(ledger, self._lost_records, survey), 0
         for segment in segments:
             self._work.context.check_stop()
             changes = None if segment.number in self._lost_changes else sealed_changes(self._store, segment)

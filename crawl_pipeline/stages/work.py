@@ -20,7 +20,7 @@ from crawl_pipeline.storage.wave.heads import Head, Stage, differences, read_hea
 from crawl_pipeline.storage.wave.lease import Lease
 from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.study import StudySettings
-from crawl_pipeline.study.settings import LATER_SETTINGS
+from crawl_pipeline.study.settings import in_effect
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 
@@ -78,8 +78,7 @@ class Work:
 
 
 def check_same_settings(study: StudySettings, start: WaveStart) -> None:
-    now = study.measurement_settings()
-    then = LATER_SETTINGS | start.settings
+    now, then = in_effect(study.for_wave(start.settings).measurement_settings()), in_effect(start.settings)
     changed = differences(then, {key: now.get(key) for key in then})
     if changed:
         lines = "".join(f"\n  {key}: {json.dumps(was)} -> {json.dumps(now)}" for key, (was, now) in changed.items())

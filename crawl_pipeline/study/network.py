@@ -32,6 +32,7 @@ class Politeness(Section):
 
 class Fetch(Section):
     timeout: Duration = written("30s", gt=0, description="One whole request, from DNS to the last byte.")
+    connect_timeout: Duration = written("10s", gt=0, description="Connecting and the TLS handshake; at most `timeout`.")
     max_body: Size = written("10MB", gt=0, le=900_000_000, description="A longer body is cut and marked `truncated`.")
     max_redirects: int = Field(10, ge=0, le=50, description="Redirects followed in one attempt.")
     follow_forwards: bool = Field(False, description="Follow an almost empty page that forwards at once, as a hop.")

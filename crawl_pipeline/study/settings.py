@@ -1,8 +1,10 @@
 """The study as a whole, and which of its settings a wave must keep."""
 
+import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
@@ -48,7 +50,13 @@ UNRECORDED = (
     "compare",
 )
 #: Settings that release 1.0 lacked, each with the value that its waves were in effect crawled under.
-LATER_SETTINGS = {"fetch.follow_forwards": False}
+_LATER_SETTINGS = {"fetch.follow_forwards": False, "fetch.connect_timeout": math.inf}
+
+
+def in_effect(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a wave's measurement settings as they took effect, so that those of any two releases can be compared."""
+    settings = _LATER_SETTINGS | dict(recorded)
+    return settings | {"fetch.connect_timeout": min(settings["fetch.connect_timeout"], settings["fetch.timeout"])}
 
 
 class SeedSample(Section):
@@ -171,6 +179,12 @@ class StudySettings(Section):
     def measurement_settings(self) -> dict[str, Any]:
         """Returns what shapes the results, by dotted key. A wave keeps these from start to finish."""
         return {key: value for key, value in self._flat().items() if not _under(key, OPERATING + UNRECORDED)}
+
+    def for_wave(self, recorded: Mapping[str, Any]) -> Self:
+        """Returns the study as it goes on with a wave. A default that is newer than the wave does not apply to it."""
+        if "fetch.connect_timeout" in recorded or "connect_timeout" in self.fetch.model_fields_set:
+            return self
+        return self.model_copy(update={"fetch": self.fetch.model_copy(update={"connect_timeout": self.fetch.timeout})})
 
     def operating_settings(self) -> dict[str, Any]:
         return {key: value for key, value in self._flat().items() if _under(key, OPERATING)}

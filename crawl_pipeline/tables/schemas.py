@@ -183,7 +183,8 @@ INDEX = table(
     (
         "role",
         TEXT,
-        "Why it was asked for: a `kind` of `outcomes`, `robots`, `sitemap`, `issuer`, `probe` or `subresource`.",
+        "Why it was asked for: a `kind` of `outcomes`, `robots`, `sitemap`, `issuer`, `probe` or `subresource`. "
+        "Or `refused`, if it was asked for again after its address had rested.",
     ),
     ("fetch_seconds", SECONDS, "From `fetch_time` to the last byte."),
     ("content_size", BIG, "The body in bytes, de-chunked but not decompressed."),

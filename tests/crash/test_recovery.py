@@ -1,5 +1,6 @@
 """What a restart makes of the disk that a crash, a power cut or a lost machine has left."""
 
+import asyncio
 import os
 import shutil
 import signal
@@ -154,9 +155,9 @@ def die_after_sealing(context, count):
     victim.around(Journal, "forget", lambda side, journal, number: number + 1 >= count and victim.die())
 
 
-def die_at_page(context, url):
+def die_at_page(context, *urls):
     loop.COMMIT_SECONDS = 0.02
-    victim.around(Visit, "add", lambda side, visit, *_: visit.pending.url == url and victim.die())
+    victim.around(Visit, "add", lambda side, visit, *_: visit.pending.url in urls and victim.die())
 
 
 def test_a_deadly_page_is_singled_out_although_every_crash_loses_the_ledger(web, study):
@@ -206,3 +207,25 @@ def test_on_s3_the_local_disk_holds_two_segments_and_no_finished_shard(web, stud
     for stage in SHARD_STAGES:
         stage(context, "w1", 0)
     assert not folder.parent.exists()
+
+
+def test_deadly_pages_are_found_among_slow_ones_by_halving(web, study):
+    async def slow(hit):
+        flight.append(hit.host)
+        company[hit.host] = len(flight) - 1
+        await asyncio.sleep(0.4)
+        flight.remove(hit.host)
+        return page("slow")
+
+    flight, company, crashes = [], {}, 0
+    deadly = [f"http://deadly{n}.test/" for n in range(2)]
+    for n in range(64):
+        web.site(f"deadly{n}.test", {"/": slowly(0.2, page("deadly"))})
+        web.site(f"slow{n}.test", {"/": slow})
+    trial = study([*(f"http://slow{n}.test/" for n in range(64)), *deadly])
+    while victim.run(trial, die_at_page, *deadly):
+        assert (crashes := crashes + 1) <= 20
+    wave = trial.wave()
+    assert wave.reasons() == {"ok": 64, "internal_error": 2} and wave.problems() == []
+    assert {wave.row(url)["reason"] for url in deadly} == {"internal_error"}
+    assert list(company.values()).count(0) < 16

@@ -8,8 +8,8 @@ from shutil import rmtree
 
 import pytest
 
+from crawl_pipeline.crawl import lookups
 from crawl_pipeline.crawl import robots as robots_cache
-from crawl_pipeline.crawl import sender
 from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, robots, slowly
 from crawl_pipeline.errors import BadInput, Interrupted
 from tests.trial import first_pass, seed_list
@@ -185,8 +185,8 @@ def test_loopback_is_refused_however_it_is_spelt(web, study):
 
 
 def test_the_guard_checks_every_hop(web, study, monkeypatch):
-    guard = sender.public_only
-    monkeypatch.setattr(sender, "public_only", lambda found: found if found == ("127.0.0.1",) else guard(found))
+    guard = lookups.public_only
+    monkeypatch.setattr(lookups, "public_only", lambda found: found if found == ("127.0.0.1",) else guard(found))
     web.site("outside.test", {"/": redirect("http://inside.test/")})
     web.site("inside.test", {}, address="127.0.0.2")
     row = study(["http://outside.test/"], network={"allow_private": False}).crawl().row("http://outside.test/")

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.fate import (
     CRASHES_BEFORE_ALONE,
+    DEADLY,
     FATES,
     MOST_EXCUSES,
     Event,
@@ -23,7 +24,8 @@ CASES = {
         ({"crashes": 3}, Fate.WAIT_TO_BE_ALONE),
         ({"crashes": 3, "is_alone": True}, Fate.ATTEMPT),
         ({"crashes": 4}, Fate.WAIT_TO_BE_ALONE),
-        ({"crashes": 4, "is_alone": True}, Fate.GIVEN_UP),
+        ({"crashes": 9, "is_alone": True}, Fate.ATTEMPT),
+        ({"crashes": DEADLY}, Fate.GIVEN_UP),
     ],
     Event.SPELLING_ENDED: [
         ({"reason": "ok", "earlier_response": True, **MORE}, Fate.END_ATTEMPT),
@@ -69,7 +71,12 @@ CASES = {
         ({"reason": "timeout", "attempts_left": 1, **UNPROVEN_AGAIN}, Fate.NEXT_PASS),
         ({"was_refused_turn": True, **UNPROVEN_AGAIN}, Fate.PARKED),
     ],
-    Event.WORKER_ENDED: [({"worker_crashed": True}, Fate.SUSPECTED), ({}, Fate.TAKEN_BACK)],
+    Event.WORKER_ENDED: [
+        ({"worker_crashed": True, "crashes": 3, "is_alone": True}, Fate.FOUND_DEADLY),
+        ({"worker_crashed": True, "crashes": 2, "is_alone": True}, Fate.SUSPECTED),
+        ({"worker_crashed": True, "crashes": 9}, Fate.SUSPECTED),
+        ({}, Fate.TAKEN_BACK),
+    ],
 }
 COUNTS = ("attempts_left", "spellings_left", "excuses", "crashes")
 REASONS = st.sampled_from([*Reason, "http_404", "http_429", "http_503"])
@@ -121,7 +128,7 @@ def test_whatever_strains_and_crashes_a_url_ends_within_its_attempts(data, attem
         if fate is Fate.HELD:
             fate = fate_of(Event.CONTROLS_ANSWERED, url)
         url.is_alone = fate is Fate.WAIT_TO_BE_ALONE
-        url.crashes += fate is Fate.SUSPECTED
+        url.crashes = DEADLY if fate is Fate.FOUND_DEADLY else url.crashes + (fate is Fate.SUSPECTED)
         url.excuses += fate is Fate.EXCUSED
         url.attempts_left -= fate is Fate.NEXT_PASS
         assert url.attempts_left >= 0 and tries <= attempts + MOST_EXCUSES + CRASHES_BEFORE_ALONE + 1

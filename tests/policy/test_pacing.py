@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawl_pipeline.policy.pacing import LONGEST_PAUSE, HostHealth, Pace, retry_after
+from crawl_pipeline.policy.pacing import LONGEST_PAUSE, AddressPace, HostHealth, Pace, retry_after
 
 NOW = 1_000_000_000  # 9 September 2001, 01:46:40
 
@@ -55,3 +55,49 @@ def test_a_down_host_is_probed_rarely_and_one_answer_revives_it():
 )
 def test_retry_after(value, date, seconds):
     assert retry_after(value, date, NOW) == seconds
+
+
+@pytest.mark.parametrize(
+    ("statuses", "apart", "given_up_at"),
+    [([429] * 9, 1, 5), ([429] * 9, 20, 3), ([200, *[429] * 9], 20, 9), ([429, 429, 429, 429, 404] * 4, 1, None)],
+)
+def test_a_host_is_given_up_after_so_many_429s_in_a_row(statuses, apart, given_up_at):
+    pace = Pace()
+    given_up = [pace.count(status, n * apart) or pace.is_given_up for n, status in enumerate(statuses)]
+    assert (given_up.index(True) + 1 if any(given_up) else None) == given_up_at
+
+
+def address_rests(answers, apart=1):
+    """Each answer is a host that refused, with the pause that it asked for if any, or None for one that was served."""
+    pace, rests = AddressPace(), []
+    for n, answer in enumerate(answers):
+        host, _, asked = (answer or "").partition(":")
+        rests.append(pace.refused(host, float(asked or 0), n * apart, n * apart) if host else pace.served(n * apart))
+    return [rest for rest in rests if rest], pace
+
+
+@pytest.mark.parametrize(
+    ("answers", "apart", "rests"),
+    [
+        (["a", "b", "a", "b", "a", "b"], 1, []),
+        (["a", "b", "c"], 1, [5]),
+        (["a", "b", "c"], 40, []),
+        (["a", *[None] * 6, "b", *[None] * 6, "c", *[None] * 6] * 3, 1, []),
+        (["a:20", "b:20", "c:20"], 1, [20]),
+        (["a:3600", "b", "c:2"], 1, [2]),
+        ([*"abcdef", None, *"ghi"], 1, [5, 10, 5]),
+    ],
+)
+def test_an_address_rests_when_several_of_its_hosts_refuse(answers, apart, rests):
+    assert address_rests(answers, apart)[0] == rests
+
+
+def test_an_address_that_serves_nothing_between_its_rests_is_given_up_for_a_while():
+    rests, pace = address_rests("abc" * 5)
+    assert (rests, pace.given_up_until) == ([5, 10, 20, 40, 60], 14 + 600)
+    assert address_rests("abc" * 4)[1].given_up_until < 0
+
+
+def test_refusals_that_were_under_way_do_not_lengthen_a_rest():
+    pace = AddressPace()
+    assert [pace.refused(host, 0, began=0, now=1) for host in "abcdefg"] == [0, 0, 5, 0, 0, 0, 0]

@@ -140,7 +140,7 @@ class TextExplorer(Explorer):
         page, last = visit.page, visit.last_fetched
         if not page or not last or page.dom is not None or not page.links:
             return
-        exchange, _, original = last
+        exchange, original = last.exchange, last.original
         if original or exchange.truncated or page.content.cut:
             return
         if not read_feed(page.body, page.content_type, page.url) and page.extracted and page.text.strip():

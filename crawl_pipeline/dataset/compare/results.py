@@ -12,7 +12,7 @@ from polars import col
 from crawl_pipeline.storage.formats import Versioned
 from crawl_pipeline.storage.wave.heads import differences
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest
-from crawl_pipeline.study.settings import LATER_SETTINGS
+from crawl_pipeline.study.settings import in_effect
 from crawl_pipeline.tables.schemas import BIG, FLAG, INT, TEXT, table
 
 _KINDS = ("list", "completeness", "settings", "vantage", "software", "operation")
@@ -173,7 +173,7 @@ def _conditions(manifest: Manifest) -> dict[str, dict[str, Any]]:
     conditions: dict[str, dict[str, Any]] = {kind: {} for kind in _KINDS}
     conditions["list"] = {"fingerprint": manifest.seeds.fingerprint, "rows": manifest.seeds.rows}
     conditions["completeness"] = {"closed": manifest.closed}
-    conditions["settings"] = LATER_SETTINGS | manifest.settings
+    conditions["settings"] = in_effect(manifest.settings)
     for key, value in _over_the_wave([setup.environment for setup in manifest.setups]).items():
         conditions["vantage" if key in _VANTAGE else "operation" if key in _HARDWARE else "software"][key] = value
     for key, value in _over_the_wave([setup.operating for setup in manifest.setups]).items():

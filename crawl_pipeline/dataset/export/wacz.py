@@ -166,6 +166,7 @@ def _pages(files: WaveFiles) -> Iterator[bytes]:
         reached = part.filter(col("kind").is_in(shown), state=State.DONE.value).select(
             id=col("url_id").cast(pl.String), url="final_url", ts=col("fetched_at").dt.strftime("%Y-%m-%dT%H:%M:%SZ")
         )
+        reached = reached.unique(["url", "ts"], keep="first", maintain_order=True)  # several may share a capture
         titles = pl.LazyFrame(schema={"url": pl.String, "title": pl.String})
         if files.has("pages"):
             titles = files.scan("pages").select("url", "title").join(reached, on="url", how="semi").unique("url")

@@ -18,7 +18,7 @@ from crawl_pipeline.storage.formats import V, decode
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest
-from crawl_pipeline.study.settings import LATER_SETTINGS
+from crawl_pipeline.study.settings import in_effect
 from crawl_pipeline.tables.bins import portions
 
 _EVEN_BUCKETS = 5
@@ -203,7 +203,7 @@ def _point(wave: Manifest, attrition: Attrition, latest: Manifest) -> WavePoint:
     caveats = {
         "closed early": wave.closed,
         "another list": wave.seeds.fingerprint != latest.seeds.fingerprint,
-        "other settings": LATER_SETTINGS | wave.settings != LATER_SETTINGS | latest.settings,
+        "other settings": in_effect(wave.settings) != in_effect(latest.settings),
         "another vantage point": wave.setups[0].operating.get("vantage") != latest.setups[0].operating.get("vantage"),
         "another browser": wave.environment.get("browser") != latest.environment.get("browser"),
     }

@@ -17,7 +17,7 @@ _RETRIES = 4
 _TIMEOUT = 3.0
 
 # turns: 'h:' host -> its turn, and 's:' site or 'a:' address -> how many turns it has.
-# expiries, rests: hosts by the time at which their turn or rest ends.
+# expiries, rests: hosts by the time at which their turn or rest ends. An address rests as '@' and itself.
 # The answer has a number for each request: 0 granted, -1 busy, or else the seconds that the host still rests.
 SCRIPT = """
 local turns, expiries, rests, steady, last_trade = unpack(KEYS)
@@ -39,6 +39,10 @@ redis.call('HSET', steady, 'latest', now, 'ahead', ahead)
 local function turn_of(host)
     local packed = redis.call('HGET', turns, 'h:' .. host)
     if packed then return cmsgpack.unpack(packed) end
+end
+
+local function rest_of(name)
+    return tonumber(redis.call('ZSCORE', rests, name) or 0)
 end
 
 local function count(field, step)
@@ -79,9 +83,9 @@ redis.call('ZREMRANGEBYSCORE', rests, '-inf', now)
 local answers = {}
 for i, request in ipairs(requests) do
     local host, site, address = request.host, 's:' .. request.site, request.address and 'a:' .. request.address
-    local rest = redis.call('ZSCORE', rests, host)
-    if rest then
-        answers[i] = tonumber(rest) - now
+    local rest = math.max(rest_of(host), address and rest_of('@' .. request.address) or 0)
+    if rest > 0 then
+        answers[i] = rest - now
     elseif redis.call('HEXISTS', turns, 'h:' .. host) == 1 or full(site, per_site) or full(address, per_address) then
         answers[i] = '-1'
     else

@@ -41,7 +41,10 @@ _GIVE_BACK = f"UPDATE hosts SET rest = max(rest, ?), {_FREE} WHERE host = ? AND 
 _REST = "INSERT INTO hosts (host, rest) VALUES (?, ?) ON CONFLICT (host) DO UPDATE SET rest = max(rest, excluded.rest)"
 _LOOK = """
 SELECT
-    CASE WHEN expires <= ?4 THEN max(rest, expires + delay) ELSE rest END,
+    max(
+        ifnull(CASE WHEN expires <= ?4 THEN max(rest, expires + delay) ELSE rest END, 0),
+        ifnull((SELECT rest FROM hosts WHERE host = '@' || ?3), 0)
+    ),
     expires > ?4,
     (SELECT count(*) FROM hosts WHERE site = ?2 AND expires > ?4),
     (SELECT count(*) FROM hosts WHERE address = ?3 AND expires > ?4)
@@ -98,7 +101,7 @@ class SqliteGate(Gate):
         rest, held, at_site, at_address = db.execute(
             _LOOK, (request.host, request.site, request.address, now)
         ).fetchone()
-        if rest is not None and rest > now:
+        if rest > now:
             return Refusal(rest, busy=False)
         if held or 0 < self._per_site <= at_site or 0 < self._per_address <= at_address:
             return Refusal(now, busy=True)

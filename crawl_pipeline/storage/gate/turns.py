@@ -23,7 +23,7 @@ class TurnRequest(msgspec.Struct):
 
 
 class Refusal(msgspec.Struct):
-    """With `busy`, someone holds the host or a cap is full: ask again soon. Otherwise the host rests `until`."""
+    """With `busy`, someone holds the host or a cap is full: ask again soon. Otherwise it must rest `until`."""
 
     until: float
     busy: bool
@@ -31,6 +31,11 @@ class Refusal(msgspec.Struct):
 
 #: A host, the time before which it must not be asked, and whether this gate's turn for it ends.
 Rest = tuple[str, float, bool]
+
+
+def whole_address(address: str) -> str:
+    """Returns the name under which a pause holds for every host that is asked at this address."""
+    return f"@{address}"
 
 
 class Gate(ABC):

@@ -10,6 +10,8 @@ import msgspec
 
 #: The topic of the notes that say what each strain has cost the shard.
 HELD_BACK = "held back"
+#: The topic of the `AddressRests` notes, by address.
+RESTED = "rested"
 #: The topic of the notes that say when each pass ended. It is stored, and so keeps its old word for a pass.
 PASS_ENDED = "round ended"
 
@@ -60,7 +62,7 @@ class Captured(_Change):
     """A response, revisit or rendering record was appended to a segment, after its request record if it has one."""
 
     url: str
-    role: str  #: a `Kind`, "robots", "issuer", "probe", "subresource", "dom" or "screenshot"
+    role: str  #: a `Kind`, "robots", "issuer", "refused", "probe", "subresource", "dom" or "screenshot"
     time: float
     seconds: float
     status: int
@@ -84,6 +86,7 @@ class Hop(_Record):
     status: int
     headers: str  #: each as a line feed, its name, a colon and its value
     inherited: str = ""  #: for a 304, those of the original capture that it did not replace
+    shares: str | None = None  #: the record of its capture, if another attempt archived that
 
 
 class Trail(_Record):
@@ -228,6 +231,14 @@ class ScopeNote(msgspec.Struct):
 
     seconds: float = 0
     widened: list[str] = []  #: the areas that its seeds redirected to
+
+
+class AddressRests(msgspec.Struct):
+    """How a shard has rested an address, because several of its hosts refused us."""
+
+    times: int = 0
+    seconds: float = 0
+    until: float = 0  #: of the latest, by the wall clock
 
 
 class Noted(_Change):

@@ -19,7 +19,7 @@ from isal import isal_zlib
 from isal.igzip_lib import IsalError
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.policy.fate import Event, Facts, Fate, fate_of
+from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE, DEADLY, Event, Facts, Fate, fate_of
 from crawl_pipeline.storage.ledger.changes import Change, decode_changes
 from crawl_pipeline.storage.ledger.ledger import IllegalTransition, Ledger
 from crawl_pipeline.storage.store import disk
@@ -213,14 +213,32 @@ class CrashCountingLedger(Ledger):
         in_flight = self.recover_claims(suspected=fate is Fate.SUSPECTED)
         if crashes := self._lease.head.crashes:
             rows = self._db.execute(
-                "SELECT id, url FROM urls WHERE state = 'pending' AND url IN (SELECT value FROM json_each(?))",
+                "SELECT id, url FROM urls WHERE state != 'skipped' AND url IN (SELECT value FROM json_each(?))",
                 (msgspec.json.encode(list(crashes)).decode(),),
             ).fetchall()
             self._suspects = {url_id for url_id, _ in rows}
             with self.transaction():
                 counts = [(crashes[url], url_id) for url_id, url in rows]
                 self._db.executemany("UPDATE urls SET crashes = max(crashes, ?) WHERE id = ?", counts)
+        if self._after_crash:
+            self._single_out()
         return in_flight
+
+    def acquit(self, deadly: str | None = None) -> None:
+        """Lets the suspects back among the other URLs, one crash short of suspicion."""
+        most = CRASHES_BEFORE_ALONE - 1
+        update = "UPDATE urls SET crashes = iif(url = ?, ?2, ?3) WHERE crashes > ?3 AND crashes < ?2"
+        if self._db.execute(update, (deadly, DEADLY, most)).rowcount and (known := self._lease.head.crashes):
+            crashes = {url: DEADLY if url == deadly or n >= DEADLY else min(n, most) for url, n in known.items()}
+            self._lease.update(lambda head: setattr(head, "crashes", crashes))
+
+    def _single_out(self) -> None:
+        """Only those at the most crashes are tried together. So if one is now ahead of all, it was in flight alone."""
+        query = "SELECT crashes, count(DISTINCT url), url FROM urls WHERE crashes < ? GROUP BY 1 ORDER BY 1 DESC"
+        crashes, urls, url = self._db.execute(query, (DEADLY,)).fetchone() or (0, 0, None)
+        facts = Facts(worker_crashed=True, crashes=crashes - 1, is_alone=urls == 1)
+        if fate_of(Event.WORKER_ENDED, facts) is Fate.FOUND_DEADLY:
+            self.acquit(url)
 
     def claim(self, url_ids: Iterable[int]) -> None:
         claimed = set(url_ids)

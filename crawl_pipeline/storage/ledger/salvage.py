@@ -2,7 +2,8 @@
 
 A *fetch* is the changes of one URL that share a trail: an attempt, its parked beginnings, and the further attempts to
 which it carries a page over. A URL's outcome points at the records of its last fetch, so that one is taken back unless
-it is whole. An earlier fetch has been superseded, and keeps its row without the records.
+it is whole. An earlier fetch has been superseded, and keeps its row without the records. A capture that other
+fetches share is kept for them, even if the fetch that archived it is taken back.
 
 The changes are gone through twice, each time on a new ledger: to learn what to take back, and then to leave it out.
 """
@@ -36,11 +37,11 @@ class _Fetch:
     start: int  #: the place of its first change among all of the shard's
     captures: list[Captured] = field(default_factory=list)  #: the sound ones
 
-    def has_all_of(self, step: Attempted | Parked) -> bool:
-        records = {capture.record_id for capture in self.captures}
+    def has_all_of(self, step: Attempted | Parked, sound: Container[str]) -> bool:
         urls = Counter(capture.url for capture in self.captures if capture.role not in RENDERINGS)
-        has_hops = all(Counter(hop.url for hop in trail.hops) <= urls for trail in _trails(step))
-        return has_hops and all(capture.record_id in records for capture in captures_named_by(step))
+        has_hops = all(Counter(hop.url for hop in trail.hops if not hop.shares) <= urls for trail in _trails(step))
+        named = [*(capture.record_id for capture in captures_named_by(step)), *_shared_by(step)]
+        return has_hops and all(record in sound for record in named)
 
 
 def captures_named_by(change: Change) -> Iterator[Captured]:
@@ -58,12 +59,19 @@ def _trails(step: Attempted | Parked) -> Iterator[Trail]:
         yield from (answer.trail for answer in trail.set_aside)
 
 
+def _shared_by(step: Attempted | Parked) -> Iterator[str]:
+    return (hop.shares for trail in _trails(step) for hop in trail.hops if hop.shares)
+
+
 class Salvage:
     """Applies what still stands to a ledger that has only its seeds, one segment after another."""
 
-    def __init__(self, ledger: Ledger, lost_records: Container[str], take_back: Mapping[int, int]) -> None:
-        """`take_back` is the `broken` of the first going-through, and empty during that."""
-        self._ledger, self._lost_records, self._take_back = ledger, lost_records, take_back
+    def __init__(self, ledger: Ledger, lost_records: Container[str], first: "Salvage | None" = None) -> None:
+        """The second going-through is given the `first`."""
+        self._ledger, self._lost_records = ledger, lost_records
+        self._take_back: Mapping[int, int] = first.broken if first else {}
+        self._shared: set[str] = first._shared if first else set()  # by record, as is the next
+        self._sound: set[str] = set()
         #: By URL, the place from which its changes must be taken back.
         self.broken: dict[int, int] = {}
         self._fetches: dict[int, _Fetch] = {}  # by URL, those that have not ended
@@ -98,11 +106,15 @@ class Salvage:
                     continue
                 if change.role in _OF_AN_ATTEMPT:
                     captures.append(change)
+                    self._sound.add(change.record_id)
                 else:
                     yield change
             elif isinstance(change, Attempted | Parked):
+                self._shared.update(_shared_by(change))
                 if (step := self._renumbered(change)) and self._goes_on(step, captures):
                     yield from (*captures, step)
+                else:
+                    yield from (capture for capture in captures if capture.record_id in self._shared)
                 captures = []
             elif isinstance(change, Settled):  # one that is left out is decided again, without a request
                 if self._is_sure(change.url_id) and not self._is_taken_back(change.url_id) and self._follows(change):
@@ -129,7 +141,7 @@ class Salvage:
         fetch.captures += captures
         follows = self._follows(step)
         has_ended = isinstance(step, Attempted) and not step.carried_over
-        if not (follows and fetch.has_all_of(step)):
+        if not (follows and fetch.has_all_of(step, self._sound)):
             self.broken.setdefault(url_id, fetch.start)
         elif has_ended:
             self.broken.pop(url_id, None)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from crawl_pipeline.storage.gate import open_gate
 from crawl_pipeline.storage.gate import redis as redis_gate
 from crawl_pipeline.storage.gate import sqlite as sqlite_gate
-from crawl_pipeline.storage.gate.turns import Refusal, TurnRequest
+from crawl_pipeline.storage.gate.turns import Refusal, TurnRequest, whole_address
 
 START = 1_800_000_000.0
 
@@ -102,6 +102,16 @@ def test_a_pause_only_extends_a_rest_and_outlasts_the_turn(table):
     table.trade(one, turn("a"))
     table.trade(other, pauses=[("a", 30), ("a", 10)])
     assert table.trade(one, turn("a"), returned=[(turn("a"), 1)]) == [30]
+
+
+def test_a_pause_of_an_address_holds_for_every_host_on_it_and_for_every_shard(table):
+    one, other = table.open("one"), table.open("other")
+    table.trade(one, pauses=[(whole_address("192.0.2.1"), 20), ("b", 30)])
+    on_it = [TurnRequest(host, host, "192.0.2.1", 60, 0) for host in "ab"]
+    elsewhere = TurnRequest("c", "c", "192.0.2.2", 60, 0), TurnRequest("d", "d", None, 60, 0)
+    assert table.trade(other, *on_it, *elsewhere) == [20, 30, "granted", "granted"]
+    table.wait(21)
+    assert table.trade(other, *on_it) == ["granted", 9]
 
 
 @pytest.mark.parametrize("same_gate", [False, True])
