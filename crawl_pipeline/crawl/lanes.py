@@ -59,7 +59,7 @@ class Lanes:
                     for waiting in batch[count - 1 :]:
                         self.frontier.give_back(waiting, due_at=host)
                     return
-                await self._attempt(pending)
+                await self.attempt(pending)
                 if self.explorers and any(explorer.reorders(pending) for explorer in self.explorers):
                     await self._start_over(batch[count:])
                     break
@@ -69,9 +69,9 @@ class Lanes:
     async def try_suspects(self, suspects: list[PendingUrl]) -> None:
         for pending in suspects:
             if not self.control.is_stopping:
-                await self._attempt(pending, alone=True)
+                await self.attempt(pending, alone=True)
 
-    async def _attempt(self, pending: PendingUrl, *, alone: bool = False) -> None:
+    async def attempt(self, pending: PendingUrl, *, alone: bool = False) -> None:
         """Makes one attempt at a URL, unless it gets its outcome without one or must wait to be tried alone."""
         fate = fate_of(Event.DUE, Facts(crashes=pending.crashes, is_alone=alone))
         if fate is Fate.WAIT_TO_BE_ALONE:

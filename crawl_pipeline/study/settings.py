@@ -1,6 +1,5 @@
 """The study as a whole, and which of its settings a wave must keep."""
 
-import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +11,7 @@ from crawl_pipeline.study.following import Feeds, Files, Focus, Freshness, Limit
 from crawl_pipeline.study.monitoring import Monitoring, Prices
 from crawl_pipeline.study.network import Browser, Fetch, Network, Politeness, Retry, is_url
 from crawl_pipeline.study.schedule import Schedule
-from crawl_pipeline.study.values import Duration, Secret, Section, Size, beside_study, written
+from crawl_pipeline.study.values import Duration, Secret, Section, Size, beside_study, parse_duration, written
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 NAME_RULE = "1 to 64 letters, digits, '.', '_' or '-', starting with a letter or digit"
@@ -50,13 +49,14 @@ UNRECORDED = (
     "compare",
 )
 #: Settings that release 1.0 lacked, each with the value that its waves were in effect crawled under.
-_LATER_SETTINGS = {"fetch.follow_forwards": False, "fetch.connect_timeout": math.inf}
+_LATER_SETTINGS = {"fetch.follow_forwards": False}
 
 
 def in_effect(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a wave's measurement settings as they took effect, so that those of any two releases can be compared."""
     settings = _LATER_SETTINGS | dict(recorded)
-    return settings | {"fetch.connect_timeout": min(settings["fetch.connect_timeout"], settings["fetch.timeout"])}
+    bounds = [settings[key] for key in ("fetch.timeout", "fetch.connect_timeout") if key in settings]
+    return settings | {"fetch.connect_timeout": min(bounds, key=parse_duration, default=None)}
 
 
 class SeedSample(Section):

@@ -166,7 +166,7 @@ def test_a_deadly_page_is_singled_out_although_every_crash_loses_the_ledger(web,
     trial, crashes = study([*seeds, "http://deadly.test/"]), 0
     while victim.run(trial, die_at_page, "http://deadly.test/"):
         shutil.rmtree(journal_of(trial))
-        assert (crashes := crashes + 1) <= 6
+        assert (crashes := crashes + 1) <= 9  # three, two with the ledger lost, and halving five
     assert trial.wave().reason_by_url() == dict.fromkeys(seeds, "ok") | {"http://deadly.test/": "internal_error"}
 
 

@@ -122,7 +122,9 @@ async def test_only_the_failure_of_a_known_name_puts_the_resolver_in_doubt(web):
         assert [await resolver.outcome(name) for name in ("known.test", "broken.test")] == [("127.0.0.1",), "dns_error"]
         assert (resolver.tally.lost, resolver.tally.lost_control) == (6, False)
         web.dns_down = True
-        assert await resolver.outcome("other.test") == "dns_error" and resolver.tally.lost_control
+        assert await resolver.outcome("other.test") == "dns_error"
+        await resolver._control  # the first may have been asked before the resolver went down
+        assert resolver.tally.lost_control
 
 
 async def test_a_new_rate_holds_for_lookups_that_already_wait():
