@@ -10,6 +10,7 @@ from crawl_pipeline.api import open_study
 from crawl_pipeline.dataset.compare.results import differences_between
 from crawl_pipeline.demo.answers import page
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.net.client import Client
 from crawl_pipeline.storage.formats import FORMAT_VERSION
 from crawl_pipeline.tables import writing
 from crawl_pipeline.tables.writing import write_part
@@ -54,6 +55,7 @@ def test_a_damaged_segment_is_found_without_a_stored_checksum(trial, web):
 
 
 def test_a_wave_after_an_older_one_has_the_same_settings_and_a_resumed_one_must(trial):
+    trial.configure(fetch={"connect_timeout": "1m"})  # none but `timeout`, as in 1.0
     trial.crawl("new")
     assert b"other settings" not in trial.wave("new").read("report.html")
     assert "settings" not in [
@@ -65,6 +67,14 @@ def test_a_wave_after_an_older_one_has_the_same_settings_and_a_resumed_one_must(
     trial.configure(fetch={"follow_forwards": True})
     with pytest.raises(BadInput, match=r"fetch\.follow_forwards: false -> true"):
         trial.crawl("halfway")
+
+
+def test_the_default_connect_timeout_is_for_new_waves_only_and_shows_as_a_difference(trial, monkeypatch):
+    limits, send = set(), Client.send
+    monkeypatch.setattr(Client, "send", lambda *call: limits.add(call[1].connect_timeout) or send(*call))
+    trial.crawl("halfway")
+    assert limits == {20}
+    assert b"other settings" in trial.crawl("new").read("report.html") and limits == {10, 20}
 
 
 def test_shards_that_an_older_release_packed_get_the_later_columns(web, study, monkeypatch):
