@@ -8,14 +8,13 @@ from contextlib import ExitStack, contextmanager
 
 import dagster as dg
 
-from crawl_pipeline.assets.names import Ending, Tag
+from crawl_pipeline.assets.names import SENSOR, Ending, Tag
 from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue
 from crawl_pipeline.resources.presence import add_tags
 from crawl_pipeline.resources.study import StoreResource, StudyResource, command_of
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.planner import SHORT_SLEEP
 
-#: A command's worker that sleeps until its next pass keeps another shard waiting, so it may not sleep long.
-LONGEST_SLEEP_OF_COMMANDS = 10.0
 _STOPPED = "Stopped on request. Nothing is lost: the wave resumes from here."
 
 
@@ -36,7 +35,9 @@ def stage_context(op: dg.OpExecutionContext, study: StudyResource, store: StoreR
                 raise Interrupted
             settings, options = study.load(), study.saved_options()
             if command := command_of(op.run):
-                options = {"closing": op.run.tags[Tag.COMMAND] == "close", "longest_sleep": LONGEST_SLEEP_OF_COMMANDS}
+                options = {"closing": op.run.tags[Tag.COMMAND] == "close", "longest_sleep": SHORT_SLEEP}
+            elif op.run.tags.get(Tag.SENSOR) == SENSOR:
+                options = {"longest_sleep": SHORT_SLEEP} | options
             yield Context(settings, store.open(settings), stop, command, **options)
         except (NotDue, Busy) as later:
             op.log.info(f"{later} This run ends here, and a later one carries on.")

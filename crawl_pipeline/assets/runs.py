@@ -35,7 +35,7 @@ def fail_abandoned_runs(instance: dg.DagsterInstance, context: Context) -> None:
                 end = instance.report_run_canceled if run.status == RunStatus.CANCELING else instance.report_run_failed
                 end(run, f"{cause} The wave resumes from its last commit.")
                 if presence:
-                    presence.lock(context.machine).unlink(missing_ok=True)
+                    presence.remove_files(context.machine)
 
 
 def _why_abandoned(

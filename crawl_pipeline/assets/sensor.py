@@ -15,7 +15,7 @@ from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.monitor.alerts import Announced, Announcer, alert_for
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.planner import Step, plan_wave
+from crawl_pipeline.stages.planner import SHORT_SLEEP, Step, plan_wave
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import open_commands
 from crawl_pipeline.storage.wave.heads import Stage
@@ -46,7 +46,7 @@ def wave_sensor(loaded: list[StudySettings], definitions: dg.Definitions) -> dg.
                     raise CrawlPipelineError(
                         f"{study.file} has a new name or number of shards. Reload the definitions."
                     )
-                tick.carry_study(Context(now, crawl_store.open(now)))
+                tick.carry_study(Context(now, crawl_store.open(now), longest_sleep=SHORT_SLEEP))
             except CrawlPipelineError as error:  # one study's trouble must not hold up the others
                 context.log.warning(f"{study.name}: {error}")
                 tick.notes.append(f"{study.name}: {error}")

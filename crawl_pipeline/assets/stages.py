@@ -16,6 +16,7 @@ from crawl_pipeline.errors import Busy, Interrupted, NotDue
 from crawl_pipeline.resources.presence import add_tags
 from crawl_pipeline.resources.study import StoreResource, StudyResource, practice_network, with_studies
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.effort import telling_effort
 from crawl_pipeline.stages.frame import run_stage
 from crawl_pipeline.stages.planner import Step, read_step
 from crawl_pipeline.stages.stage_table import STAGES, Job
@@ -88,13 +89,14 @@ def _run(context: dg.AssetExecutionContext, given: Context, stage: Stage, wave: 
 def _wait_until_due(instance: dg.DagsterInstance, given: Context, wave: str, step: Step) -> bool:
     """Waits without holding the shard. Returns False as soon as that keeps another run from starting."""
     queued = dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED])
-    while not given.stop.wait(_LOOK_SECONDS):
-        state = read_step(given, wave, step)
-        if not state or not (state.worker or state.not_before):
-            return True
-        oldest = instance.get_run_records(queued, limit=1, ascending=True)
-        if oldest and oldest[0].create_timestamp.timestamp() < time.time() - _GIVE_WAY_SECONDS:
-            return False
+    with telling_effort(given.machine, lambda: 0):
+        while not given.stop.wait(_LOOK_SECONDS):
+            state = read_step(given, wave, step)
+            if not state or not (state.worker or state.not_before):
+                return True
+            oldest = instance.get_run_records(queued, limit=1, ascending=True)
+            if oldest and oldest[0].create_timestamp.timestamp() < time.time() - _GIVE_WAY_SECONDS:
+                return False
     raise Interrupted
 
 

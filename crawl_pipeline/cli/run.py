@@ -16,7 +16,13 @@ if TYPE_CHECKING:
     from crawl_pipeline.stages.context import Context
 
 WorkersOption = Annotated[
-    int | None, typer.Option(min=1, max=1024, metavar="N", help="Processes. Default: one per core, and at least 4.")
+    int | None,
+    typer.Option(
+        min=1,
+        max=1024,
+        metavar="N",
+        help="The most processes. Default: one per core and at least 4, and more while shards only wait.",
+    ),
 ]
 
 

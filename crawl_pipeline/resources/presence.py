@@ -13,6 +13,7 @@ from pathlib import Path
 
 import dagster as dg
 import msgspec
+from msgspec.structs import replace
 
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.wave.heads import Owner
@@ -30,6 +31,7 @@ class Presence(msgspec.Struct):
     owner: Owner
     heartbeat: float
     run_id: str  #: a run that is launched again inherits the tags of the first
+    effort: str = ""  #: the file in which it says how hard it is working
 
     @classmethod
     def of(cls, run: dg.DagsterRun) -> "Presence | None":
@@ -42,6 +44,12 @@ class Presence(msgspec.Struct):
     def lock(self, machine: Machine) -> Path:
         return machine.folder_of_runs / f"{fingerprint(self.owner)[:32]}.lock"
 
+    def remove_files(self, machine: Machine) -> None:
+        """Clears up after a process that has died."""
+        self.lock(machine).unlink(missing_ok=True)
+        if self.effort and machine.is_local(self.owner):
+            (machine.load / Path(self.effort).name).unlink(missing_ok=True)
+
     def tags(self) -> dict[str, str]:
         return {WORKER_TAG: msgspec.json.encode(self).decode()}
 
@@ -53,7 +61,8 @@ def present(
     """Holds a lock for this machine to see, and keeps up a heartbeat for the others."""
     owner = machine.owner(command)
     owner.lease *= 2  # so a shard's lease runs out first, and its successor can begin at once
-    lock = (presence := Presence(owner, time.time(), run_id)).lock(machine)
+    presence = Presence(owner, time.time(), run_id, str(machine.effort(os.getpid())))
+    lock = presence.lock(machine)
 
     def tell(tags: dict[str, str]) -> None:
         try:
@@ -65,7 +74,7 @@ def present(
         lock.write_text(str(os.getpgrp()))
         try:
             tell(presence.tags())
-            with beating(lambda: tell(Presence(owner, time.time(), run_id).tags()), owner.lease / 8):
+            with beating(lambda: tell(replace(presence, heartbeat=time.time()).tags()), owner.lease / 8):
                 yield presence
         finally:
             # Dagster ends the run only after this. The tag goes before the lock, so leaving never looks like dying.

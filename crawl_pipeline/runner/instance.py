@@ -12,10 +12,30 @@ import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
 from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.runner.capacity import usual_workers
+from crawl_pipeline.storage.store.disk import local_faults, sync
 from crawl_pipeline.storage.wave.machine import file_lock
 
-_CONFIG = """\
+_QUEUE = """\
+run_coordinator:
+  module: crawl_pipeline.runner.run_queue
+  class: RunQueue
+  config:
+    # With -1, runs start as the cores and memory allow, and those that only wait hardly count. Any other is kept to.
+    max_concurrent_runs: -1
+    dequeue_interval_seconds: 1
+"""
+#: As releases up to 1.1 wrote it.
+_FIXED_QUEUE = """\
+run_coordinator:
+  module: dagster
+  class: QueuedRunCoordinator
+  config:
+    # A shard keeps one core busy, unless it mostly waits for slow sites.
+    max_concurrent_runs: {runs}
+    dequeue_interval_seconds: 2
+"""
+_CONFIG = f"""\
 telemetry:
   enabled: false
 nux:
@@ -27,13 +47,7 @@ compute_logs:
 # Keeps Dagster's own events, which are all in the UI, off the terminal.
 python_logs:
   python_log_level: INFO
-run_coordinator:
-  module: dagster
-  class: QueuedRunCoordinator
-  config:
-    # A shard keeps one core busy, unless it mostly waits for slow sites.
-    max_concurrent_runs: {runs}
-    dequeue_interval_seconds: 2
+{_QUEUE}\
 retention:
   sensor:
     purge_after_days:
@@ -55,6 +69,7 @@ def instance_folder(state_folder: Path) -> Path:
         elif not (folder / "history").exists() and not (folder / "dagster.yaml").exists():
             _create(folder)
         else:
+            _renew_queue(folder / "dagster.yaml")
             _touch_databases(folder)
     return folder
 
@@ -90,8 +105,18 @@ def only_daemon(folder: Path) -> Iterator[None]:
 
 def _create(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "dagster.yaml").write_text(_CONFIG.format(runs=max(os.cpu_count() or 1, 4)))
+    (folder / "dagster.yaml").write_text(_CONFIG)
     _touch_databases(folder)
+
+
+def _renew_queue(file: Path) -> None:
+    """Replaces the run queue that an earlier release wrote, unless the user has changed it."""
+    fixed = _FIXED_QUEUE.format(runs=usual_workers()).encode()
+    if file.exists() and fixed in (config := file.read_bytes()):
+        (draft := file.with_suffix(".new")).write_bytes(config.replace(fixed, _QUEUE.encode()))
+        shutil.copymode(file, draft)
+        sync(draft)
+        draft.replace(file)
 
 
 def _touch_databases(folder: Path) -> None:

@@ -9,16 +9,18 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Protocol
 
-from crawl_pipeline.assets.running import LONGEST_SLEEP_OF_COMMANDS
 from crawl_pipeline.assets.runs import fail_abandoned_runs
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted
+from crawl_pipeline.runner.capacity import capacity_now
 from crawl_pipeline.runner.instance import instance_folder, open_instance
 from crawl_pipeline.runner.workers import STOP_SIGNALS, Assignment, WorkerExit, Workers
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.effort import read_effort
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import (
     REPORT,
     SEEDS,
+    SHORT_SLEEP,
     Failure,
     FailureKind,
     Plan,
@@ -26,6 +28,7 @@ from crawl_pipeline.stages.planner import (
     StepState,
     plan_steps,
     plan_wave,
+    room_for_workers,
 )
 from crawl_pipeline.storage.store.disk import check_room, local_faults
 from crawl_pipeline.storage.wave import layout
@@ -54,19 +57,20 @@ def supervise(context: Context, wave: str, workers: int | None, display: Display
         command = stack.enter_context(running_command(context.store, context.machine, wave, current_setup(study)))
         if not read_start(context.store, wave):  # later stages look for themselves, once they have cleared up
             check_room(context.store, study.state_folder, reserve=study.operations.min_free_disk)
-        context = replace(context, command=command.id, longest_sleep=LONGEST_SLEEP_OF_COMMANDS)
-        supervisor = _Supervisor(context, wave, command, display, workers or max(os.cpu_count() or 1, 4))
+        context = replace(context, command=command.id, longest_sleep=SHORT_SLEEP)
+        supervisor = _Supervisor(context, wave, command, display, workers)
         for number in STOP_SIGNALS:
             stack.callback(signal.signal, number, signal.signal(number, supervisor.on_signal))
         return supervisor.carry()
 
 
 class _Supervisor:
-    """Does for one command what the sensor does for Dagster: tells the planner of failures, and starts what is due."""
+    """Does for one command what the sensor and the run queue do for Dagster: it starts what is due and has room."""
 
-    def __init__(self, context: Context, wave: str, command: Command, display: Display, size: int) -> None:
+    def __init__(self, context: Context, wave: str, command: Command, display: Display, size: int | None) -> None:
         self._context, self._wave, self._command, self._display, self._size = context, wave, command, display, size
         self._signals: list[float] = []
+        self._next_up: list[Step] = []  # due, and without a worker
         self._attempts_at_start: dict[Step, int] = {}
         self._failures: dict[Step, list[Failure]] = {}
         self._errors: dict[Step, CrawlPipelineError] = {}  # of the steps whose last try failed
@@ -120,11 +124,12 @@ class _Supervisor:
             has_failed = (plan.given_up or plan.backing_off) and not (plan.due or plan.waiting)
             if not self._workers and (plan.is_finished or has_failed):
                 return plan
-            for step in [step for step in plan.due if step not in self._workers][: self._size - len(self._workers)]:
+            self._next_up = [step for step in plan.due if step not in self._workers]
+            while self._may_start():
+                self._workers.start(step := self._next_up.pop(0))
                 self._attempts_at_start[step] = plan.due[step]
-                self._workers.start(step)
             self._tell(plan)
-            for step, ending in self._workers.wait(1.0, until=lambda: bool(self._signals)):
+            for step, ending in self._workers.wait(1.0, until=lambda: bool(self._signals) or self._may_start()):
                 self._ended(step, ending)
             self._command.beat()
             self._display.refresh()
@@ -136,6 +141,12 @@ class _Supervisor:
             return plan
         # A wave that is resumed begins with its seeds too, since that stage checks the list and the settings.
         return plan_steps({SEEDS: StepState()}, self._failures, self._context.study.operations, time.time())
+
+    def _may_start(self) -> bool:
+        if not self._next_up:
+            return False
+        efforts = [read_effort(self._context.machine.effort(pid)) for pid in self._workers.pids]
+        return room_for_workers(efforts, capacity_now(self._size)) > 0
 
     def _ended(self, step: Step, ending: WorkerExit) -> None:
         store, error = self._context.store, ending.error

@@ -75,6 +75,10 @@ class Workers:
     def __contains__(self, step: Step) -> bool:
         return step in self._running
 
+    @property
+    def pids(self) -> list[int]:
+        return [process.pid for process, _ in self._running.values() if process.pid]
+
     def start(self, step: Step) -> None:
         ours, theirs = self._processes.Pipe(duplex=False)
         process = self._processes.Process(target=_work, args=(self._assignment, step, theirs, os.getpid()))

@@ -1,6 +1,7 @@
 """The stages `first_pass` and `retry_passes`, which fetch."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -16,6 +17,7 @@ from crawl_pipeline.errors import NotDue
 from crawl_pipeline.monitor.watcher import Watcher
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.effort import SlotShare, telling_effort
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.gate import open_gate
 from crawl_pipeline.storage.gate.load import LoadBoard
@@ -26,6 +28,8 @@ from crawl_pipeline.study import StudySettings
 
 #: How long the end of a pass waits for the last sample, should the store or the webhook hang.
 _PATIENCE = 10.0
+#: Until then, a pass's load shows only that it has not got going.
+_FIRST_REQUESTS_SECONDS = 0.9
 
 log = logging.getLogger(__name__)
 
@@ -61,8 +65,26 @@ def _crawl(work: Work, journal: Journal) -> None:
         open_history(study, work.context.store, work.start, work.shard, journal.folder) as history,
         closing(open_gate(url, work.context.machine.gate, holder, *caps)) as gate,
         _watching(work),
+        telling_effort(work.context.machine, _slot_share(study, journal, board), has_browsers=study.render != "never"),
     ):
         uvloop.run(crawl_pass(study, journal, gate, board, history, work.context.stop))
+
+
+def _slot_share(study: StudySettings, journal: Journal, board: LoadBoard) -> SlotShare:
+    began = time.monotonic()
+
+    def share() -> float | None:
+        load, progress = board.own, journal.lease.progress
+        if not load or not progress or load.at < began + _FIRST_REQUESTS_SECONDS:
+            return None
+        # It waits for our own network, machine or store, and another shard would only wait with it.
+        if progress.paused or progress.held_back or journal.is_sealing:
+            return 1
+        return max(
+            load.in_flight / study.fetch.concurrency, load.names_per_second / (study.network.dns_rate or math.inf)
+        )
+
+    return share
 
 
 def _wait_for_pass(work: Work, journal: Journal, number: int) -> None:
@@ -74,7 +96,10 @@ def _wait_for_pass(work: Work, journal: Journal, number: int) -> None:
         work.lease.update(lambda head: setattr(head, "not_before", due))
     if due - time.time() > work.context.longest_sleep:
         raise NotDue(f"Pass {number} is due at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M:%S} UTC.")
-    work.context.stop.wait(due - time.time())
+    # It keeps as much room as its pass will take, so that many sleepers cannot wake to more work than fits.
+    share = journal.ledger.counts()["pending"] / work.context.study.fetch.concurrency
+    with telling_effort(work.context.machine, lambda: share):
+        work.context.stop.wait(due - time.time())
     work.context.check_stop()
 
 

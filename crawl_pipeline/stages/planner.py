@@ -1,6 +1,7 @@
-"""Which steps of a wave are due, and what follows a failure. `crawl-pipeline run` and the sensor both ask here.
+"""Which steps of a wave are due, what follows a failure, and how many steps may start.
 
-`plan_wave` reads the heads, and `plan_steps` is the policy, without I/O.
+`crawl-pipeline run` and Dagster both ask here. `plan_wave` reads the heads. `plan_steps` and `room_for_workers` are
+the policies, without I/O.
 """
 
 import time
@@ -11,11 +12,16 @@ from typing import NamedTuple
 
 from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.effort import Effort
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
 from crawl_pipeline.storage.wave.records import read_start
 from crawl_pipeline.study.settings import Operations
+
+#: The `Context.longest_sleep` of whoever follows this planner, and so starts a step again when its next pass is near.
+#: It is about what a new process would cost.
+SHORT_SLEEP = 10.0
 
 
 class Step(NamedTuple):
@@ -85,6 +91,14 @@ class Plan:
         return self == Plan()
 
 
+class Capacity(NamedTuple):
+    """What a machine has for workers."""
+
+    working: int  #: how many may be working at once. So many may always run.
+    most: int  #: how many may run, with those that wait
+    free_memory: int
+
+
 def plan_wave(context: Context, wave: str, failures: Mapping[Step, Sequence[Failure]], *, reported: bool) -> Plan:
     """Plans a wave from its heads, and from each step's `failures` since a person last asked for it, oldest first.
 
@@ -133,6 +147,22 @@ def plan_steps(
         else:
             plan.due[step] = state.attempts
     return plan
+
+
+def room_for_workers(efforts: Sequence[Effort | None], capacity: Capacity) -> int:
+    """Says how many workers may start beside the running ones, of which those without an `Effort` are working.
+
+    Each counts for as much as it works, so that one which waits keeps no other from starting. But one starts beyond
+    `capacity.working` only if the free memory then still lets every worker double, as it may when it wakes.
+    """
+    certain, known = max(capacity.working - len(efforts), 0), [effort for effort in efforts if effort]
+    if not known:
+        return certain
+    unknown, largest = len(efforts) - len(known), max(effort.memory for effort in known)
+    by_work = round(capacity.working - unknown - sum(effort.share for effort in known))
+    # One that has not been measured may only be starting, and have yet to take the size that it must be able to double.
+    by_memory = (capacity.free_memory - sum(effort.memory for effort in known)) // (2 * largest) - unknown
+    return max(certain, min(by_work, by_memory, capacity.most - len(efforts)))
 
 
 def _since_progress(failures: Sequence[Failure], attempts: int) -> Sequence[Failure]:

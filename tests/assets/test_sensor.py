@@ -205,14 +205,14 @@ def test_a_killed_worker_gets_four_more_tries_at_each_point_that_it_reaches(begu
 
 def test_a_distant_pass_holds_no_run(web, study, deploy, monkeypatch):
     web.site("flaky.test", {"/": in_turn(reply(status=503), page("Back"))})
-    deployment = deploy(study(["https://flaky.test/"], retry={"attempts": 2, "wait": "3h"}))
+    deployment = deploy(study(["https://flaky.test/"], retry={"attempts": 2, "wait": "1m"}))
     deployment.start()
     assert [result.success for result in deployment.settle()] == [True]
     assert "has its next pass at" in deployment.tick().skip_message
     assert not deployment.instance.get_materialized_partitions(deployment.names.asset(Stage.RETRY_PASSES))
 
     now = time.time
-    monkeypatch.setattr(time, "time", lambda: now() + 3 * 3600)
+    monkeypatch.setattr(time, "time", lambda: now() + 55)
     assert deployment.due() == SHARD
 
 

@@ -2,9 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from crawl_pipeline.stages.effort import Effort
 from crawl_pipeline.stages.planner import (
     REPORT,
     SEEDS,
+    Capacity,
     Failure,
     FailureKind,
     Plan,
@@ -12,6 +14,7 @@ from crawl_pipeline.stages.planner import (
     StepState,
     plan_steps,
     plan_wave,
+    room_for_workers,
 )
 from crawl_pipeline.stages.stage_table import STAGES, Job
 from crawl_pipeline.storage.wave.heads import Stage
@@ -80,3 +83,39 @@ def test_a_wave_goes_through_its_steps_and_its_report_stays_due_until_it_has_run
 
 def test_the_table_has_every_stage_in_order():
     assert list(STAGES) == list(Stage)
+
+
+MB = 10**6
+AMPLE = Capacity(working=4, most=68, free_memory=10**12)
+WAITS, WORKS = Effort(0.02, 200 * MB), Effort(1, 200 * MB)
+
+
+@pytest.mark.parametrize(
+    ("efforts", "capacity", "room"),
+    [
+        ([], AMPLE, 4),
+        ([None] * 4, AMPLE, 0),
+        ([WORKS] * 4, AMPLE, 0),
+        ([Effort(0.9, 200 * MB)] * 4, AMPLE, 0),
+        ([WORKS] * 9, AMPLE, 0),
+        ([WAITS] * 4, AMPLE, 4),
+        ([WORKS, WORKS, None, *[WAITS] * 20], AMPLE, 1),
+        ([Effort(0.25, 200 * MB)] * 16, AMPLE, 0),
+        ([WAITS] * 67, AMPLE, 1),
+        ([WAITS] * 4, AMPLE._replace(most=4), 0),
+        ([WAITS] * 4, AMPLE._replace(free_memory=1600 * MB), 2),
+        ([WAITS] * 4, AMPLE._replace(free_memory=1199 * MB), 0),
+        ([WAITS] * 4 + [None], AMPLE._replace(free_memory=1600 * MB), 1),
+        ([WAITS], AMPLE._replace(free_memory=0), 3),
+    ],
+)
+def test_how_many_workers_may_start(efforts, capacity, room):
+    assert room_for_workers(efforts, capacity) == room
+
+
+@given(memory=st.integers(2000, 40_000), size=st.integers(100, 250))
+def test_waiting_workers_fill_half_of_the_free_memory_and_no_more(memory, size):
+    efforts = []
+    while room := room_for_workers(efforts, Capacity(4, 10**6, memory - size * len(efforts))):
+        efforts += [Effort(0, size)] * room
+    assert len(efforts) == memory // 2 // size

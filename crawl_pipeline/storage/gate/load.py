@@ -40,6 +40,8 @@ class LoadBoard:
         #: Of those, the other shards that are fetching now, and how many of them come before this one.
         self.others: list[ShardLoad] = []
         self.place = 0
+        #: This shard's own latest word. Any thread may read it.
+        self.own: ShardLoad | None = None
 
     def read(self, now: float) -> None:
         loads: dict[Path, ShardLoad] = {}
@@ -56,6 +58,7 @@ class LoadBoard:
         self.place = sum(file < self._file for file in fetching)
 
     def write(self, load: ShardLoad) -> None:
+        self.own = load
         with suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             (draft := self._file.with_suffix(".draft")).write_bytes(msgspec.json.encode(load))

@@ -82,6 +82,11 @@ class Journal:
         progress.held_back = held_back
         self.lease.progress = progress
 
+    @property
+    def is_sealing(self) -> bool:
+        """Says, to any thread, whether a segment is still on its way to the store."""
+        return _segment_path(self.folder, self.segment.number - 1).exists()
+
     def has_unsealed(self, number: int) -> bool:
         return number in self.ledger.unsealed()
 

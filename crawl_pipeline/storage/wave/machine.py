@@ -53,6 +53,10 @@ class Machine:
         """The folder in which the shards at work here tell each other their load."""
         return self._study.state_folder / "load" / self.id
 
+    def effort(self, pid: int) -> Path:
+        """Names the file in which a worker here says how hard it is working."""
+        return self.load / f"{pid}.effort"
+
     def owner(self, command: str | None) -> Owner:
         name = f"{socket.gethostname()}:{os.getpid()}"
         return Owner(name, self.id, _boot(), command, self._study.operations.lease, time.time())

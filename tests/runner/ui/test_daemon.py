@@ -5,7 +5,10 @@ import psutil
 import pytest
 
 from crawl_pipeline.demo.answers import page, reply
+from crawl_pipeline.runner.capacity import usual_workers
 from crawl_pipeline.storage.wave.heads import read_head
+from tests.runner.waiting import held_in_every_shard
+from tests.trial import seed_list
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]
 
@@ -52,6 +55,19 @@ def test_a_schedule_starts_a_wave_skips_while_it_is_unfinished_and_survives_a_re
     ui.wait_until(lambda: ui.runs("trial_report") == [(wave, "SUCCESS")])
     assert [status for _, status in ui.runs("trial_shard")] == ["CANCELED", "SUCCESS"]
     assert trial.wave(wave).reasons() == {"ok": 1}
+
+
+def test_shards_that_only_wait_let_other_runs_start(web, study, serve):
+    answer, seeds = held_in_every_shard(web, shards := usual_workers() + 2)
+    trial = study(seeds, shards=shards, fetch={"timeout": "15m"})
+    seed_list(trial.context(), "w1")
+    ui = serve(trial)
+
+    ui.wait_until(lambda: answer.waiting == shards)
+    answer.released = True
+    ui.wait_until(lambda: ui.runs("trial_report") == [("w1", "SUCCESS")])
+    assert [status for _, status in ui.runs("trial_shard")] == ["SUCCESS"] * shards
+    assert trial.wave().reasons() == {"ok": shards}
 
 
 def test_a_backfill_of_the_group_waits_for_a_distant_pass_and_completes_once_the_wave_is_closed(web, study, serve):

@@ -1,0 +1,12 @@
+"""A list on which every shard waits."""
+
+from crawl_pipeline.policy.sites import shard_of
+from tests.crash.scene import Held
+
+
+def held_in_every_shard(web, shards):
+    """Returns an answer that is held back, and one seed for each shard that gets it."""
+    answer, hosts = Held(), {shard_of(host := f"slow{n}.test", shards): host for n in range(shards * 30)}
+    for host in hosts.values():
+        web.site(host, {"/": answer})
+    return answer, [f"http://{host}/" for host in hosts.values()]
