@@ -57,13 +57,19 @@ def stage_context(op: dg.OpExecutionContext, study: StudyResource, store: StoreR
                 op.instance.report_run_canceling(op.run, _STOPPED)
 
 
+def stop_signals() -> list[signal.Signals]:
+    """Returns the signals that ask for a clean stop. A closed terminal's is among them, except under `nohup`."""
+    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    return [signal.SIGINT, signal.SIGTERM, *([] if is_nohup else [signal.SIGHUP])]
+
+
 @contextmanager
 def _stop_on_signals() -> Iterator[threading.Event]:
-    """Yields an event that SIGINT and SIGTERM set, which asks the stage to finish what is in flight and commit."""
+    """Yields an event that the `stop_signals` set, which asks the stage to finish what is in flight and commit."""
     stop = threading.Event()
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in stop_signals():
                 stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
         yield stop
 

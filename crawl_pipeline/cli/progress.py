@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from crawl_pipeline.cli.status_text import status_line, status_text
-from crawl_pipeline.cli.terminal import plain, say
+from crawl_pipeline.cli.terminal import plain, say, while_read
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.monitor.alerts import Announcer
 from crawl_pipeline.monitor.status import Status, StatusReader
@@ -76,14 +76,17 @@ class ProgressDisplay:
 
     def __enter__(self) -> Self:
         say(self._title)
-        self._screen.__enter__()
+        with while_read(sys.stderr):
+            self._screen.__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._screen.__exit__()
+        with while_read(sys.stderr):
+            self._screen.__exit__()
 
     def say(self, text: str) -> None:
-        self._screen.say(text)
+        with while_read(sys.stderr):
+            self._screen.say(text)
 
     def refresh(self) -> None:
         if (began := time.monotonic()) < self._due:
@@ -96,7 +99,8 @@ class ProgressDisplay:
             self._failing = True
         else:
             self._failing = False
-            self._screen.show(status)
+            with while_read(sys.stderr):
+                self._screen.show(status)
             self._announcer.announce(status.alerts, time.time())
         # Many shards on a distant store are slow to read, and the caller has workers to start.
         now = time.monotonic()

@@ -1,11 +1,14 @@
 """Printing. Text from lists and servers must not be able to steer the terminal."""
 
+import errno
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -15,13 +18,21 @@ def plain(text: str) -> str:
 
 
 @contextmanager
-def while_read() -> Iterator[None]:
-    """Ends the block if the reader of standard output leaves, as `head` does. The command goes on."""
+def while_read(stream: TextIO | None = None) -> Iterator[None]:
+    """Ends the block if nobody reads a stream any more, as after `head` or a closed terminal. The command goes on."""
+    stream = stream or sys.stdout
     try:
         yield
-    except BrokenPipeError:
+    except OSError as error:
+        is_hung_up = error.errno == errno.EIO and _was_terminal(stream)
+        if not is_hung_up and not isinstance(error, BrokenPipeError):
+            raise
         with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def _was_terminal(stream: TextIO) -> bool:
+    return stat.S_ISCHR(os.fstat(stream.fileno()).st_mode) and not stream.isatty()
 
 
 def show(text: str) -> None:
@@ -32,7 +43,8 @@ def show(text: str) -> None:
 
 def say(text: str) -> None:
     """Prints progress or an error, on standard error."""
-    print(plain(text), file=sys.stderr, flush=True)
+    with while_read(sys.stderr):
+        print(plain(text), file=sys.stderr, flush=True)
 
 
 def columns(rows: list[tuple[str, ...]], align: str) -> str:

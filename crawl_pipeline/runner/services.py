@@ -10,8 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from crawl_pipeline.assets.running import stop_signals
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.resources.presence import has_runs
+from crawl_pipeline.runner.stopping import StopRequests
 
 #: Seconds that runs get to finish their requests and commit, and that Dagster's own services get to end.
 _RUN_GRACE, _SERVICE_GRACE = 120, 3
@@ -36,17 +38,10 @@ def serve(
     on_ready: Callable[[], None],
     on_stop: Callable[[], None],
 ) -> None:
-    """Runs the webserver and the daemon until SIGINT, SIGTERM or SIGHUP. A second signal ends the wait for runs."""
-    signals: list[float] = []
-
-    def on_signal(*_: object) -> None:
-        # One Ctrl-C can arrive twice, when a wrapper such as make passes it on.
-        if not signals or time.monotonic() - signals[-1] > 0.1:
-            signals.append(time.monotonic())
-
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup is obeyed
-            signal.signal(number, on_signal)
+    """Runs the webserver and the daemon until a signal asks it to stop. A second Ctrl-C ends the wait for runs."""
+    stop = StopRequests()
+    for number in stop_signals():
+        signal.signal(number, stop.add)
     dagster = _start(instance, address, environment)
     watchdog = subprocess.Popen(
         ["/bin/sh", "-c", _WATCHDOG, str(dagster.pid), str(_RUN_GRACE)],
@@ -57,17 +52,16 @@ def serve(
     )
     try:
         ready = False
-        while not signals and dagster.poll() is None:
+        while not stop and dagster.poll() is None:
             if not ready and (ready := _is_listening(address)):
                 on_ready()
             time.sleep(0.2)
-        with suppress(OSError):  # the terminal may be gone
-            on_stop()
+        on_stop()
     finally:
-        _stop(dagster, state_folders, hurry=lambda: len(signals) > 1)
+        _stop(dagster, state_folders, hurry=lambda: stop.at_once)
         watchdog.kill()
         watchdog.communicate()
-    if not signals:
+    if not stop:
         raise CrawlPipelineError("Dagster has stopped by itself; its own words are above.")
 
 

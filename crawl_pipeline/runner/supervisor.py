@@ -5,15 +5,18 @@ import shlex
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Protocol
 
+from crawl_pipeline.assets.running import stop_signals
 from crawl_pipeline.assets.runs import fail_abandoned_runs
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted
 from crawl_pipeline.runner.capacity import capacity_now
 from crawl_pipeline.runner.instance import instance_folder, open_instance
-from crawl_pipeline.runner.workers import STOP_SIGNALS, Assignment, WorkerExit, Workers
+from crawl_pipeline.runner.stopping import StopRequests, noting_hang_ups
+from crawl_pipeline.runner.workers import Assignment, WorkerExit, Workers
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.effort import read_effort
 from crawl_pipeline.stages.environment import current_setup
@@ -54,22 +57,25 @@ def supervise(context: Context, wave: str, workers: int | None, display: Display
     with ExitStack() as stack:
         stack.enter_context(local_faults(study.state_folder))
         stack.callback(signal.alarm, 0)
+        stop = stack.enter_context(noting_hang_ups())  # for as long as the command has a record to keep
         command = stack.enter_context(running_command(context.store, context.machine, wave, current_setup(study)))
         if not read_start(context.store, wave):  # later stages look for themselves, once they have cleared up
             check_room(context.store, study.state_folder, reserve=study.operations.min_free_disk)
         context = replace(context, command=command.id, longest_sleep=SHORT_SLEEP)
-        supervisor = _Supervisor(context, wave, command, display, workers)
-        for number in STOP_SIGNALS:
-            stack.callback(signal.signal, number, signal.signal(number, supervisor.on_signal))
+        supervisor = _Supervisor(context, wave, command, display, workers, stop)
+        for number, handler in supervisor.signal_handlers().items():
+            stack.callback(signal.signal, number, signal.signal(number, handler))
         return supervisor.carry()
 
 
 class _Supervisor:
     """Does for one command what the sensor and the run queue do for Dagster: it starts what is due and has room."""
 
-    def __init__(self, context: Context, wave: str, command: Command, display: Display, size: int | None) -> None:
+    def __init__(
+        self, context: Context, wave: str, command: Command, display: Display, size: int | None, stop: StopRequests
+    ) -> None:
         self._context, self._wave, self._command, self._display, self._size = context, wave, command, display, size
-        self._signals: list[float] = []
+        self._stop = stop
         self._next_up: list[Step] = []  # due, and without a worker
         self._attempts_at_start: dict[Step, int] = {}
         self._failures: dict[Step, list[Failure]] = {}
@@ -77,20 +83,17 @@ class _Supervisor:
         self._told: set[str] = set()
         self._checked = False
         self._instance = instance_folder(context.study.state_folder)
-        assignment = Assignment(context.study.file, wave, self._instance, command.id, context.closing)
+        renders = context.study.render != "never"
+        assignment = Assignment(context.study.file, wave, self._instance, command.id, context.closing, renders)
         self._workers = Workers(assignment, display.say)
         self._file = shlex.quote(os.path.relpath(context.study.file))
         self._resume = f"To resume: crawl-pipeline {'close' if context.closing else 'run'} {self._file} --wave {wave}"
 
-    def on_signal(self, *_: object) -> None:
-        """Tells the workers itself, since this process may be waiting for a store that does not answer."""
-        # One Ctrl-C can arrive twice, when a wrapper such as make passes it on.
-        if not self._signals or time.monotonic() - self._signals[-1] > 0.1:
-            self._signals.append(time.monotonic())
-        self._signal_workers()
-        if len(self._signals) == 2:
-            signal.signal(signal.SIGALRM, self._leave)
-            signal.alarm(_LAST_SECONDS)
+    def signal_handlers(self) -> dict[signal.Signals, Callable[..., None]]:
+        return {
+            **dict.fromkeys(stop_signals(), self._on_stop_signal),
+            signal.SIGTSTP: self._workers.suspend_with_parent,
+        }
 
     def carry(self) -> CrawlPipelineError | None:
         self._fail_abandoned_runs()
@@ -118,7 +121,7 @@ class _Supervisor:
 
     def _work(self) -> Plan | None:
         """Returns the last plan, or None after a signal."""
-        while not self._signals:
+        while not self._stop:
             plan = self._plan()
             # With nothing else to do, a command does not sit through a back-off: it ends, and names the cause.
             has_failed = (plan.given_up or plan.backing_off) and not (plan.due or plan.waiting)
@@ -129,7 +132,7 @@ class _Supervisor:
                 self._workers.start(step := self._next_up.pop(0))
                 self._attempts_at_start[step] = plan.due[step]
             self._tell(plan)
-            for step, ending in self._workers.wait(1.0, until=lambda: bool(self._signals) or self._may_start()):
+            for step, ending in self._workers.wait(1.0, until=lambda: bool(self._stop) or self._may_start()):
                 self._ended(step, ending)
             self._command.beat()
             self._display.refresh()
@@ -151,12 +154,12 @@ class _Supervisor:
     def _ended(self, step: Step, ending: WorkerExit) -> None:
         store, error = self._context.store, ending.error
         if ending.failure == FailureKind.CRASH:
-            asked = len(self._signals) > 1
+            asked = self._stop.at_once
             cause, part = "stopped at once on request" if asked else str(error), layout.part_name(step.shard)
             machine = self._context.machine
             record_death(store, machine, self._wave, part, process=ending.process, cause=cause, crashed=not asked)
             self._fail_abandoned_runs()
-        if self._signals or isinstance(error, Busy):
+        if self._stop or isinstance(error, Busy):
             return
         # `close` is the way out for a wave whose list or settings no longer pass the checks.
         if step == SEEDS and self._context.closing and isinstance(error, BadInput) and read_start(store, self._wave):
@@ -185,7 +188,7 @@ class _Supervisor:
                 self._display.say(line)
 
     def _stop_workers(self) -> None:
-        if self._workers and self._signals:
+        if self._workers and self._stop:
             self._display.say("Finishing the requests in flight. Press Ctrl-C again to stop at once.")
         while self._workers:
             self._signal_workers()  # again and again, because a worker that is between two stages does not listen
@@ -193,11 +196,21 @@ class _Supervisor:
                 with suppress(CrawlPipelineError):  # the store may be the very reason for stopping
                     self._ended(step, ending)
 
+    def _on_stop_signal(self, number: int, *_: object) -> None:
+        """Tells the workers itself, since this process may be waiting for a store that does not answer."""
+        was_at_once = self._stop.at_once
+        self._stop.add(number)
+        self._signal_workers()
+        if self._stop.at_once and not was_at_once:
+            signal.signal(signal.SIGALRM, self._leave)
+            signal.alarm(_LAST_SECONDS)
+
     def _signal_workers(self) -> None:
-        self._workers.signal(signal.SIGKILL if len(self._signals) > 1 else signal.SIGTERM)
+        self._workers.signal(signal.SIGKILL if self._stop.at_once else signal.SIGTERM)
 
     def _leave(self, *_: object) -> None:
-        os.write(sys.stderr.fileno(), f"Stopped. Nothing is lost. {self._resume}\n".encode())
+        with suppress(OSError):  # the terminal may be gone
+            os.write(sys.stderr.fileno(), f"Stopped. Nothing is lost. {self._resume}\n".encode())
         os._exit(Interrupted.exit_status)
 
     def _fail_abandoned_runs(self) -> None:

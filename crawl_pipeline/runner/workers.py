@@ -23,7 +23,7 @@ import dagster as dg
 
 from crawl_pipeline.assets.location import study_definitions
 from crawl_pipeline.assets.names import Names, Tag
-from crawl_pipeline.assets.running import StageFailure
+from crawl_pipeline.assets.running import StageFailure, stop_signals
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 from crawl_pipeline.resources.presence import present
 from crawl_pipeline.runner.instance import open_instance
@@ -31,7 +31,6 @@ from crawl_pipeline.stages.planner import FailureKind, Step
 from crawl_pipeline.storage.wave.machine import Machine
 from crawl_pipeline.study import load_study
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _PR_SET_PDEATHSIG = 1
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -45,6 +44,7 @@ class Assignment:
     instance: Path
     command: str  #: its id
     closing: bool
+    renders: bool = False
 
 
 @dataclass
@@ -83,12 +83,12 @@ class Workers:
         ours, theirs = self._processes.Pipe(duplex=False)
         process = self._processes.Process(target=_work, args=(self._assignment, step, theirs, os.getpid()))
         # Until it has its own, a forked worker has this process's handlers.
-        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*stop_signals(), signal.SIGTSTP])
         try:
             process.start()
             self._running[step] = process, ours
         finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             theirs.close()
 
     def signal(self, number: int) -> None:
@@ -97,6 +97,14 @@ class Workers:
             if process.pid and process.is_alive():
                 with suppress(ProcessLookupError):
                     os.kill(process.pid, number)
+
+    def suspend_with_parent(self, *_: object) -> None:
+        """Handles Ctrl-Z, which does not reach a worker that has left the terminal's process group."""
+        self.signal(signal.SIGSTOP)
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        self.signal(signal.SIGCONT)
 
     def wait(self, seconds: float, until: Callable[[], bool] = bool) -> list[tuple[Step, WorkerExit]]:
         """Passes on what the workers say, and returns as soon as any have ended."""
@@ -134,9 +142,12 @@ def _describe_exit(code: int) -> str:
 
 def _work(assignment: Assignment, step: Step, parent: Connection, parent_id: int) -> None:
     _die_with(parent_id)
-    for number in STOP_SIGNALS:  # a stage listens for them while it runs
+    if assignment.renders:  # a terminal signals its whole process group, and Playwright would close the browsers
+        os.setpgid(0, 0)
+    for number in stop_signals():  # a stage listens for them while it runs
         signal.signal(number, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
     logging.getLogger("crawl_pipeline").addHandler(_Relay(parent))
     ending = WorkerExit()
     try:

@@ -9,9 +9,12 @@ from collections import Counter
 
 import dagster as dg
 import psutil
+import pytest
 
+from crawl_pipeline.demo.answers import reply
 from crawl_pipeline.storage.wave.heads import read_head
 from tests.crash.scene import Held, assert_all_fetched_once, leftovers, page_hits, plain_seeds
+from tests.runner.terminal import on_terminal
 from tests.services import BUCKET
 from tests.trial import kill, wait_until
 
@@ -84,6 +87,47 @@ def test_every_way_of_stopping_is_one_interruption(web, study):
     with dg.DagsterInstance.from_config(str(trial.folder / ".crawl-pipeline" / "dagster")) as instance:
         ended = Counter(run.status.value for run in instance.get_runs())
     assert (ended["FAILURE"], set(ended)) == (2, {"SUCCESS", "CANCELED", "FAILURE"})
+
+
+def test_a_closed_terminal_is_a_clean_stop_however_often_it_says_so_and_nohup_is_obeyed(web, study):
+    web.site("slow.test", {"/1": (first := Held()), "/2": (second := Held())})
+    trial = study(seeds := ["http://slow.test/1", "http://slow.test/2"], fetch={"timeout": "5m"})
+
+    def hang_up(*, nohup):
+        with on_terminal(trial, *RUN, nohup=nohup) as process:
+            answer = wait_until(
+                lambda: next((each for each in (first, second) if each.waiting and not each.released), None)
+            )
+        for _ in range(2):  # as the shell does, and the kernel when the shell has gone
+            time.sleep(0.3)
+            os.killpg(process.pid, signal.SIGHUP)
+        time.sleep(0.7)  # the live table meets the dead terminal
+        answer.released = True
+        return process.wait()
+
+    assert hang_up(nohup=False) == 130
+    assert hang_up(nohup=True) == 0
+    assert_all_fetched_once(wave := trial.wave(), seeds)
+    assert set(page_hits(web).values()) == {1}
+    assert [(gap["cause"], gap["in_flight"]) for gap in wave.attrition()["interruptions"]] == [
+        ("stopped on request", 0)
+    ]
+
+
+@pytest.mark.services
+def test_a_closed_terminal_lets_the_browser_finish_its_page(web, study, chromium):
+    script = "fetch('/data').then(() => { document.body.innerHTML = '<article><p>shown</p></article>' })"
+    web.site("app.test", {"/": reply(f"<body><script>{script}</script>"), "/data": (answer := Held())})
+    trial = study(["http://app.test/"], render="always", extract=True, browser={"timeout": "1m"})
+    with on_terminal(trial, *RUN) as process:
+        wait_until(lambda: answer.waiting)
+    os.killpg(process.pid, signal.SIGHUP)
+    time.sleep(1)
+    answer.released = True
+
+    assert process.wait() == 130
+    assert trial.run().table("pages")["text"].to_list() == ["shown"]
+    assert web.paths("app.test") == ["/", "/data"]
 
 
 def test_a_second_run_waits_and_says_for_whom(web, study):

@@ -1,5 +1,8 @@
 import asyncio
+import os
+import signal
 import threading
+import time
 
 import psutil
 import pytest
@@ -7,8 +10,10 @@ import pytest
 from crawl_pipeline.demo.answers import page, reply
 from crawl_pipeline.runner.capacity import usual_workers
 from crawl_pipeline.storage.wave.heads import read_head
+from tests.runner.terminal import on_terminal
 from tests.runner.waiting import held_in_every_shard
-from tests.trial import seed_list
+from tests.services import free_ports
+from tests.trial import seed_list, wait_until
 
 pytestmark = [pytest.mark.services, pytest.mark.timeout(900)]
 
@@ -68,6 +73,22 @@ def test_shards_that_only_wait_let_other_runs_start(web, study, serve):
     ui.wait_until(lambda: ui.runs("trial_report") == [("w1", "SUCCESS")])
     assert [status for _, status in ui.runs("trial_shard")] == ["SUCCESS"] * shards
     assert trial.wave().reasons() == {"ok": shards}
+
+
+def test_a_closed_terminal_stops_the_ui_and_its_runs_cleanly(web, study):
+    answer, seeds = held_in_every_shard(web, 1)
+    trial = study(seeds, fetch={"timeout": "15m"})
+    seed_list(trial.context(), "w1")
+    with on_terminal(trial, "ui", "--port", *free_ports(1)) as process:
+        wait_until(lambda: answer.waiting)
+    time.sleep(1)
+    os.killpg(process.pid, signal.SIGHUP)
+    time.sleep(4)
+    answer.released = True
+
+    assert process.wait() == 0
+    assert read_head(trial.context().store, "w1", "shard-0").stopped.requested
+    assert (trial.crawl().reasons(), answer.waiting) == ({"ok": 1}, 1)
 
 
 def test_a_backfill_of_the_group_waits_for_a_distant_pass_and_completes_once_the_wave_is_closed(web, study, serve):
