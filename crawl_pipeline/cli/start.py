@@ -13,11 +13,14 @@ from crawl_pipeline.cli.terminal import say, show, while_read
 from crawl_pipeline.errors import BadInput
 
 _BATCH_ROWS = 200_000
+#: Taken for a list that `init` cannot count. It gives shards that suit up to 3 million entries.
+_ROWS_IF_UNKNOWN = 400_000
 
 _STUDY = """\
 name: {name}
 contact: {contact}  # sent in the User-Agent, so that site owners can reach you
 seeds: {seeds}
+shards: {shards}  # the units of parallel work, for {size}; fixed after the first wave
 fetch:
   follow_forwards: true  # an almost empty page that forwards at once counts as a redirect
   timeout: 30s  # one whole request
@@ -25,7 +28,6 @@ fetch:
 
 # The rest shows the defaults. docs/settings.md has every key.
 store: data  # a folder, or s3://bucket/prefix
-shards: 4  # the units of parallel work; fixed after the first wave
 politeness:
   delay: 1s  # per host, from the end of one response to the next request
 retry:
@@ -90,16 +92,28 @@ def init(
     seeds: Annotated[str, typer.Option(metavar="FILE", help="The seed list: a path or URL.")],
     contact: Annotated[str, typer.Option(metavar="URL", help="A page about your crawl, or a mailto: address.")],
 ) -> None:
-    """Write a short, commented study file."""
+    """Write a short, commented study file. It chooses the number of shards from the list's size."""
+    from crawl_pipeline.dataset.export.files import scratch_folder
+    from crawl_pipeline.seeds.sizing import estimate_rows, shards_for
     from crawl_pipeline.study.loading import study_from
 
     file = Path(f"{name.removesuffix('.yaml')}.yaml")
     contact = f"mailto:{contact}" if "@" in contact and ":" not in contact else contact
     source = seeds if "://" in seeds or Path(seeds).is_absolute() else os.path.relpath(seeds, file.parent)
     settings = {"name": file.stem, "contact": contact, "seeds": source}
-    if not study_from(settings, file).seeds.is_url and not Path(seeds).is_file():
+    is_url = study_from(settings, file).seeds.is_url
+    if not is_url and not Path(seeds).is_file():
         raise BadInput(f"The seed list {seeds} is not a file.")
-    text = _STUDY.format(**{key: json.dumps(value, ensure_ascii=False) for key, value in settings.items()})
+    # A download must go by the study's proxy and certificates, which the user has yet to write.
+    with scratch_folder() as scratch:
+        rows = None if is_url else estimate_rows(Path(seeds), scratch)
+    shards = shards_for(_ROWS_IF_UNKNOWN if rows is None else rows)
+    size = "a list of unknown size" if rows is None else f"about {round(rows, 2 - len(str(rows))):,} rows"
+    text = _STUDY.format(
+        shards=shards,
+        size=size,
+        **{key: json.dumps(value, ensure_ascii=False) for key, value in settings.items()},
+    )
     try:
         with file.open("x", encoding="utf-8") as stream:
             stream.write(text)
@@ -107,4 +121,10 @@ def init(
         raise BadInput(f"{file} already exists. Edit it, or choose another name.") from None
     except OSError as error:
         raise BadInput(f"Cannot write {file}: {error.strerror}.") from None
+    if rows is None:
+        why = "was not downloaded" if is_url else "cannot be read"
+        say(
+            f"The list {why}, so its size is unknown and `shards` is {shards}. "
+            "Before the first wave, raise that to one for every 200,000 entries if there are more than 3 million."
+        )
     show(f"Wrote {file}. Start a wave with: crawl-pipeline run {file}")
