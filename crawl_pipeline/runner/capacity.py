@@ -1,6 +1,5 @@
 """What this machine has for workers: its cores, and the memory that it and this process's container have left."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import psutil
 
 from crawl_pipeline.stages.planner import Capacity
+from crawl_pipeline.storage.wave.machine import usual_workers
 
 #: Each costs its parent three open files, and the host gate another writer.
 MOST_EXTRA_WORKERS = 64
@@ -17,10 +17,6 @@ _CGROUP_FILES = {
     "": ("memory.max", "memory.current", "inactive_file"),
     "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 }
-
-
-def usual_workers() -> int:
-    return max(os.cpu_count() or 1, 4)
 
 
 def capacity_now(workers: int | None = None) -> Capacity:

@@ -12,9 +12,8 @@ import dagster as dg
 from sqlalchemy.exc import DBAPIError
 
 from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.runner.capacity import usual_workers
 from crawl_pipeline.storage.store.disk import local_faults, sync
-from crawl_pipeline.storage.wave.machine import file_lock
+from crawl_pipeline.storage.wave.machine import file_lock, usual_workers
 
 _QUEUE = """\
 run_coordinator:

@@ -7,7 +7,7 @@ import dagster as dg
 
 from crawl_pipeline.resources.presence import Presence
 from crawl_pipeline.runner.capacity import capacity_now
-from crawl_pipeline.stages.effort import Effort, read_effort
+from crawl_pipeline.stages.effort import WorkerEffort, read_effort
 from crawl_pipeline.stages.planner import room_for_workers
 
 _UNDER_WAY = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
@@ -25,10 +25,11 @@ class RunQueue(dg.QueuedRunCoordinator[dg.DagsterInstance]):
         config = super().get_run_queue_config()
         if config.max_concurrent_runs != _NOT_FIXED:
             return config
-        efforts = list(map(_effort_of, self._instance.get_runs(dg.RunsFilter(statuses=_UNDER_WAY))))
+        records = self._instance.get_run_records(dg.RunsFilter(statuses=_UNDER_WAY))
+        efforts = [_effort_of(record.dagster_run) for record in records]
         return config._replace(max_concurrent_runs=len(efforts) + room_for_workers(efforts, capacity_now()))
 
 
-def _effort_of(run: dg.DagsterRun) -> Effort | None:
+def _effort_of(run: dg.DagsterRun) -> WorkerEffort | None:
     presence = Presence.of(run)
     return read_effort(Path(presence.effort)) if presence and presence.effort else None

@@ -26,7 +26,7 @@ _BUSY_CORE = 0.5
 SlotShare = Callable[[], float | None]
 
 
-class Effort(msgspec.Struct):
+class WorkerEffort(msgspec.Struct):
     """One worker's latest word."""
 
     share: float  #: from 0 if it only waits, to 1 if its slots are full or it keeps a core busy
@@ -34,9 +34,9 @@ class Effort(msgspec.Struct):
     at: float = 0  #: by the monotonic clock
 
 
-def read_effort(file: Path) -> Effort | None:
+def read_effort(file: Path) -> WorkerEffort | None:
     with suppress(OSError, msgspec.DecodeError):
-        effort = msgspec.json.decode(file.read_bytes(), type=Effort)
+        effort = msgspec.json.decode(file.read_bytes(), type=WorkerEffort)
         return effort if abs(time.monotonic() - effort.at) < _STALE_SECONDS else None
     return None
 
@@ -74,7 +74,7 @@ class _Meter:
         self._slot_share, self._has_browsers = slot_share, has_browsers
         self._process, self._samples = psutil.Process(), deque[_Sample](maxlen=_SAMPLES)
 
-    def read(self) -> Effort | None:
+    def read(self) -> WorkerEffort | None:
         if (slot_share := self._slot_share()) is None:
             self._samples.clear()
         family = [self._process, *(self._process.children(recursive=True) if self._has_browsers else ())]
@@ -86,7 +86,7 @@ class _Meter:
         # The seconds fall when a browser ends, which is a sign of work too.
         cores = abs(last.processor_seconds - first.processor_seconds) / (last.at - first.at)
         share = max(cores / _BUSY_CORE, fmean(sample.slot_share for sample in later))
-        return Effort(min(share, 1), sum(member.memory_info().rss for member in family), last.at)
+        return WorkerEffort(min(share, 1), sum(member.memory_info().rss for member in family), last.at)
 
 
 def _seconds_kept_from_a_core(pid: int) -> float:

@@ -6,7 +6,7 @@ Adding `pages` to a published wave is an amendment. It has heads and commits lik
 import gc
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,8 @@ from crawl_pipeline.storage.wave.lease import own
 from crawl_pipeline.storage.wave.records import Manifest, WaveStart, read_manifest, read_start
 
 _SHARD_STAGES = stages_of(Job.SHARD)
+#: Shards that have waited side by side may reach these together, and would starve those that still fetch.
+_HEAVY_STAGES = (Stage.WARC_FILES, Stage.PAGES)
 
 
 def run_stage(stage: Stage, context: Context, wave: str, shard: int | None = None) -> Summary:
@@ -106,7 +108,8 @@ class _Frame:
             files_of = partial(layout.stage_files, self._name, self._part, stage)
             if lease.previous_stop and not done:  # its half-made files may be what filled the disk
                 store.delete_prefix(files_of(lease.head.epoch - 1))
-            with _scratch(folder := machine.folder(self._name, self._part)) as scratch:
+            core = machine.hold_a_core(self._name, context.check_stop) if stage in _HEAVY_STAGES else nullcontext()
+            with core, _scratch(folder := machine.folder(self._name, self._part)) as scratch:
                 work = Work(context, self._start, lease, self._shard, files_of(lease.head.epoch), scratch)
                 work.check_room()
                 try:

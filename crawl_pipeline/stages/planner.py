@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from crawl_pipeline.policy.fate import CRASHES_BEFORE_ALONE
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.effort import Effort
+from crawl_pipeline.stages.effort import WorkerEffort
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
@@ -149,8 +149,8 @@ def plan_steps(
     return plan
 
 
-def room_for_workers(efforts: Sequence[Effort | None], capacity: Capacity) -> int:
-    """Says how many workers may start beside the running ones, of which those without an `Effort` are working.
+def room_for_workers(efforts: Sequence[WorkerEffort | None], capacity: Capacity) -> int:
+    """Says how many workers may start beside the running ones. Those that have told no effort are working.
 
     Each counts for as much as it works, so that one which waits keeps no other from starting. But one starts beyond
     `capacity.working` only if the free memory then still lets every worker double, as it may when it wakes.

@@ -2,18 +2,22 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
 
 import dagster as dg
 import psutil
 import pytest
 from msgspec.json import encode
 
+from crawl_pipeline.errors import Interrupted
 from crawl_pipeline.resources.presence import present
-from crawl_pipeline.runner.capacity import capacity_now, free_memory, usual_workers
+from crawl_pipeline.runner.capacity import capacity_now, free_memory
 from crawl_pipeline.runner.instance import instance_folder, open_instance
-from crawl_pipeline.stages.effort import Effort
+from crawl_pipeline.stages.effort import WorkerEffort
+from crawl_pipeline.storage.wave.machine import usual_workers
 from tests.runner.waiting import held_in_every_shard
-from tests.trial import wait_until
+from tests.trial import first_pass, retry_passes, seed_list, wait_until, warc_files
 
 RELEASED_CONFIG = """\
 telemetry:
@@ -37,6 +41,22 @@ def test_shards_that_only_wait_let_another_start(web, study):
     answer.released = True
     assert process.wait() == 0
     assert trial.wave().reasons() == {"ok": shards}
+
+
+def test_a_shard_packs_only_when_a_core_is_free_and_can_be_stopped_while_it_waits(study):
+    seed_list(context := study(["gone.test"]).context(), "w1")
+    for stage in (first_pass, retry_passes):
+        stage(context, "w1", 0)
+    with ThreadPoolExecutor() as threads, ExitStack() as others:
+        for _ in range(usual_workers()):
+            others.enter_context(context.machine.hold_a_core("w1", context.check_stop))
+        context.stop.set()
+        with pytest.raises(Interrupted):
+            warc_files(context, "w1", 0)
+        context.stop.clear()
+        packing = threads.submit(warc_files, context, "w1", 0)
+        assert wait([packing], 0.7).not_done
+    assert packing.exception() is None
 
 
 def test_a_number_of_workers_that_was_given_is_the_most():
@@ -85,7 +105,7 @@ def test_the_queue_of_a_released_instance_makes_room_beside_a_waiting_run_unless
         with present(instance, context.machine, run.run_id):
             assert most_runs(instance) == usual
             context.machine.load.mkdir(parents=True)
-            context.machine.effort(os.getpid()).write_bytes(encode(Effort(0.02, 1000, time.monotonic())))
+            context.machine.effort(os.getpid()).write_bytes(encode(WorkerEffort(0.02, 1000, time.monotonic())))
             assert most_runs(instance) == usual + 1
     assert config.read_text().endswith("# A line of the user's.\n")
 

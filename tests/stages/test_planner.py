@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawl_pipeline.stages.effort import Effort
+from crawl_pipeline.stages.effort import WorkerEffort
 from crawl_pipeline.stages.planner import (
     REPORT,
     SEEDS,
@@ -87,7 +87,7 @@ def test_the_table_has_every_stage_in_order():
 
 MB = 10**6
 AMPLE = Capacity(working=4, most=68, free_memory=10**12)
-WAITS, WORKS = Effort(0.02, 200 * MB), Effort(1, 200 * MB)
+WAITS, WORKS = WorkerEffort(0.02, 200 * MB), WorkerEffort(1, 200 * MB)
 
 
 @pytest.mark.parametrize(
@@ -96,11 +96,11 @@ WAITS, WORKS = Effort(0.02, 200 * MB), Effort(1, 200 * MB)
         ([], AMPLE, 4),
         ([None] * 4, AMPLE, 0),
         ([WORKS] * 4, AMPLE, 0),
-        ([Effort(0.9, 200 * MB)] * 4, AMPLE, 0),
+        ([WorkerEffort(0.9, 200 * MB)] * 4, AMPLE, 0),
         ([WORKS] * 9, AMPLE, 0),
         ([WAITS] * 4, AMPLE, 4),
         ([WORKS, WORKS, None, *[WAITS] * 20], AMPLE, 1),
-        ([Effort(0.25, 200 * MB)] * 16, AMPLE, 0),
+        ([WorkerEffort(0.25, 200 * MB)] * 16, AMPLE, 0),
         ([WAITS] * 67, AMPLE, 1),
         ([WAITS] * 4, AMPLE._replace(most=4), 0),
         ([WAITS] * 4, AMPLE._replace(free_memory=1600 * MB), 2),
@@ -117,5 +117,5 @@ def test_how_many_workers_may_start(efforts, capacity, room):
 def test_waiting_workers_fill_half_of_the_free_memory_and_no_more(memory, size):
     efforts = []
     while room := room_for_workers(efforts, Capacity(4, 10**6, memory - size * len(efforts))):
-        efforts += [Effort(0, size)] * room
+        efforts += [WorkerEffort(0, size)] * room
     assert len(efforts) == memory // 2 // size

@@ -80,6 +80,20 @@ class Machine:
                 time.sleep(0.05)
         raise Busy(f"Another process on this machine is working on {lock.stem} of wave {lock.parent.name}.")
 
+    @contextmanager
+    def hold_a_core(self, wave: str, check_stop: Callable[[], None]) -> Iterator[None]:
+        """Waits until fewer than the `usual_workers` are in such a block for this wave."""
+        locks = [self.lock(wave, f"core-{number}") for number in range(usual_workers())]
+        disk.make_folder(locks[0].parent)
+        while True:
+            for lock in locks:
+                with lock.open("a") as file:
+                    if _try_lock(file.fileno(), fcntl.LOCK_EX):
+                        yield
+                        return
+            check_stop()
+            time.sleep(0.2)
+
     def is_alive(self, owner: Owner, heartbeat: float, lock: Path) -> bool:
         """Says whether an owner lives: on this machine it holds its lock, and elsewhere its heartbeat is fresh."""
         return is_held(lock) if self.is_local(owner) else time.time() < heartbeat + owner.lease
@@ -120,6 +134,11 @@ class Machine:
                 path.unlink(missing_ok=True)
         with suppress(OSError):
             (self._waves / wave).rmdir()
+
+
+def usual_workers() -> int:
+    """Returns how many workers may be working on this machine at once, unless the user says otherwise."""
+    return max(os.cpu_count() or 1, 4)
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from crawl_pipeline.demo.answers import page, reply
-from crawl_pipeline.runner.capacity import usual_workers
 from crawl_pipeline.storage.wave.heads import read_head
+from crawl_pipeline.storage.wave.machine import usual_workers
 from tests.runner.terminal import on_terminal
 from tests.runner.waiting import held_in_every_shard
 from tests.services import free_ports
