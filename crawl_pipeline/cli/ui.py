@@ -31,11 +31,12 @@ def ui(
     places = [place.absolute() for place in studies or study_places(os.environ, Path.cwd())]
     states = [folder / ".crawl-pipeline" for folder in _folders_of(places)]
 
-    from crawl_pipeline.runner.instance import instance_folder, only_daemon
+    from crawl_pipeline.runner.instance import instance_folder, only_daemon, renew_queue
     from crawl_pipeline.runner.services import serve
 
     instance = instance_folder(states[0])
     with only_daemon(instance):
+        renew_queue(instance)
         serve(
             instance,
             (HOST, port),

@@ -68,7 +68,6 @@ def instance_folder(state_folder: Path) -> Path:
         elif not (folder / "history").exists() and not (folder / "dagster.yaml").exists():
             _create(folder)
         else:
-            _renew_queue(folder / "dagster.yaml")
             _touch_databases(folder)
     return folder
 
@@ -102,20 +101,21 @@ def only_daemon(folder: Path) -> Iterator[None]:
         yield
 
 
+def renew_queue(folder: Path) -> None:
+    """Replaces the run queue that an earlier release wrote, unless the user has changed it."""
+    file, fixed = folder / "dagster.yaml", _FIXED_QUEUE.format(runs=usual_workers()).encode()
+    with local_faults(folder):
+        if file.exists() and fixed in (config := file.read_bytes()):
+            (draft := file.with_suffix(".new")).write_bytes(config.replace(fixed, _QUEUE.encode()))
+            shutil.copymode(file, draft)
+            sync(draft)
+            draft.replace(file)
+
+
 def _create(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "dagster.yaml").write_text(_CONFIG)
     _touch_databases(folder)
-
-
-def _renew_queue(file: Path) -> None:
-    """Replaces the run queue that an earlier release wrote, unless the user has changed it."""
-    fixed = _FIXED_QUEUE.format(runs=usual_workers()).encode()
-    if file.exists() and fixed in (config := file.read_bytes()):
-        (draft := file.with_suffix(".new")).write_bytes(config.replace(fixed, _QUEUE.encode()))
-        shutil.copymode(file, draft)
-        sync(draft)
-        draft.replace(file)
 
 
 def _touch_databases(folder: Path) -> None:

@@ -13,24 +13,11 @@ from msgspec.json import encode
 from crawl_pipeline.errors import Interrupted
 from crawl_pipeline.resources.presence import present
 from crawl_pipeline.runner.capacity import capacity_now, free_memory
-from crawl_pipeline.runner.instance import instance_folder, open_instance
+from crawl_pipeline.runner.instance import instance_folder, open_instance, renew_queue
 from crawl_pipeline.stages.effort import WorkerEffort
 from crawl_pipeline.storage.wave.machine import usual_workers
-from tests.runner.waiting import held_in_every_shard
+from tests.runner.waiting import RELEASED_CONFIG, held_in_every_shard
 from tests.trial import first_pass, retry_passes, seed_list, wait_until, warc_files
-
-RELEASED_CONFIG = """\
-telemetry:
-  enabled: false
-run_coordinator:
-  module: dagster
-  class: QueuedRunCoordinator
-  config:
-    # A shard keeps one core busy, unless it mostly waits for slow sites.
-    max_concurrent_runs: {}
-    dequeue_interval_seconds: 2
-# A line of the user's.
-"""
 
 
 def test_shards_that_only_wait_let_another_start(web, study):
@@ -98,9 +85,10 @@ def most_runs(instance):
 
 def test_the_queue_of_a_released_instance_makes_room_beside_a_waiting_run_unless_the_user_has_set_it(study):
     context, usual = study(["a.test"]).context(), usual_workers()
-    config = instance_folder(context.study.state_folder) / "dagster.yaml"
+    config = (folder := instance_folder(context.study.state_folder)) / "dagster.yaml"
     config.write_text(RELEASED_CONFIG.format(usual))
-    with open_instance(instance_folder(context.study.state_folder)) as instance:
+    renew_queue(folder)
+    with open_instance(folder) as instance:
         run = instance.add_run(dg.DagsterRun("trial_shard", status=dg.DagsterRunStatus.STARTED))
         with present(instance, context.machine, run.run_id):
             assert most_runs(instance) == usual
@@ -111,5 +99,6 @@ def test_the_queue_of_a_released_instance_makes_room_beside_a_waiting_run_unless
 
     for edited in (config.read_text().replace("runs: -1", "runs: 3"), RELEASED_CONFIG.format(3)):
         config.write_text(edited)
-        with open_instance(instance_folder(context.study.state_folder)) as instance:
+        renew_queue(folder)
+        with open_instance(folder) as instance:
             assert (most_runs(instance), config.read_text()) == (3, edited)

@@ -1,7 +1,20 @@
-"""A list on which every shard waits."""
+"""A list on which every shard waits, and an instance from when that held up the others."""
 
 from crawl_pipeline.policy.sites import shard_of
 from tests.crash.scene import Held
+
+RELEASED_CONFIG = """\
+telemetry:
+  enabled: false
+run_coordinator:
+  module: dagster
+  class: QueuedRunCoordinator
+  config:
+    # A shard keeps one core busy, unless it mostly waits for slow sites.
+    max_concurrent_runs: {}
+    dequeue_interval_seconds: 2
+# A line of the user's.
+"""
 
 
 def held_in_every_shard(web, shards):

@@ -8,10 +8,11 @@ import psutil
 import pytest
 
 from crawl_pipeline.demo.answers import page, reply
+from crawl_pipeline.runner.instance import instance_folder
 from crawl_pipeline.storage.wave.heads import read_head
 from crawl_pipeline.storage.wave.machine import usual_workers
 from tests.runner.terminal import on_terminal
-from tests.runner.waiting import held_in_every_shard
+from tests.runner.waiting import RELEASED_CONFIG, held_in_every_shard
 from tests.services import free_ports
 from tests.trial import seed_list, wait_until
 
@@ -62,10 +63,11 @@ def test_a_schedule_starts_a_wave_skips_while_it_is_unfinished_and_survives_a_re
     assert trial.wave(wave).reasons() == {"ok": 1}
 
 
-def test_shards_that_only_wait_let_other_runs_start(web, study, serve):
+def test_shards_that_only_wait_let_other_runs_start_on_a_released_instance(web, study, serve):
     answer, seeds = held_in_every_shard(web, shards := usual_workers() + 2)
     trial = study(seeds, shards=shards, fetch={"timeout": "15m"})
-    seed_list(trial.context(), "w1")
+    seed_list(context := trial.context(), "w1")
+    (instance_folder(context.study.state_folder) / "dagster.yaml").write_text(RELEASED_CONFIG.format(usual_workers()))
     ui = serve(trial)
 
     ui.wait_until(lambda: answer.waiting == shards)
