@@ -232,6 +232,7 @@ class Throttle:
             self.line.troubled_at, *(each.line_troubled_at for each in loads)
         )
         load.at, load.in_flight, load.peak = now, self.in_flight, self.line.peak
+        load.looking_up = self._resolver.pending
         load.bytes_per_second, load.names_per_second = self._rates()
         self._board.write(load)
 

@@ -24,7 +24,7 @@ run_coordinator:
     max_concurrent_runs: -1
     dequeue_interval_seconds: 1
 """
-#: As releases up to 1.1 wrote it.
+#: As release 1.0 wrote it.
 _FIXED_QUEUE = """\
 run_coordinator:
   module: dagster

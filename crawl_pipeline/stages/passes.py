@@ -56,7 +56,7 @@ def _fetch(work: Work, last_pass: int | None) -> Summary:
 
 
 def _crawl(work: Work, journal: Journal) -> None:
-    study = _as_crawled(work.context)
+    study = _as_crawled(work.context).for_wave(work.start.settings)
     url = study.operations.gate.get_secret_value() if study.operations.gate else os.environ.get("CRAWL_PIPELINE_GATE")
     holder = f"{study.store}/{study.name}/{work.start.wave}/{work.shard}"
     caps = study.politeness.per_site, study.politeness.per_address
@@ -80,9 +80,8 @@ def _slot_share(study: StudySettings, journal: Journal, board: LoadBoard) -> Slo
         # It waits for our own network, machine or store, and another shard would only wait with it.
         if progress.paused or progress.held_back or journal.is_sealing:
             return 1
-        return max(
-            load.in_flight / study.fetch.concurrency, load.names_per_second / (study.network.dns_rate or math.inf)
-        )
+        slots = (load.in_flight + load.looking_up) / study.fetch.concurrency
+        return max(slots, load.names_per_second / (study.network.dns_rate or math.inf))
 
     return share
 

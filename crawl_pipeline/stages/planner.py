@@ -43,6 +43,7 @@ class StepState(NamedTuple):
     worker: str | None = None  #: the live one that has it
     not_before: float = 0  #: when its next pass is due, if that is too distant for a worker to sleep until
     attempts: int = 0  #: at URLs, so far: the measure of how far it has got
+    in_flight: int = 0  #: the most URLs that were, when it was interrupted
 
 
 class FailureKind(StrEnum):
@@ -63,6 +64,7 @@ class Failure(NamedTuple):
 class RetryRule(NamedTuple):
     extra_retries: int  #: beyond `operations.shard_retries`
     backs_off: bool  #: by one `operations.lease` more after each failure
+    halves: bool = False  #: it gets one more for each halving of the URLs that were in flight
 
 
 #: By the kind of a step's last failure.
@@ -71,7 +73,7 @@ RETRY_RULES = {
     FailureKind.ERROR: RetryRule(extra_retries=0, backs_off=True),
     FailureKind.BUG: RetryRule(extra_retries=0, backs_off=False),
     # A page that kills its worker takes several crashes to single out.
-    FailureKind.CRASH: RetryRule(extra_retries=CRASHES_BEFORE_ALONE + 1, backs_off=False),
+    FailureKind.CRASH: RetryRule(extra_retries=CRASHES_BEFORE_ALONE + 1, backs_off=False, halves=True),
     FailureKind.NOT_LAUNCHED: RetryRule(extra_retries=4, backs_off=True),
 }
 
@@ -125,7 +127,8 @@ def read_step(context: Context, wave: str, step: Step) -> StepState | None:
     # One that is further off than a whole wait shows that the clock has been set back. A worker will reckon it anew.
     is_distant = context.longest_sleep < next_pass - part.now <= context.study.retry.wait + 1 and not context.closing
     attempts = sum(progress.attempts.values()) if progress else 0
-    return StepState(part.worker.name if part.worker else None, next_pass if is_distant else 0, attempts)
+    in_flight = max((gap.in_flight for gap in part.head.gaps), default=0)
+    return StepState(part.worker.name if part.worker else None, next_pass if is_distant else 0, attempts, in_flight)
 
 
 def plan_steps(
@@ -136,9 +139,10 @@ def plan_steps(
     for step, state in steps.items():
         failed = _since_progress(failures.get(step, ()), state.attempts)
         rule = RETRY_RULES[failed[-1].kind] if failed else RetryRule(0, backs_off=False)
+        halvings = max(state.in_flight - 1, 0).bit_length() if rule.halves else 0
         if state.worker:
             plan.owned[step] = state.worker
-        elif len(failed) > operations.shard_retries + rule.extra_retries:
+        elif len(failed) > operations.shard_retries + rule.extra_retries + halvings:
             plan.given_up[step] = len(failed)
         elif rule.backs_off and failed[-1].at - 1 <= now < (until := failed[-1].at + len(failed) * operations.lease):
             plan.backing_off[step] = until

@@ -20,6 +20,7 @@ class ShardLoad(msgspec.Struct):
     at: float
     is_fetching: bool = True
     in_flight: int = 0
+    looking_up: int = 0  #: requests that wait for a name, and will then need a slot
     bytes_per_second: float = 0
     names_per_second: float = 0  #: that the resolver answered
     peak: tuple[float, float] = (0, 0)  #: of the line
