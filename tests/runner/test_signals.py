@@ -156,11 +156,11 @@ def test_a_page_that_kills_its_worker_is_tried_alone_and_then_given_up(web, stud
     seeds = plain_seeds(web, sites=2, pages=2, seconds=0.1)
     trial = study([*seeds, "http://deadly.test/"])
     process = trial.start(*RUN, output=subprocess.PIPE)
-    assert process.communicate()[1].count("failed: the worker was killed by SIGKILL") == 4
-    assert process.returncode == 0
+    crashes = process.communicate()[1].count("failed: the worker was killed by SIGKILL")
+    assert process.returncode == 0 and 4 <= crashes <= 6  # three, and then the halving of up to five suspects
     wave = trial.wave()
     assert wave.reason_by_url() == dict.fromkeys(seeds, "ok") | {"http://deadly.test/": "internal_error"}
-    assert len(web.paths("deadly.test")) == len(wave.attrition()["interruptions"]) == 4
+    assert len(web.paths("deadly.test")) == len(wave.attrition()["interruptions"]) == crashes
     assert wave.problems() == []
 
 
