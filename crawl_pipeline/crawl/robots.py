@@ -45,14 +45,14 @@ class Robots:
         ledger.drop_robots(time.time() - MAX_AGE)
 
     async def rules_for(self, url: Url, visit: Visit) -> RobotsRules:
-        """Returns the rules of a URL's origin. They bind that origin, wherever the file's redirects lead."""
+        """Returns the rules for this one URL. An origin's file binds that origin, wherever its redirects lead."""
         href = f"{url.origin}/robots.txt"
         for _ in range(1 + MAX_REDIRECTS):
             answer = self._known(href) or await self._ask(href, visit)
             if isinstance(answer, FetchError):
                 raise _failure(url, split(href), answer)
             if not answer.moved_to:
-                return answer.rules or _ALLOW_ALL
+                return answer.rules.narrowed_to(url) if answer.rules else _ALLOW_ALL
             href = answer.moved_to
         return _ALLOW_ALL  # section 2.3.1.2: the file counts as unavailable
 
@@ -88,7 +88,10 @@ class Robots:
     def _saved(self, href: str) -> _Answer | None:
         if not (packed := self._ledger.robots_answer(href)):
             return None
-        answer = self._answers[href] = msgspec.json.decode(isal_zlib.decompress(packed), type=_Answer)
+        answer = msgspec.json.decode(isal_zlib.decompress(packed), type=_Answer)
+        if answer.rules and (indexed := answer.rules.indexed()) is not answer.rules:  # as release 1.0 saved them
+            answer = self._unsaved[href] = _Answer(answer.fetched, indexed)
+        self._answers[href] = answer
         return answer
 
     async def _ask(self, href: str, visit: Visit) -> _Answer | FetchError:
@@ -127,8 +130,7 @@ class Robots:
 
 
 def _bytes_in_memory(answer: _Answer) -> int:
-    lines = (*answer.rules.lines, *answer.rules.sitemaps) if answer.rules else ()
-    return min(1000 + sum(500 + 3 * len(line) for line in lines), _REMEMBERED_BYTES)  # the cache refuses more
+    return min(1000 + (answer.rules or _ALLOW_ALL).bytes_in_memory(), _REMEMBERED_BYTES)  # the cache refuses more
 
 
 def _failure(url: Url, asked: Url, cause: FetchError) -> FetchError:

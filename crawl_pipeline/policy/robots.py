@@ -3,18 +3,23 @@
 import codecs
 import math
 import re
+import sys
+from functools import cached_property
 from urllib.parse import quote
 
 import msgspec
 import webencodings
 from protego import Protego
 
+from crawl_pipeline.policy.rule_index import index_of, longest_matches
 from crawl_pipeline.policy.urls import Url
 
 MAX_BYTES = 1024 * 1024  # section 2.5 asks for at least 500 KiB
 MAX_REDIRECTS = 5  # section 2.3.1.2
 MAX_AGE = 24 * 3600  # section 2.4
 MAX_SITEMAPS = 1000
+#: The characters of rules, about 200 lines, that protego is given whole.
+MOST_UNINDEXED = 6000
 
 _FIELD = re.compile(r"\s*(user[- _]?agent|allow|dis+al+ow|crawl[- _]?delay|site-?map)(?:\s*:|\s)([^#]*)", re.IGNORECASE)
 _PRODUCT_TOKEN = re.compile(r"\*(?!\S)|[A-Za-z0-9_-]*")
@@ -27,17 +32,38 @@ codecs.register_error(__name__, lambda bad: (quote(bad.object[bad.start : bad.en
 class RobotsRules(msgspec.Struct, dict=True, omit_defaults=True):
     """What one file says to our agent."""
 
-    lines: list[str] = []
+    lines: list[str] = []  #: with an `index`, one text that holds them all
     crawl_delay: float = 0
     sitemaps: list[str] = []
-
-    def __post_init__(self) -> None:
-        self._matcher = Protego.parse("\n".join(["User-agent: *", *self.lines])) if self.lines else None
+    index: list[str] = []
 
     def allows(self, url: Url) -> bool:
-        if self._matcher is None or url.target == "/robots.txt":  # section 2.2.2
+        if not self.lines or url.target == "/robots.txt":  # section 2.2.2
             return True
-        return self._matcher.can_fetch(url.href, "*")
+        return self.narrowed_to(url)._judge.can_fetch(url.href, "*")
+
+    def narrowed_to(self, url: Url) -> "RobotsRules":
+        """Returns rules that say the same of this one URL, and are small enough to hold while it waits."""
+        if not self.index:
+            return self
+        return RobotsRules(longest_matches(self.index, self.lines[0], url.target), self.crawl_delay)
+
+    def indexed(self) -> "RobotsRules":
+        """Returns the same rules with an index, if they are long enough to need one and have none."""
+        if self.index or sum(map(len, self.lines)) <= MOST_UNINDEXED:
+            return self
+        text = "\n".join([*dict.fromkeys(self.lines), ""])
+        return RobotsRules([text], self.crawl_delay, self.sitemaps, index_of(text))
+
+    def bytes_in_memory(self) -> int:
+        """Estimates their size once they have been used."""
+        judged = () if self.index else self.lines
+        parsed = sum(500 + 3 * len(line) + 100 * line.count("*") for line in judged)
+        return parsed + sum(map(sys.getsizeof, (*self.lines, *self.sitemaps, *self.index)))
+
+    @cached_property
+    def _judge(self) -> Protego:
+        return Protego.parse("\n".join(["User-agent: *", *self.lines]))
 
 
 def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
@@ -68,7 +94,7 @@ def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
         [f"{'Allow' if field == 'allow' else 'Disallow'}: {value}" for field, value in rules],
         max(delays, default=0),
         [sitemap for sitemap in sitemaps if sitemap][:MAX_SITEMAPS],
-    )
+    ).indexed()
 
 
 def _text(body: bytes) -> str:
