@@ -1,41 +1,56 @@
-"""What earlier waves tell this one: the captures to revisit, the feed items still owed, and which URLs are due."""
+"""What earlier waves tell this one: the captures to revisit, the feed items still owed, and which URLs are due.
+
+A shard's history is a SQLite file. What it says of captures and reached URLs is a rollup, handed from wave to wave.
+"""
 
 import asyncio
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from itertools import pairwise
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
 from crawl_pipeline.archive.reader import ArchiveReader, Damaged
+from crawl_pipeline.crawl.not_due import not_due_key
 from crawl_pipeline.net.content import StoredResponse
-from crawl_pipeline.policy.freshness import change_rate, expected_age, prior_rate
-from crawl_pipeline.storage.ledger.changes import BUDGETED, Original
+from crawl_pipeline.storage.ledger.changes import Original
 from crawl_pipeline.storage.store.base import Missing, Store
-from crawl_pipeline.storage.wave.records import WaveStart, finished_waves
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.catalogue import Catalogue
+from crawl_pipeline.storage.wave.records import WaveStart
+from crawl_pipeline.storage.wave.rollups import Arrears, Rollup
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.wave_files import WaveFiles
 
-SCHEMA = """
-CREATE TABLE captures (  -- the latest whole 200 of each URL
-    url TEXT PRIMARY KEY, etag TEXT, last_modified TEXT,
+# `began` is the start of the wave that a row comes from. The wave that began last wins, whenever it finished.
+_ROLLED_UP = """
+CREATE TABLE IF NOT EXISTS reached (  -- when each URL was last reached, and where it led if that was elsewhere
+    url TEXT PRIMARY KEY, began REAL, final_url TEXT, time REAL
+) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS last_reached BEFORE INSERT ON reached BEGIN
+    DELETE FROM reached WHERE url = new.url AND began < new.began;
+END;
+
+CREATE TABLE IF NOT EXISTS captures (  -- the latest whole 200 of each URL
+    url TEXT, began REAL, body_began REAL, kind TEXT, etag TEXT, last_modified TEXT,
     wave TEXT, filename TEXT, offset INTEGER, length INTEGER, record_id TEXT, time REAL, digest TEXT,
-    content_type TEXT, size INTEGER
-);
-CREATE TABLE reached (url TEXT PRIMARY KEY, final_url TEXT, time REAL);  -- when each URL was last reached
+    content_type TEXT, size INTEGER, PRIMARY KEY (url, began)
+) WITHOUT ROWID;
+-- Where waves overlapped, an earlier capture may have the later body. It is kept, for when the older body is deleted.
+CREATE TRIGGER IF NOT EXISTS last_captured BEFORE INSERT ON captures BEGIN
+    SELECT raise(IGNORE) FROM captures WHERE url = new.url AND began >= new.began AND body_began >= new.body_began;
+    DELETE FROM captures WHERE url = new.url AND began < new.began AND body_began <= new.body_began;
+END;
+"""
+_FOR_THIS_WAVE = """
 CREATE TABLE owed (feed TEXT, url TEXT, title TEXT, PRIMARY KEY (feed, url));  -- feed items that are still wanted
 CREATE TABLE not_due (url TEXT PRIMARY KEY);
 """
 
 #: A feed item that failed is asked for again in this many waves, even if its feed no longer lists it.
 OWED_FOR_WAVES = 5
-
-#: The visits of a URL that its change rate is estimated from.
-MOST_VISITS = 20
 
 
 class Earlier(msgspec.Struct):
@@ -65,14 +80,15 @@ class History:
         db.row_factory = sqlite3.Row
 
     def capture(self, url: str) -> Earlier | None:
-        if not (row := self._db.execute("SELECT * FROM captures WHERE url = ?", (url,)).fetchone()):
+        row = self._db.execute("SELECT * FROM captures WHERE url = ? ORDER BY began DESC", (url,)).fetchone()
+        if not row:
             return None
         original = Original(**{name: row[name] for name in Original.__struct_fields__})
         return Earlier(row["etag"], row["last_modified"], original)
 
     def reached(self, url: str) -> Reached | None:
         row = self._db.execute("SELECT final_url, time FROM reached WHERE url = ?", (url,)).fetchone()
-        return Reached(**row) if row else None
+        return Reached(row["final_url"] or url, row["time"]) if row else None
 
     def owed(self, feed: str) -> list[tuple[str, str | None]]:
         """Lists the URL and title of each item of a feed that is still wanted."""
@@ -93,62 +109,93 @@ class History:
             return None
 
 
-def earlier_waves(store: Store, start: WaveStart | None = None) -> list[WaveFiles]:
-    """Lists the waves that were finished when this one began, newest first. A restart thus sees the same ones."""
-    manifests = [m for m in finished_waves(store) if start is None or m.finished_at <= start.started_at]
-    return [WaveFiles.published(store, manifest) for manifest in reversed(manifests)]
-
-
 @contextmanager
 def open_history(study: StudySettings, store: Store, start: WaveStart, shard: int, folder: Path) -> Iterator[History]:
     """Opens a shard's history, which is built once per machine. A study that needs none gets an empty one."""
-    path, draft = folder / "history.sqlite", folder / "history.draft"
+    path, draft = folder / "history-2.sqlite", folder / "history.draft"  # that of 1.0 has other columns
     if not path.exists():
-        draft.unlink(missing_ok=True)
-        with closing(sqlite3.connect(draft)) as db, db:
-            db.executescript(SCHEMA)
-            if study.revisit or study.mode == "feed" or study.freshness.budget:
-                _fill(db, study, store, start, shard)
+        if study.revisit or study.mode == "feed" or study.freshness.budget:
+            _build(study, store, start, shard, draft)
+        else:
+            draft.unlink(missing_ok=True)
+            with _writing(draft) as db:
+                db.executescript(_FOR_THIS_WAVE)
         draft.rename(path)
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         yield History(db, store)
 
 
-def _fill(db: sqlite3.Connection, study: StudySettings, store: Store, start: WaveStart, shard: int) -> None:
-    def insert(table: str, rows: pl.LazyFrame) -> None:  # the newest wave comes first, and wins
-        names = rows.collect_schema().names()
-        statement = f"INSERT OR IGNORE INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
-        for batch in rows.collect_batches():
-            db.executemany(statement, batch.iter_rows())
+def _build(study: StudySettings, store: Store, start: WaveStart, shard: int, draft: Path) -> None:
+    """Builds on the waves that were finished when this one began. A restart thus sees the same ones."""
+    # A site keeps its shard from wave to wave. A feed's items need not, since the feed may move, so all share theirs.
+    is_shared, catalogue = study.mode == "feed", Catalogue(store)
+    catalogue.confirm(wave.name for wave in catalogue.finished_by(start.started_at)[-OWED_FOR_WAVES:])
+    rollup = Rollup(catalogue, f"urls/{layout.part_name(None if is_shared else shard)}", start.started_at)
+    arrears = rollup.fetch(draft)
+    catalogue.save()
+    with _writing(draft) as db:
+        _catch_up(db, store, arrears, mine=pl.lit(True) if is_shared else pl.col("shard") == shard)
+        db.commit()
+        if arrears and (shard == 0 or not is_shared):
+            asked_again = "kind IN ('seed', 'feed')" if is_shared else "TRUE"
+            originals = db.execute(f"SELECT DISTINCT wave FROM captures WHERE {asked_again}").fetchall()
+            rollup.keep(draft, arrears.waves, points_into=(wave for (wave,) in originals))
 
-    waves = earlier_waves(store, start)
-    for age, files in enumerate(waves):
-        # A site keeps its shard from wave to wave. A feed's items need not: the feed may move.
-        mine = pl.lit(True) if study.mode == "feed" else pl.col("shard") == shard
-        outcomes = files.scan("outcomes").filter(mine)
-        insert("reached", outcomes.filter(reason="ok").select("url", "final_url", time=_seconds("fetched_at")))
-        insert("captures", _captures(files, outcomes).filter(pl.col("wave").is_in([each.wave for each in waves])))
-        if study.mode == "feed" and age < OWED_FOR_WAVES:
-            insert("owed", _owed(outcomes))
-    db.execute("DELETE FROM owed WHERE url IN (SELECT url FROM reached)")
-    if study.freshness.budget and waves:
-        not_due = pl.scan_parquet(
-            store.location(not_due_key(start.shards[0].key)), storage_options=store.scan_options(), glob=False
-        )
-        insert("not_due", not_due.filter(shard=shard).select("url"))
+        db.executescript(_FOR_THIS_WAVE)
+        if study.mode == "feed":
+            for wave in reversed(arrears.waves[-OWED_FOR_WAVES:]):
+                _insert(db, "owed", _owed(WaveFiles.named(store, wave.name).scan("outcomes")))
+            db.execute("DELETE FROM owed WHERE EXISTS (SELECT 1 FROM reached WHERE reached.url = owed.url)")
+        if study.freshness.budget and arrears.waves:
+            location = store.location(not_due_key(start.shards[0].key))
+            not_due = pl.scan_parquet(location, storage_options=store.scan_options(), glob=False)
+            _insert(db, "not_due", not_due.filter(shard=shard).select("url"))
+
+
+def _catch_up(db: sqlite3.Connection, store: Store, arrears: Arrears, mine: pl.Expr) -> None:
+    if arrears.to_drop:
+        last_dropped = (arrears.to_drop[-1].started_at.timestamp(),)
+        db.execute("DELETE FROM captures WHERE min(began, body_began) <= ?", last_dropped)
+        db.execute("DELETE FROM reached WHERE began <= ?", last_dropped)
+    starts = {wave.name: wave.started_at.timestamp() for wave in arrears.waves if wave.has_archive}
+    archives = pl.LazyFrame(list(starts.items()), {"wave": pl.String, "body_began": pl.Float64}, orient="row")
+    for wave in reversed(arrears.to_add):  # so that few rows are written twice
+        files, began = WaveFiles.named(store, wave.name), pl.lit(wave.started_at.timestamp())
+        outcomes = files.scan("outcomes").filter(mine, reason="ok")
+        _insert(db, "reached", _reached(outcomes).with_columns(began=began))
+        _insert(db, "captures", _captures(files, outcomes).join(archives, on="wave").with_columns(began=began))
+
+
+@contextmanager
+def _writing(draft: Path) -> Iterator[sqlite3.Connection]:
+    with closing(sqlite3.connect(draft)) as db, db:
+        db.executescript(f"PRAGMA journal_mode = OFF; {_ROLLED_UP}")  # a draft that is cut off is not used again
+        yield db
+
+
+def _insert(db: sqlite3.Connection, table: str, rows: pl.LazyFrame) -> None:
+    names = rows.collect_schema().names()
+    statement = f"INSERT OR IGNORE INTO {table} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+    for batch in rows.collect_batches():
+        db.executemany(statement, batch.sort("url", maintain_order=True).iter_rows())
+
+
+def _reached(outcomes: pl.LazyFrame) -> pl.LazyFrame:
+    elsewhere = pl.when(pl.col("final_url") != pl.col("url")).then("final_url")
+    return outcomes.select("url", final_url=elsewhere, time=pl.col("fetched_at").dt.epoch("us") / 1e6)
 
 
 def _captures(files: WaveFiles, outcomes: pl.LazyFrame) -> pl.LazyFrame:
     """Selects each whole page of a wave, with its validators and the place of its body, which a revisit passes on."""
-    whole = outcomes.filter(pl.col("status").is_in([200, 304]), ~pl.col("truncated"), reason="ok")
+    whole = outcomes.filter(pl.col("status").is_in([200, 304]), ~pl.col("truncated"))
     place = ["warc_filename", "warc_record_offset"]
     records = files.scan("index").with_columns(pl.col("warc_record_offset").cast(pl.Int64))
-    rows = whole.select("url_id", "content_type", *place).join(records, on=place)
+    rows = whole.select("url_id", "kind", "content_type", *place).join(records, on=place)
     for column, name in (("etag", "etag"), ("last_modified", "last-modified")):
         values = files.scan("headers").filter(final=True, name=name).unique("url_id", keep="first")
         rows = rows.join(values.select("url_id", pl.col("value").alias(column)), on="url_id", how="left")
     body = {"digest": "content_digest", "size": "content_size", **files.archive.body_columns()}
-    return rows.select("url", "etag", "last_modified", "content_type", **body).drop("key")
+    return rows.select("url", "kind", "etag", "last_modified", "content_type", **body).drop("key")
 
 
 def _owed(outcomes: pl.LazyFrame) -> pl.LazyFrame:
@@ -156,53 +203,3 @@ def _owed(outcomes: pl.LazyFrame) -> pl.LazyFrame:
     final = pl.col("reason").is_in(["http_404", "http_410", "robots_denied", "invalid_url"])
     missed = (pl.col("state") == "failed") & ~final | pl.col("reason").is_in(["over_budget", "not_attempted"])
     return outcomes.filter(missed, kind="page").select("url", feed="referrer", title="link_text")
-
-
-def not_due_key(beside_seeds: str) -> str:
-    """Returns the key of the URLs that the freshness budget leaves out. They are committed with the shards' seeds."""
-    return f"{beside_seeds.rpartition('/')[0]}/not-due.parquet"
-
-
-def write_not_due(waves: list[WaveFiles], seeds: Path, *, budget: int, shards: int, target: Path) -> None:
-    """Writes the URLs that the freshness budget leaves out: those whose waiting costs least.
-
-    `waves` are the earlier ones, newest first. A URL that none of them attempted is always due.
-    """
-    now, parts = time.time(), [target.with_suffix(f".{shard}") for shard in range(shards)]
-    latest = waves[0].scan("outcomes")
-    # Only what this wave can be expected to meet competes: its seeds, and what their last crawl led to.
-    current = pl.scan_parquet(seeds, glob=False).filter(pl.col("problem").is_null()).select("url")
-    roots = latest.filter(kind="seed").join(current, on="url", how="semi").select("seed_row")
-    found = latest.filter(pl.col("kind") != "seed", pl.col("reason") != "seen_before").join(
-        roots, on="seed_row", how="semi"
-    )
-    expected = pl.concat([current, found.select("url")])
-    for shard, part in enumerate(parts):
-        _costs(waves, expected, shard, now).write_parquet(part)
-    pl.scan_parquet(parts, glob=False).sort("cost", "url", descending=[True, False]).slice(budget).sink_parquet(target)
-
-
-def _costs(waves: list[WaveFiles], expected: pl.LazyFrame, shard: int, now: float) -> pl.DataFrame:
-    visits = pl.concat(
-        files.scan("outcomes")
-        .filter(pl.col("attempts") > 0, pl.col("kind").is_in([str(kind) for kind in BUDGETED]), shard=shard)
-        .select(
-            "url",
-            changefreq="sitemap_changefreq",
-            time=_seconds("fetched_at"),
-            # A failure is something seen too, so that a dead site comes to be visited rarely.
-            saw=pl.when(reason="ok").then("content_digest").otherwise("reason").hash(),
-        )
-        for files in waves
-    ).join(expected, on="url", how="semi")
-    newest_first = pl.col("time", "saw").sort_by("time", descending=True).head(MOST_VISITS)
-    histories = visits.group_by("url").agg(newest_first, pl.col("changefreq").drop_nulls().first()).collect()
-    costs = []
-    for times, seen, changefreq in histories.select("time", "saw", "changefreq").iter_rows():
-        intervals = [(a[0] - b[0], a[1] != b[1]) for a, b in pairwise(zip(times, seen, strict=True))]
-        costs.append(expected_age(change_rate(intervals, prior_rate(changefreq)), now - times[0]))
-    return histories.select("url", shard=pl.lit(shard)).with_columns(cost=pl.Series(costs, dtype=pl.Float64))
-
-
-def _seconds(column: str) -> pl.Expr:
-    return pl.col(column).dt.epoch("us") / 1e6

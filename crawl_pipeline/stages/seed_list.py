@@ -14,10 +14,10 @@ import polars as pl
 
 from crawl_pipeline.crawl.attempt import allowed_hosts
 from crawl_pipeline.crawl.explore.site import LinkScorer
-from crawl_pipeline.crawl.history import earlier_waves, not_due_key, write_not_due
+from crawl_pipeline.crawl.not_due import not_due_key, write_not_due
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.render.chromium import find_chromium
-from crawl_pipeline.errors import BadInput
+from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.net.client import check_network
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.policy.scope import Terms
@@ -30,6 +30,7 @@ from crawl_pipeline.storage.formats import encode, fingerprint, load
 from crawl_pipeline.storage.store.base import Conflict
 from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.heads import Stage, Summary
 from crawl_pipeline.storage.wave.records import (
     PinnedList,
@@ -146,9 +147,11 @@ def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> Wa
     shuffle_seed, prefix = secrets.randbits(31), f"{layout.work(wave)}/seeds/{uuid.uuid4().hex}"
     with store.local_copy(f"{layout.pinned_list(pinned.fingerprint)}/entries.parquet", scratch) as entries:
         _check_overrides(study, entries)  # `mode` may have changed since the list was pinned
-        if study.freshness.budget and (waves := earlier_waves(store)):
-            not_due = scratch / "not-due.parquet"
-            write_not_due(waves, entries, budget=study.freshness.budget, shards=study.shards, target=not_due)
+        with suppress(CrawlPipelineError):  # another wave's damaged manifest holds back only those that need it
+            Catalogue(store).save()
+        if budget := study.freshness.budget:
+            not_due, now = scratch / "not-due.parquet", datetime.now(UTC)
+            write_not_due(Catalogue(store), now, entries, budget=budget, shards=study.shards, target=not_due)
             store.put_file(not_due_key(f"{prefix}/"), not_due)
         files = split_into_shards(entries, shards=study.shards, shuffle_seed=shuffle_seed, folder=scratch)
     shards = []

@@ -10,7 +10,7 @@ from crawl_pipeline.archive.reader import ArchiveReader
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.storage.wave.records import Manifest, finished_wave
 from crawl_pipeline.tables.schemas import TABLES
 
 
@@ -27,6 +27,10 @@ class WaveFiles:
     def published(cls, store: Store, manifest: Manifest) -> "WaveFiles":
         folder = layout.published(manifest.wave)
         return cls(store, manifest.wave, {file.path: f"{folder}/{file.path}" for file in manifest.files})
+
+    @classmethod
+    def named(cls, store: Store, wave: str) -> "WaveFiles":
+        return cls.published(store, finished_wave(store, wave))
 
     @cached_property
     def archive(self) -> ArchiveReader:

@@ -138,6 +138,13 @@ class Store(ABC):
         """Returns the sorted names of the folders, one level down, that hold a file at any depth."""
 
     @abstractmethod
+    def stamps(self, prefix: str, name: str) -> Mapping[str, str | None]:
+        """Looks cheaply for the file `name` in each folder one level down, and gives a text that changes when it does.
+
+        A folder that lacks the file is left out. A store that would need a request for each gives None for them all.
+        """
+
+    @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
         """Removes those of the files that exist."""
 

@@ -122,6 +122,15 @@ class LocalStore(Store):
         folder = as_folder(prefix)
         return sorted(name[:-1] for name in self._names(folder) if name.endswith("/") and any(self.list(folder + name)))
 
+    def stamps(self, prefix: str, name: str) -> dict[str, str]:
+        folder, stamps = as_folder(prefix), {}
+        with disk_faults("list", path := self._root / folder):
+            for entry in self._names(folder):
+                with suppress(FileNotFoundError, NotADirectoryError):
+                    found = (path / entry / name).stat()
+                    stamps[entry.removesuffix("/")] = f"{found.st_size}-{found.st_mtime_ns}"
+        return stamps
+
     def delete(self, keys: Iterable[str]) -> None:
         for path in map(self._path, keys):
             with disk_faults("delete", path):

@@ -134,9 +134,10 @@ class S3Store(Store):
         return iter(sorted(self._files(prefix)))
 
     def folders(self, prefix: str) -> builtins.list[str]:
-        pages = self._pages(prefix, Delimiter="/")
-        names = {entry["Prefix"].split("/")[-2] for page in pages for entry in page.get("CommonPrefixes", [])}
-        return sorted(name for name in names if any(self._files(as_folder(prefix) + name)))
+        return sorted(name for name in self._folder_names(prefix) if any(self._files(as_folder(prefix) + name)))
+
+    def stamps(self, prefix: str, name: str) -> dict[str, None]:
+        return dict.fromkeys(self._folder_names(prefix))
 
     def delete(self, keys: Iterable[str]) -> None:
         self._delete(self._root + checked(key) for key in keys)
@@ -224,6 +225,11 @@ class S3Store(Store):
             if not page.get("IsTruncated"):
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _folder_names(self, prefix: str) -> set[str]:
+        """Names the folders one level down. Servers that keep real folders list empty ones too."""
+        pages = self._pages(prefix, Delimiter="/")
+        return {entry["Prefix"].split("/")[-2] for page in pages for entry in page.get("CommonPrefixes", [])}
 
     def _files(self, prefix: str) -> Iterator[tuple[str, int]]:
         for page in self._pages(prefix):

@@ -5,6 +5,9 @@ import re
 STUDY = "study.json"
 WORK = "work"
 WAVES = "waves"
+#: What is derived from the finished waves, to spare the next one reading them all. It may be deleted at any time.
+HISTORY = "history"
+CATALOGUE = f"{HISTORY}/waves.json"
 
 #: The part of a wave that holds the stages after the shards.
 WHOLE_WAVE = "wave"

@@ -173,6 +173,19 @@ def test_listings_are_sorted_and_keep_to_their_folder(store):
     assert sorted(contents(store)) == ["w/1-x/c", "w/10/d", "w/file"]
 
 
+def test_a_stamp_changes_with_its_file_unless_the_store_gives_none(store):
+    assert store.stamps("w", "m") == {}
+    for key in ("w/1/m", "w/2/m", "w/3/other", "w/file"):
+        store.put(key, b"x")
+    before = store.stamps("w", "m")
+    store.put("w/2/m", b"longer")
+    after = store.stamps("w", "m")
+    if store.is_remote:
+        assert before == after == dict.fromkeys("123")
+    else:
+        assert {folder: after[folder] == stamp for folder, stamp in before.items()} == {"1": True, "2": False}
+
+
 def test_threads_may_race_to_delete_a_prefix(store):
     for number in range(20):
         store.put(f"work/{number % 4}/{number}", b"x")
