@@ -34,7 +34,7 @@ class KnownWave(msgspec.Struct, frozen=True, array_like=True, order=True):
         return cls(manifest.started_at, manifest.wave, manifest.finished_at, bool(manifest.paths("warc")), contents)
 
 
-class _Stored(Versioned):
+class _StoredCatalogue(Versioned):
     waves: dict[str, tuple[str | None, KnownWave]]  #: by folder, with the stamp that its manifest had when it was read
 
 
@@ -72,7 +72,7 @@ class Catalogue:
         if self._waves != self._stored:
             try:
                 self.store.drop_unfinished(layout.HISTORY)
-                self.store.put(layout.CATALOGUE, encode_checked(_Stored(self._waves)))
+                self.store.put(layout.CATALOGUE, encode_checked(_StoredCatalogue(self._waves)))
             except OwnFault as fault:
                 log.info("The list of finished waves was not stored, and will be made again. %s", fault)
             self._stored = dict(self._waves)
@@ -88,5 +88,5 @@ class Catalogue:
 def _load(store: Store) -> dict[str, tuple[str | None, KnownWave]]:
     if data := store.get(layout.CATALOGUE):
         with suppress(OwnFault, BadInput):  # damaged, or from a later release
-            return decode_checked(data, _Stored, layout.CATALOGUE).waves
+            return decode_checked(data, _StoredCatalogue, layout.CATALOGUE).waves
     return {}
