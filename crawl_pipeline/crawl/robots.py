@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -33,6 +34,13 @@ class _Answer(msgspec.Struct, omit_defaults=True):
     moved_to: str | None = None
 
 
+class _Packed(NamedTuple):
+    """An answer as the ledger has it."""
+
+    fetched: float
+    data: bytes
+
+
 class Robots:
     """Fetches and remembers robots.txt: rules in the ledger for at most a day, and failures for this pass only."""
 
@@ -41,7 +49,7 @@ class Robots:
         self._answers: LRUCache[str, _Answer] = LRUCache(_REMEMBERED_BYTES, _bytes_in_memory)
         self._failures: LRUCache[str, FetchError] = LRUCache(REMEMBERED_HOSTS)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._unsaved: dict[str, _Answer] = {}
+        self._unsaved: dict[str, _Packed] = {}
         ledger.drop_robots(time.time() - MAX_AGE)
 
     async def rules_for(self, url: Url, visit: Visit) -> RobotsRules:
@@ -69,9 +77,8 @@ class Robots:
         unsaved = dict(self._unsaved)
 
         def save() -> None:
-            rows = [(href, a.fetched, isal_zlib.compress(msgspec.json.encode(a))) for href, a in unsaved.items()]
-            if rows:
-                self._ledger.save_robots(rows)
+            if unsaved:
+                self._ledger.save_robots([(href, *packed) for href, packed in unsaved.items()])
             for href in unsaved:
                 self._unsaved.pop(href, None)
 
@@ -81,16 +88,21 @@ class Robots:
         self._failures.clear()
 
     def _known(self, href: str) -> _Answer | None:
-        answer = self._answers.get(href) or self._unsaved.get(href) or self._saved(href)
+        answer = self._answers.get(href) or self._unpacked(href)
         # A minute early, so that the rules are still valid after a short wait for the host.
         return answer if answer and time.time() < answer.fetched + MAX_AGE - 60 else None
 
-    def _saved(self, href: str) -> _Answer | None:
-        if not (packed := self._ledger.robots_answer(href)):
+    def _remember(self, href: str, answer: _Answer) -> _Answer:
+        self._answers[href] = answer
+        self._unsaved[href] = _Packed(answer.fetched, isal_zlib.compress(msgspec.json.encode(answer)))
+        return answer
+
+    def _unpacked(self, href: str) -> _Answer | None:
+        if not (data := self._unsaved[href].data if href in self._unsaved else self._ledger.robots_answer(href)):
             return None
-        answer = msgspec.json.decode(isal_zlib.decompress(packed), type=_Answer)
+        answer = msgspec.json.decode(isal_zlib.decompress(data), type=_Answer)
         if answer.rules and (indexed := answer.rules.indexed()) is not answer.rules:  # as release 1.0 saved them
-            answer = self._unsaved[href] = _Answer(answer.fetched, indexed)
+            return self._remember(href, _Answer(answer.fetched, indexed))
         self._answers[href] = answer
         return answer
 
@@ -108,7 +120,7 @@ class Robots:
                 # If only the body failed, that may not matter.
                 answer = self._read(error.partial) if error.partial and error.partial.status >= 300 else error
             if isinstance(answer, _Answer):
-                self._unsaved[href] = self._answers[href] = answer
+                self._remember(href, answer)
             elif not answer.issuer_url:  # which the door will fetch, and then ask again
                 self._failures[href] = answer.remembered()
             return answer

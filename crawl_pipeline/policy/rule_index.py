@@ -9,10 +9,10 @@ only if the key is part of the URL. A URL's path and query are written between `
 
 import re
 from bisect import bisect
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from heapq import nlargest
-from itertools import accumulate, chain, groupby
+from itertools import accumulate
 from operator import itemgetter
 from urllib.parse import quote, unquote_to_bytes
 
@@ -30,16 +30,15 @@ _STARS = re.compile(r"\*\*+")
 
 def index_of(text: str) -> list[str]:
     """Indexes lines of the forms `Allow: <pattern>` and `Disallow: <pattern>`."""
-    readings = list(_readings(text))
+    readings = sorted(_readings(text), key=itemgetter(0), reverse=True)
     # A key that few rules share leaves few to be tried.
-    uses = Counter(chain.from_iterable(pattern.split("*") for _, _, pattern in readings))
+    uses = Counter("*".join(pattern for _, _, pattern in readings if "*" in pattern).split("*"))
     uses[""] = uses["^"] = uses["$"] = len(text)
-    keyed = []
+    by_key: defaultdict[str, list[str]] = defaultdict(list)
     for precedence, place, pattern in readings:
         key = (min(pattern.split("*"), key=uses.__getitem__) if "*" in pattern else pattern)[:_LONGEST_KEY] or "^"
-        keyed.append((key, -precedence, f"{precedence},{place},{pattern if pattern != key else ''}"))
-    keyed.sort()
-    entries = [" ".join((key, *map(itemgetter(2), rules))) for key, rules in groupby(keyed, itemgetter(0))]
+        by_key[key].append(f"{precedence},{place},{pattern if pattern != key else ''}")
+    entries = sorted(f"{key} {' '.join(rules)}" for key, rules in by_key.items())
     return ["\n".join(entries[first : first + _BLOCK]) for first in range(0, len(entries), _BLOCK)]
 
 
