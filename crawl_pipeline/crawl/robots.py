@@ -24,6 +24,7 @@ from crawl_pipeline.storage.ledger.ledger import Ledger
 _ALLOW_ALL = RobotsRules()
 #: Rules past this are read from the ledger again when they are needed.
 _REMEMBERED_BYTES = 80_000_000
+_LONG_BYTES = 20_000
 
 
 class _Answer(msgspec.Struct, omit_defaults=True):
@@ -49,6 +50,7 @@ class Robots:
         self._answers: LRUCache[str, _Answer] = LRUCache(_REMEMBERED_BYTES, _bytes_in_memory)
         self._failures: LRUCache[str, FetchError] = LRUCache(REMEMBERED_HOSTS)
         self._asking: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._parsing = asyncio.Lock()
         self._unsaved: dict[str, _Packed] = {}
         ledger.drop_robots(time.time() - MAX_AGE)
 
@@ -113,23 +115,22 @@ class Robots:
             request = self._requests.new(split(href), visit)
             request.max_body = MAX_BYTES
             try:
-                answer = self._read(await self._sender.archived(self._sender.send(request, visit), "robots"))
+                answer = await self._read(await self._sender.archived(self._sender.send(request, visit), "robots"))
             except FetchError as error:
                 if error.reason in (Reason.HOST_PAUSED, Reason.OPTED_OUT):
                     raise
                 # If only the body failed, that may not matter.
-                answer = self._read(error.partial) if error.partial and error.partial.status >= 300 else error
+                answer = await self._read(error.partial) if error.partial and error.partial.status >= 300 else error
             if isinstance(answer, _Answer):
                 self._remember(href, answer)
             elif not answer.issuer_url:  # which the door will fetch, and then ask again
                 self._failures[href] = answer.remembered()
             return answer
 
-    def _read(self, exchange: Exchange) -> _Answer | FetchError:
+    async def _read(self, exchange: Exchange) -> _Answer | FetchError:
         now, status = time.time(), exchange.status
         if 200 <= status < 300:
-            content = exchange.content(MAX_BYTES)
-            return _Answer(now, parse_robots(content.data, self._agent, cut=content.cut or bool(exchange.truncated)))
+            return _Answer(now, await self._parse(exchange))
         if status >= 500 or status == 429:
             refusal = FetchError(Reason.ROBOTS_UNREACHABLE, f"answered {status}")
             refusal.since = time.monotonic() - exchange.timings.total
@@ -139,6 +140,14 @@ class Robots:
             with suppress(FetchError):
                 return _Answer(now, moved_to=redirect_target(exchange).href)
         return _Answer(now)
+
+    async def _parse(self, exchange: Exchange) -> RobotsRules:
+        """Parses long files one to a turn of the loop, which many that came together would otherwise hold up."""
+        if exchange.content(_LONG_BYTES).cut:
+            async with self._parsing:
+                await asyncio.sleep(0)
+        content = exchange.content(MAX_BYTES)
+        return parse_robots(content.data, self._agent, cut=content.cut or bool(exchange.truncated))
 
 
 def _bytes_in_memory(answer: _Answer) -> int:

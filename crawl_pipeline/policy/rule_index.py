@@ -1,6 +1,6 @@
 """Finding the few rules of a long robots.txt that match a URL, without an object for each rule.
 
-protego takes 700 bytes and 20 µs for every rule that it is given, and then tries them in turn. So it is given only
+protego makes several objects for every rule that it is given, and then tries them in turn. So it is given only
 the longest of those that this index finds, and decides between them. The patterns here are spelt as it spells them.
 
 An index is a sorted list of entries, cut into blocks of text. An entry is a key, a space, and the rules that can match
@@ -9,42 +9,45 @@ only if the key is part of the URL. A URL's path and query are written between `
 
 import re
 from bisect import bisect
-from collections import Counter, defaultdict
-from collections.abc import Iterator
 from heapq import nlargest
-from itertools import accumulate
-from operator import itemgetter
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
+
+import polars as pl
 
 _BLOCK = 16
 _LONGEST_KEY = 200
 #: Only the longest match counts (RFC 9309, 2.2.2). protego is given some more, so that the last word is its own.
 _FINALISTS = 4
 
-_ESCAPED = re.compile(r"[A-Za-z0-9_.~/=-]*")
-_NEEDS_ESCAPING = re.compile(r"[^A-Za-z0-9_.~/=*\n-]")
+_UNSAFE_IN_URLS = re.compile(r"[^A-Za-z0-9_.~/=%-]+")
+_UNSAFE_IN_RULES = re.compile(r"[^A-Za-z0-9_.~/=%*\n-]+")
 _KEPT_IN_URLS = re.compile("%(2F|25)", re.IGNORECASE)
 _KEPT_IN_RULES = re.compile("%(2F|25|2A|0A)", re.IGNORECASE)
-_STARS = re.compile(r"\*\*+")
 
 
 def index_of(text: str) -> list[str]:
     """Indexes lines of the forms `Allow: <pattern>` and `Disallow: <pattern>`."""
-    readings = sorted(_readings(text), key=itemgetter(0), reverse=True)
+    pattern, key = pl.col("pattern"), pl.col("key")
+    pieces = _readings(text).with_row_index().with_columns(key=pattern.str.split("*")).explode("key")
     # A key that few rules share leaves few to be tried.
-    uses = Counter("*".join(pattern for _, _, pattern in readings if "*" in pattern).split("*"))
-    uses[""] = uses["^"] = uses["$"] = len(text)
-    by_key: defaultdict[str, list[str]] = defaultdict(list)
-    for precedence, place, pattern in readings:
-        key = (min(pattern.split("*"), key=uses.__getitem__) if "*" in pattern else pattern)[:_LONGEST_KEY] or "^"
-        by_key[key].append(f"{precedence},{place},{pattern if pattern != key else ''}")
-    entries = sorted(f"{key} {' '.join(rules)}" for key, rules in by_key.items())
+    uses = pl.when(key.is_in(["", "^", "$"])).then(len(text)).otherwise(pl.len().over("key"))
+    rules = pieces.sort(uses, maintain_order=True).unique("index", keep="first")
+    rest = pl.when(pattern != key).then(pattern).otherwise(pl.lit(""))
+    entries = (
+        rules.with_columns(key.str.head(_LONGEST_KEY))
+        .sort("precedence", descending=True)
+        .group_by("key")
+        .agg(rules=pl.concat_str("precedence", "place", rest, separator=","))
+        .select(pl.concat_str("key", pl.col("rules").list.join(" "), separator=" ").sort())
+        .to_series()
+        .to_list()
+    )
     return ["\n".join(entries[first : first + _BLOCK]) for first in range(0, len(entries), _BLOCK)]
 
 
 def longest_matches(index: list[str], text: str, target: str) -> list[str]:
     """Returns the lines of the indexed `text` that decide whether a path and query may be fetched."""
-    url = f"^{target if _ESCAPED.fullmatch(target) else _escaped(target, _KEPT_IN_URLS, '/%=')}$"
+    url = f"^{_escaped(target, _KEPT_IN_URLS, _UNSAFE_IN_URLS)}$"
     matches = []
     for entry in _entries_within(index, url):
         for rule in entry.split(" ")[1:]:
@@ -55,32 +58,32 @@ def longest_matches(index: list[str], text: str, target: str) -> list[str]:
     return [text[place : text.index("\n", place)] for _, place in nlargest(_FINALISTS, matches)]
 
 
-def _readings(text: str) -> Iterator[tuple[int, int, str]]:
-    """Yields each way in which protego reads a rule: its precedence, the place of its line, and its pattern."""
-    lines = text.split("\n")[:-1]
-    rules = []
-    for place, line in zip(accumulate((len(line) + 1 for line in lines), initial=0), lines, strict=False):
-        field, _, value = line.partition(": ")
-        if value.startswith(("https://", "http://")):
-            value = f"/{value}"
-        if value.endswith("$"):  # it ends the URL, or else stands for itself
-            rules.append((field == "Allow", place, value[:-1], "$"))
-        rules.append((field == "Allow", place, value, ""))
-    values = "\n".join(map(itemgetter(2), rules))
-    if _NEEDS_ESCAPING.search(values):
-        values = _escaped(values, _KEPT_IN_RULES, "/%=*\n")
-    for (allows, place, _, end), value in zip(rules, values.split("\n"), strict=True):
-        pattern = value + end
-        yield 2 * len(pattern) + allows, place, f"^{_STARS.sub('*', pattern) if '**' in pattern else pattern}"
-        if allows and pattern.endswith("/index.html"):  # which allows its folder too
-            folder = pattern.removesuffix("index.html") + "$"
-            yield 2 * len(folder) + allows, place, f"^{folder}"
+def _readings(text: str) -> pl.DataFrame:
+    """Lists each way in which protego reads a rule: its `precedence`, the `place` of its line, and its `pattern`."""
+    line, pattern = pl.col("line"), pl.col("pattern")
+    length = line.str.len_chars() + 1
+    rules = pl.DataFrame({"line": text.split("\n")[:-1]}).select(
+        place=length.cum_sum() - length,
+        allows=line.str.starts_with("Allow"),
+        pattern=line.str.splitn(": ", 2).struct[1].str.replace("^https?://", "/$0"),
+    )
+    escaped = _escaped(rules["pattern"].str.join("\n").item(), _KEPT_IN_RULES, _UNSAFE_IN_RULES).split("\n")
+    literal = rules.with_columns(pattern=pl.Series(escaped))
+    # A last `$` stands for itself, and also for the end of the URL. To allow `index.html` is to allow its folder.
+    ends = literal.filter(rules["pattern"].str.ends_with("$")).with_columns(pattern.str.strip_suffix("%24") + "$")
+    folders = literal.filter("allows", pattern.str.ends_with("/index.html"))
+    return pl.concat([literal, ends, folders.with_columns(pattern.str.strip_suffix("index.html") + "$")]).select(
+        "place",
+        precedence=2 * pattern.str.len_bytes() + pl.col("allows"),
+        pattern="^" + pattern.str.replace_all(r"\*\*+", "*"),
+    )
 
 
-def _escaped(text: str, kept: re.Pattern[str], safe: str) -> str:
+def _escaped(text: str, kept: re.Pattern[str], unsafe: re.Pattern[str]) -> str:
     """Spells percent-escapes in one way. The `kept` ones would mean something else if they were decoded."""
     shielded = kept.sub(lambda escape: f"%25{escape[1].upper()}", text)
-    return quote(unquote_to_bytes(shielded).decode(errors="replace"), safe)
+    decoded = unquote_to_bytes(shielded).decode(errors="replace")
+    return unsafe.sub(lambda run: "%" + run[0].encode().hex("%").upper(), decoded)
 
 
 def _entries_within(index: list[str], url: str) -> set[str]:

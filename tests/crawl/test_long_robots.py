@@ -1,3 +1,4 @@
+import asyncio
 import time
 
 import msgspec
@@ -41,3 +42,18 @@ def test_rules_as_the_first_release_saved_them_are_obeyed(web, study, indexed, m
     wave = study(SEEDS, politeness={"delay": "0.2s"}).crawl()
     assert wave.reason_by_url() == REASONS and "robots" not in wave.table("index")["role"]
     assert len(indexed) == 2
+
+
+def test_the_loop_turns_between_long_files_that_come_together(web, study, monkeypatch):
+    def parse(*arguments, **options):
+        events.append("parsed")
+        asyncio.get_running_loop().call_soon(events.append, "turned")
+        time.sleep(0.05)  # for the others to arrive meanwhile
+        return policy.parse_robots(*arguments, **options)
+
+    events = []
+    monkeypatch.setattr("crawl_pipeline.crawl.robots.parse_robots", parse)
+    for number in range(6):
+        web.site(f"s{number}.test", {"/robots.txt": robots("#\n" * 15_000), "*": page("page")})
+    study([f"http://s{number}.test/" for number in range(6)]).crawl()
+    assert events == ["parsed", "turned"] * 6
