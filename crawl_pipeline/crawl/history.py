@@ -112,7 +112,7 @@ class History:
 @contextmanager
 def open_history(study: StudySettings, store: Store, start: WaveStart, shard: int, folder: Path) -> Iterator[History]:
     """Opens a shard's history, which is built once per machine. A study that needs none gets an empty one."""
-    path, draft = folder / "history-2.sqlite", folder / "history.draft"  # that of 1.0 has other columns
+    path, draft = folder / "history-2.sqlite", folder / "history-2.draft"  # those of 1.0 have other columns
     if not path.exists():
         if study.revisit or study.mode == "feed" or study.freshness.budget:
             _build(study, store, start, shard, draft)
