@@ -3,6 +3,7 @@
 import statistics
 import warnings
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import dagster as dg
@@ -14,8 +15,9 @@ from crawl_pipeline.dataset.verify import Problem, check_pointers, check_seeds
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.heads import Stage, Summary
-from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finished_waves
+from crawl_pipeline.storage.wave.records import Manifest, finished_wave
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: Reach is "far below" the earlier waves' under this fraction of their median.
@@ -56,11 +58,12 @@ def wave_is_not_empty(store: Store, wave: Manifest) -> Verdict:
 
 def reach_is_as_before(store: Store, wave: Manifest) -> Verdict:
     """The share of seeds reached is at least four fifths of its median in the five waves before, closed ones aside."""
-    earlier = [other for other in finished_waves(store) if other.started_at < wave.started_at and not other.closed]
+    whole = (other for other in Catalogue(store).newest_first(wave.started_at) if not other.closed)
+    earlier = list(islice(whole, EARLIER_WAVES))
     reach = _percent(wave)
     if not earlier:
         return Verdict(True, "There is no earlier wave to compare with.", {"reached_percent": reach})
-    usual = statistics.median(map(_percent, earlier[-EARLIER_WAVES:]))
+    usual = statistics.median(map(_percent, earlier))
     text = f"{reach:.1f}% of the seeds were reached, against {usual:.1f}% in earlier waves."
     figures = {"reached_percent": reach, "earlier_percent": usual}
     return Verdict(reach >= LOWEST_REACH * usual, text, figures, dg.AssetCheckSeverity.WARN)

@@ -11,8 +11,9 @@ import msgspec
 from cachetools import LRUCache
 from isal import isal_zlib
 
+from crawl_pipeline.crawl.paces import REMEMBERED_HOSTS
 from crawl_pipeline.crawl.requests import REDIRECTS, Requests, redirect_target
-from crawl_pipeline.crawl.sender import REMEMBERED_HOSTS, Sender
+from crawl_pipeline.crawl.sender import Sender
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.outcomes import Reason
@@ -123,7 +124,7 @@ class Robots:
                 answer = await self._read(error.partial) if error.partial and error.partial.status >= 300 else error
             if isinstance(answer, _Answer):
                 self._remember(href, answer)
-            elif not answer.issuer_url:  # which the door will fetch, and then ask again
+            elif not (answer.issuer_url or answer.was_hurried):  # the door will fetch that issuer, and then ask again
                 self._failures[href] = answer.remembered()
             return answer
 

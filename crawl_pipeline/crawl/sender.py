@@ -9,7 +9,7 @@ import msgspec
 from crawl_pipeline.crawl.known_hosts import KnownHosts
 from crawl_pipeline.crawl.lookups import Lookups
 from crawl_pipeline.crawl.opt_outs import OptOuts
-from crawl_pipeline.crawl.paces import REMEMBERED_HOSTS, Paces
+from crawl_pipeline.crawl.paces import Paces
 from crawl_pipeline.crawl.ports import Port, Ports
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.scheduler import Scheduler
@@ -22,8 +22,6 @@ from crawl_pipeline.policy.pacing import Pace
 from crawl_pipeline.policy.sites import site_of
 from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.storage.gate.turns import TurnRequest
-
-__all__ = ["REMEMBERED_HOSTS", "Sender"]
 
 _HOLD_MARGIN = 5.0
 #: Of a request that was refused with the rest of its address.

@@ -8,8 +8,9 @@ import msgspec
 
 from crawl_pipeline.outcomes import Reason, State, state_of
 from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.heads import Stage
-from crawl_pipeline.storage.wave.records import Manifest, finished_waves
+from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study import StudySettings
 
 
@@ -26,8 +27,7 @@ _PUBLISHED = Baseline(0.88, 0.94, "published top-million crawls")
 
 def last_wave(store: Store, before: datetime | None = None) -> Manifest | None:
     """Returns the latest finished wave that reached anything."""
-    earlier = (wave for wave in reversed(finished_waves(store)) if before is None or wave.started_at < before)
-    return next((wave for wave in earlier if wave.counts[State.DONE]), None)
+    return next((wave for wave in Catalogue(store).newest_first(before) if wave.counts[State.DONE]), None)
 
 
 def baseline_for(study: StudySettings, last: Manifest | None) -> Baseline | None:

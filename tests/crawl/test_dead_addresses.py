@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from crawl_pipeline.crawl import ports
-from crawl_pipeline.demo.answers import hang, page, slowly
+from crawl_pipeline.demo.answers import hang, page, redirect, slowly
 from crawl_pipeline.net import route
 from crawl_pipeline.net.client import Client
 from tests.crawl.test_spellings import by_scheme
@@ -111,3 +111,11 @@ def test_the_connect_timeout_grows_with_the_timeout_and_never_passes_it(web, stu
     web.site("flaky.test", {"/": lambda hit: OK if hit.nth > 1 else OK.replace(b"200", b"503", 1)})
     study(["http://flaky.test/"], fetch=given, retry={"attempts": 2}).crawl()
     assert [request.connect_timeout for request in requests if request.url.target == "/"] == expected
+
+
+def test_a_hurried_spelling_does_not_speak_for_other_urls_of_its_host(web, study):
+    web.site("slow.test", {"/": hang, "/robots.txt": by_scheme([hang], [slowly(1, OK)]), "/page": OK})
+    web.site("led.test", {"/": slowly(1.5, redirect("http://other.test/")), "/robots.txt": slowly(1.5, OK)})
+    web.site("other.test", {"/": slowly(1, redirect("http://slow.test/page"))})
+    wave = study(["slow.test", "http://led.test/"], fetch={"timeout": "3s"}).crawl()
+    assert wave.reason_by_url() == {"slow.test": "timeout", "http://led.test/": "ok"}
