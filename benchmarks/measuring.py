@@ -20,6 +20,14 @@ PEER_PYTHON = Path(__file__).parent.parent / ".tools/bench/bin/python"
 COMMAND = [sys.executable, "-m", "crawl_pipeline.cli"]
 
 
+class Options(NamedTuple):
+    scale: float  #: a fraction of the full size
+    peers: bool  #: whether other crawlers run beside ours
+
+    def scaled(self, size: int) -> int:
+        return int(size * self.scale)
+
+
 class Used(NamedTuple):
     seconds: float
     cpu: float  #: user and system seconds, of the command and all its descendants
@@ -54,6 +62,8 @@ def on_one_core() -> Iterator[None]:
 
 
 class Study:
+    """A study in a fresh folder. It has no delay between requests, unless it is given a `politeness`."""
+
     def __init__(self, parent: Path, seeds: list[str], **settings: Any) -> None:
         self.folder = parent / "study"
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -79,6 +89,9 @@ class Study:
             [*COMMAND, "status", "study.yaml", "--json"], cwd=self.folder, capture_output=True, check=False
         )
         return json.loads(shown.stdout or "{}"), time.monotonic() - began
+
+    def plan(self) -> dict[str, Any]:
+        return json.loads(measure([*COMMAND, "plan", "study.yaml", "--json"], self.folder).output)
 
     def table(self, name: str) -> pl.LazyFrame:
         return pl.scan_parquet(self.folder / "data/bench/waves/w" / name / "*.parquet")

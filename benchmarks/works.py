@@ -1,9 +1,10 @@
-"""One function per benchmark. Each yields lines of results; `scale` shrinks it for a quick look."""
+"""One function per benchmark. Each yields lines of results; `Options.scale` shrinks it for a quick look."""
 
 import ctypes
 import os
 import signal
 import statistics
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,8 +13,10 @@ from itertools import pairwise
 
 import polars as pl
 import psutil
-from measuring import COMMAND, Study, Used, measure, on_one_core
-from web import HOSTS, NAMES, SHELL_PORT, SLOW_PORT, Web
+from domains import Kind, live_list
+from measuring import COMMAND, PEERS, Options, Study, Used, measure, on_one_core
+from real_job import top_list, top_list_large
+from web import HOSTS, SHELL_PORT, SLOW_PORT, Web
 
 Lines = Iterator[str]
 _SET_CHILD_SUBREAPER = 36
@@ -26,39 +29,53 @@ def _rate(who: str, pages: int, used: Used) -> str:
     )
 
 
-def _race(study: Study, **peers: object) -> Lines:
+def _race(study: Study, options: Options, **peers: object) -> Lines:
     with on_one_core():
         ours = study.run()
         yield _rate("crawl-pipeline", reached := study.reached(), ours)
-        for name, run in peers.items():
+        for name, run in peers.items() if options.peers else ():
             pages, used = run()
             yield f"{_rate(name, pages, used)}; ours is {reached / ours.cpu / (pages / used.cpu):.2f} times that"
 
 
-def plain_list(web: Web, scale: float) -> Lines:
-    study = Study(web.folder, web.urls(int(100_000 * scale)))
-    yield from _race(
-        study, wget=study.wget, Scrapy=lambda: study.peer("spider.py", "list"), floor=lambda: study.peer("floor.py")
-    )
-
-
-def broad(web: Web, scale: float) -> Lines:
-    study = Study(web.folder, [f"https://{web.name(n)}{web.page(n)}" for n in range(int(NAMES * scale))])
+def plain_list(web: Web, options: Options) -> Lines:
+    study = Study(web.folder, web.urls(options.scaled(100_000)))
     yield from _race(
         study,
+        options,
+        wget=study.wget,
         Scrapy=lambda: study.peer("spider.py", "list"),
-        handshakes=lambda: study.peer("handshakes.py", str(web.folder / "ca.pem")),
+        floor=lambda: study.peer("floor.py"),
     )
 
 
-def site(web: Web, scale: float) -> Lines:
-    seeds = [f"http://{web.host(n)}/index.html" for n in range(max(int(5 * scale), 1))]
+def live_domains(web: Web, options: Options) -> Lines:
+    web.start(domains := live_list(options.scaled(6000)))
+    study = Study(web.folder, [domain.name for domain in domains], politeness={})
+    hosts = [host for d in domains for host in (d.hosts if d.kind == Kind.MOVES_TO_WWW else [d.name])]
+    (study.folder / "hosts.txt").write_text("\n".join(hosts))
+    with on_one_core():
+        floor = measure([sys.executable, PEERS / "handshakes.py", web.folder / "ca.pem", "hosts.txt"], study.folder)
+        yield f"{int(floor.output):,} checked handshakes: {floor.cpu / len(domains) * 1000:.1f} CPU-ms a domain"
+
+        def against_floor(who: str, used: Used, reached: int) -> str:
+            each = f"{used.cpu / len(domains) * 1000:.1f} CPU-ms a domain"
+            return f"{who}: {each}, {used.cpu / floor.cpu:.2f} times that; {reached:,} of {len(domains):,} reached"
+
+        yield against_floor("crawl-pipeline", study.run(), study.reached())
+        if options.peers:
+            pages, used = study.peer("spider.py", "domains")
+            yield against_floor("Scrapy", used, pages)
+
+
+def site(web: Web, options: Options) -> Lines:
+    seeds = [f"http://{web.host(n)}/index.html" for n in range(max(options.scaled(5), 1))]
     study = Study(web.folder, seeds, mode="site", limits={"pages_per_site": 0})
-    yield from _race(study, Scrapy=lambda: study.peer("spider.py", "site"))
+    yield from _race(study, options, Scrapy=lambda: study.peer("spider.py", "site"))
 
 
-def polite(web: Web, scale: float) -> Lines:
-    rounds, hanging = max(int(50 * scale), 5), {f"{web.host(n)}:{SLOW_PORT}" for n in range(0, HOSTS, 100)}
+def polite(web: Web, options: Options) -> Lines:
+    rounds, hanging = max(options.scaled(50), 5), {f"{web.host(n)}:{SLOW_PORT}" for n in range(0, HOSTS, 100)}
     urls = web.urls(HOSTS * rounds, SLOW_PORT)
     urls = [url.replace("/library/", "/hang/") if url.split("/")[2] in hanging else url for url in urls]
     (log := web.folder / "slow.log").write_text("")
@@ -75,8 +92,8 @@ def polite(web: Web, scale: float) -> Lines:
     yield f"the shortest gap that nginx saw: {gap:.3f} s"
 
 
-def skew(web: Web, scale: float) -> Lines:
-    others, big = web.urls(int(20_000 * scale), SLOW_PORT), f"{web.host(HOSTS)}:{SLOW_PORT}"
+def skew(web: Web, options: Options) -> Lines:
+    others, big = web.urls(options.scaled(20_000), SLOW_PORT), f"{web.host(HOSTS)}:{SLOW_PORT}"
     (log := web.folder / "slow.log").touch()
     for name, extra in (
         ("alone", []),
@@ -94,17 +111,17 @@ def skew(web: Web, scale: float) -> Lines:
         yield f"the other hosts, {name}: {len(ends):,} requests in {max(ends) - min(ends):.1f} s"
 
 
-def million(web: Web, scale: float) -> Lines:
-    for count in (int(100_000 * scale), int(1_000_000 * scale)):
+def million(web: Web, options: Options) -> Lines:
+    for count in (options.scaled(100_000), options.scaled(1_000_000)):
         study = Study(web.folder, web.urls(count))
         used = study.run()
         yield _rate("crawl-pipeline", study.reached(), used)
 
 
-def resume(web: Web, scale: float) -> Lines:
-    study = Study(web.folder, web.urls(int(1_000_000 * scale), SLOW_PORT))
+def resume(web: Web, options: Options) -> Lines:
+    study = Study(web.folder, web.urls(options.scaled(1_000_000), SLOW_PORT))
     process, log = study.start(), web.folder / "slow.log"
-    while study.status()[0].get("done", 0) < 20_000 * scale:
+    while study.status()[0].get("done", 0) < options.scaled(20_000):
         time.sleep(2)
     os.killpg(process.pid, signal.SIGKILL)
     process.wait()
@@ -120,24 +137,24 @@ def resume(web: Web, scale: float) -> Lines:
     yield f"first request after kill -9: {float(ended) - float(took) - began:.1f} s"
 
 
-def pin(web: Web, scale: float) -> Lines:
+def pin(web: Web, options: Options) -> Lines:
     code = (
         "from crawl_pipeline.cli.arguments import open_study; from crawl_pipeline.stages.seed_list import begin_wave;"
         "begin_wave(open_study('study.yaml'), 'w')"
     )
-    for rows in (int(1_000_000 * scale), int(10_000_000 * scale)):
+    for rows in (options.scaled(1_000_000), options.scaled(10_000_000)):
         study = Study(web.folder, [f"{n + 1},site{n}.test" for n in range(rows)])
         used = measure([COMMAND[0], "-c", code], study.folder)
         yield f"{rows:,} rows: {used.seconds:.1f} s, {used.cpu:.1f} CPU-seconds, {used.peak_mb:,.0f} MB"
 
 
-def start_up(web: Web, scale: float) -> Lines:
+def start_up(web: Web, options: Options) -> Lines:
     yield f"a ten-URL wave: {statistics.median(Study(web.folder, web.urls(10)).run().seconds for _ in range(3)):.1f} s"
     yield f"--help: {statistics.median(measure([*COMMAND, '--help'], web.folder).seconds for _ in range(9)):.2f} s"
 
 
-def render(web: Web, scale: float) -> Lines:
-    count = int(1000 * scale)
+def render(web: Web, options: Options) -> Lines:
+    count = options.scaled(1000)
     urls = [f"http://{web.host(n % 50)}:{SHELL_PORT}/app{web.page(n // 50)}" for n in range(count)]
     study = Study(web.folder, urls, render="auto", shards=1, browser={"count": 3})
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)  # so that Chromium's orphans are counted too
@@ -178,6 +195,5 @@ def _each(processes: list[psutil.Process], read: object) -> Iterator[object]:
             continue
 
 
-WORKS = {
-    work.__name__: work for work in (plain_list, broad, site, polite, skew, million, resume, pin, start_up, render)
-}
+_OTHERS = (live_domains, plain_list, site, polite, skew, million, resume, pin, start_up, render)
+WORKS = {work.__name__: work for work in (top_list, top_list_large, *_OTHERS)}

@@ -1,4 +1,4 @@
-"""The least that a checked HTTPS fetch can cost: one handshake with each tenth name. Usage: handshakes.py CA SEEDS"""
+"""The least that a checked HTTPS fetch can cost: one handshake with each host. Usage: handshakes.py CA HOSTS"""
 
 import socket
 import ssl
@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 context = ssl.create_default_context(cafile=sys.argv[1])
-names = [url.split("/")[2] for url in Path(sys.argv[2]).read_text().split()[::10]]
-for name in names:
-    context.wrap_socket(socket.create_connection((name, 443)), server_hostname=name).close()
-print(len(names))
+hosts = Path(sys.argv[2]).read_text().split()
+for host in hosts:
+    context.wrap_socket(socket.create_connection((host, 443)), server_hostname=host).close()
+print(len(hosts))

@@ -1,4 +1,7 @@
-"""Scrapy, tuned for a broad crawl. It obeys robots.txt and stores nothing. Usage: spider.py list|site SEEDS"""
+"""Scrapy, tuned for a broad crawl. It obeys robots.txt and stores nothing.
+
+Usage: spider.py list|site|domains SEEDS
+"""
 
 import sys
 from pathlib import Path
@@ -31,6 +34,26 @@ class ListSpider(scrapy.Spider):
         pass
 
 
+class GrowingTimeout:
+    """Gives each attempt the timeout that crawl-pipeline's has by default: 30, 45 and 67.5 s."""
+
+    def process_request(self, request):
+        request.meta["download_timeout"] = 30 * 1.5 ** request.meta.get("retry_times", 0)
+
+
+class DomainSpider(ListSpider):
+    """Has crawl-pipeline's default delay, timeouts and attempts. It tries one spelling, and retries without a wait."""
+
+    name, start_urls = "domains", [f"https://{domain}/" for domain in URLS]
+    custom_settings = {
+        "DOWNLOAD_DELAY": 1,
+        "RANDOMIZE_DOWNLOAD_DELAY": False,
+        "RETRY_TIMES": 2,
+        "DOWNLOADER_MIDDLEWARES": {GrowingTimeout: 360},
+        "LOG_LEVEL": "CRITICAL",
+    }
+
+
 class SiteSpider(CrawlSpider):
     name, start_urls = "site", URLS
     allowed_domains = [urlsplit(url).hostname for url in URLS]
@@ -38,7 +61,8 @@ class SiteSpider(CrawlSpider):
 
 
 process = CrawlerProcess(SETTINGS)
-crawler = process.create_crawler({"list": ListSpider, "site": SiteSpider}[sys.argv[1]])
+crawler = process.create_crawler({"list": ListSpider, "site": SiteSpider, "domains": DomainSpider}[sys.argv[1]])
 process.crawl(crawler)
 process.start()
-print(crawler.stats.get_value("downloader/response_status_count/200"))
+count = crawler.stats.get_value
+print(count("downloader/response_status_count/200", 0) - count("robotstxt/response_status_count/200", 0))
