@@ -14,6 +14,9 @@ from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
 if TYPE_CHECKING:
     from crawl_pipeline.monitor.estimate.wave import Estimate
 
+#: Unless it is given a number of workers, `run` starts up to so many more while shards only wait.
+_WAITING_WORKERS = 64
+
 
 def plan(
     study: StudyFile,
@@ -35,13 +38,13 @@ def plan(
 
     import msgspec
 
-    from crawl_pipeline.monitor.estimate.wave import Fleet, estimate_wave
+    from crawl_pipeline.monitor.estimate.duration import Fleet
+    from crawl_pipeline.monitor.estimate.wave import estimate_wave
 
     cores = os.cpu_count() or 1
     chosen = frozenset(name for name, value in (("workers", workers), ("machines", machines)) if value)
-    found = estimate_wave(
-        context.study, context.store, Fleet(machines or 1, workers or max(cores, 4), cores, rate, chosen)
-    )
+    fleet = Fleet(machines or 1, workers or max(cores, 4), cores, rate, chosen, 0 if workers else _WAITING_WORKERS)
+    found = estimate_wave(context.study, context.store, fleet)
     show(json.dumps(msgspec.to_builtins(found)) if as_json else plan_text(found))
 
 
@@ -67,10 +70,14 @@ def _summary(found: "Estimate") -> list[tuple[str, ...]]:
     busiest = f"; the busiest is {host['name']}, with {host['urls']:,} URLs" if host and host["urls"] > 1 else ""
     free = "" if found.free_bytes is None else f"; {about_size(found.free_bytes)} are free"
     return [
-        ("Time", f"{time(found.hours)}, bound by {found.bound_by}"),
-        ("  capacity", time(found.capacity_hours)),
-        ("  politeness", time(found.politeness_hours) + busiest),
+        ("Time", time(found.hours)),
+        ("  first pass", f"{time(max(found.capacity_hours, found.politeness_hours))}, bound by {found.bound_by}"),
+        ("    capacity", time(found.capacity_hours)),
+        ("    politeness", time(found.politeness_hours) + busiest),
+        ("  its tail", time(found.tail_hours)),
+        ("  retry passes", time(found.retry_hours)),
         ("  between passes", time(found.retry_wait_hours)),
+        ("  start and finish", time(found.overhead_hours)),
         ("Machine-hours", about_number(found.machine_hours)),
         ("Disk", f"{about_size(found.stored_bytes)}, and {about_size(found.peak_bytes)} at the peak{free}"),
     ]

@@ -20,7 +20,7 @@ def status_line(status: Status) -> str:
     if status.rows_per_hour is not None:
         parts.append(_pace(status))
     elif status.total:
-        parts.append(status.activity)
+        parts.append(status.activity + _left(status))
     if status.success is not None:
         parts.append(f"success {status.success:.1%}")
     if status.held_back:
@@ -55,13 +55,17 @@ def _counts(status: Status) -> str:
 
 
 def _pace(status: Status) -> str:
-    left = f", about {about_time(status.seconds_left)} left" if status.seconds_left is not None else ""
-    return f"{about_number(status.rows_per_hour or 0)} rows an hour{left}"
+    rate = "not fetching" if status.rows_per_hour is None else f"{about_number(status.rows_per_hour)} rows an hour"
+    return rate + _left(status)
+
+
+def _left(status: Status) -> str:
+    return f", about {about_time(status.seconds_left)} left" if status.seconds_left else ""
 
 
 def _overview(status: Status) -> dict[str, str]:
     lines = {"URLs": _counts(status)}
-    if status.rows_per_hour is not None:
+    if status.rows_per_hour is not None or status.seconds_left:
         lines["Pace"] = _pace(status)
     if status.held_back:
         lines["Held"] = f"back to {status.held_back}"

@@ -32,7 +32,7 @@ METRICS = {
     "attempts_per_hour": "Attempts, over the window.",
     "mix_ratio": "The share of attempts with each `reason`, for `period` now and earlier.",
     "success_ratio": "The share of the URLs tried that is done.",
-    "time_left_seconds": "The fetching that is left, at the present rate.",
+    "time_left_seconds": "Until the shard is finished, with its retries and waits.",
     "disk_free_bytes": "Free on the worker's disk.",
     "disk_needed_bytes": "What is still needed there.",
     "pass": "The pass that the shard is in.",
@@ -47,7 +47,7 @@ METRICS = {
     "wave_rows_per_hour": "Over all shards.",
     "wave_success_ratio": "Over all shards.",
     "wave_baseline_ratio": "The success expected, with `bound` low and high.",
-    "wave_time_left_seconds": "The fetching that is left, shards not yet started included.",
+    "wave_time_left_seconds": "Until the wave is published, shards not yet started included.",
     "wave_disk_free_bytes": "Free on the disk that `status` shows.",
     "wave_disk_needed_bytes": "What the wave still needs there.",
 }

@@ -12,8 +12,11 @@ import msgspec
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.monitor.alerts import alert_for
 from crawl_pipeline.monitor.baseline import Baseline, baseline_for, first_attempts, last_wave, success_of, tried_only
-from crawl_pipeline.monitor.disks import Disk, attempts_left, progress_of, store_disk
-from crawl_pipeline.monitor.timeline import Alert, Sample, Span, Timeline, latest, timeline_key
+from crawl_pipeline.monitor.disks import Disk, progress_of, store_disk
+from crawl_pipeline.monitor.estimate.model import Patience, Silence
+from crawl_pipeline.monitor.estimate.standing import most_at_once, standing_of
+from crawl_pipeline.monitor.estimate.time_left import Forecaster, Habits
+from crawl_pipeline.monitor.timeline import Alert, Span, Timeline, latest, timeline_key, up_to_date
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.storage.formats import FORMAT_VERSION, load
 from crawl_pipeline.storage.store.base import Store
@@ -33,6 +36,8 @@ from crawl_pipeline.storage.wave.records import (
 from crawl_pipeline.study import StudySettings
 
 _ADDED_UP = (*State, "tried", "challenges", "archived_bytes")
+_FETCHING = (ShardPhase.FETCHING, ShardPhase.PAUSED)
+_STOPPED = (ShardPhase.STOPPED, ShardPhase.STOPPED_ON_REQUEST, ShardPhase.SILENT)
 
 
 class Figures(msgspec.Struct, kw_only=True):
@@ -46,6 +51,7 @@ class Figures(msgspec.Struct, kw_only=True):
     #: Over the last `monitoring.window`. None while nothing fetches.
     rows_per_hour: float | None = None
     attempts_per_hour: float | None = None
+    #: Until it is finished, retries and waits included. None while it is stopped or paused, or has no pace yet.
     seconds_left: float | None = None
     tried: int = 0  #: URLs that have had their first attempt
     success: float | None = None  #: the share of those that is done
@@ -128,17 +134,11 @@ def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeli
         status.mix_now = dict(now.attempts)
         if progress.pass_number == 1:
             status.mix_earlier = dict(tried - now.attempts)
-        if now.attempted:
-            status.seconds_left = attempts_left(study, seeds, progress) / now.per_second(now.attempted)
     return status
 
 
 def _window(study: StudySettings, head: Head, progress: Progress, timeline: Timeline) -> Span | None:
-    """Returns the latest span of samples. The timeline is written seldom, so the head supplies the last."""
-    samples = [sample for sample in timeline.samples if sample.pass_number == progress.pass_number]
-    if samples and head.heartbeat > (last := samples[-1]).at:
-        clock = last.clock + head.heartbeat - last.at
-        samples.append(Sample.of(progress, last.spread, at=head.heartbeat, clock=clock))
+    samples = up_to_date(timeline.samples, progress, head.heartbeat)
     span = latest(samples, study.monitoring.window) if samples else None
     return span if span and span.seconds > 0 else None
 
@@ -170,7 +170,7 @@ class StatusReader:
         self._study, self._store, self.wave, self._each = study, store, wave, each
         self._machine = Machine(study)
         self._start: WaveStart | None = None
-        self._baselines: dict[datetime, Baseline | None] = {}
+        self._last_waves: dict[datetime, Manifest | None] = {}
         self._finished: dict[int | None, WavePart] = {}
 
     def read(self) -> Status:
@@ -186,7 +186,8 @@ class StatusReader:
     def _under_way(self, start: WaveStart) -> Status:
         study = self._study
         *read, (whole, _) = self._each(self._read_part, [*range(len(start.shards)), None])
-        shards = [shard_status(study, part, start.shards[n], timeline) for n, (part, timeline) in enumerate(read)]
+        live = [_if_live(part, timeline) for part, timeline in read]
+        shards = [shard_status(study, part, start.shards[n], live[n]) for n, (part, _) in enumerate(read)]
         heads = [part.head for part, _ in read]
         sums: dict[str, Any] = {str(name): sum(getattr(shard, name) for shard in shards) for name in _ADDED_UP}
         status = Status(
@@ -194,7 +195,7 @@ class StatusReader:
             wave=self.wave,
             is_finished=False,
             activity=_wave_activity(shards, whole),
-            baseline=self._baseline(start.started_at),
+            baseline=baseline_for(study, self._last_wave(start.started_at)),
             shards=shards,
             held_back=next((shard.held_back for shard in shards if shard.held_back), None),
             attempts=_added(shard.attempts for shard in shards),
@@ -203,14 +204,36 @@ class StatusReader:
         )
         status.success = min(status.done / status.tried, 1) if status.tried else None
         status.alerts = [alert for part, _ in [*read, (whole, None)] if (alert := alert_for(part))]
-        status.alerts += [alert for _, timeline in read if timeline for alert in timeline.alerts]
+        status.alerts += [alert for timeline in live if timeline for alert in timeline.alerts]
         disks = [disk for disk in (store_disk(study, self._store, start, heads), *(s.disk for s in shards)) if disk]
         status.disk = min(disks, key=lambda disk: disk.free - (disk.needed or 0), default=None)
         if status.disk and status.disk.will_last and self._store.free_bytes() is not None:
             status.disk = disks[0]  # the store's says more than a worker's
-        pairs = zip(heads, start.shards, strict=True)
-        _add_rates(status, sum(attempts_left(study, seeds, progress_of(head, seeds)) for head, seeds in pairs))
+        _add_rates(status)
+        self._add_time_left(status, start, read)
         return status
+
+    def _add_time_left(self, status: Status, start: WaveStart, read: list[tuple[WavePart, Timeline | None]]) -> None:
+        study, last = self._study, self._last_wave(start.started_at)
+        valid = sum(seeds.counts[State.PENDING] for seeds in start.shards)
+        forecaster = Forecaster(
+            Patience.of(start.settings),
+            slots=study.fetch.concurrency,
+            extracts=study.extract and study.mode == "list",  # the other modes extract as they fetch
+            silences=Silence.of_list(start.summary.get("bare_domains"), of=valid),
+            last_wave=Habits.of_wave(last) if last and last.settings["mode"] == study.mode else None,
+        )
+        standings = [
+            standing_of(study, part.head, seeds, timeline, part.now)
+            for (part, timeline), seeds in zip(read, start.shards, strict=True)
+        ]
+        left = forecaster.time_left(standings, most_at_once([part.head for part, _ in read]))
+        for shard, seconds in zip(status.shards, left.shards, strict=True):
+            if shard.phase in (ShardPhase.FETCHING, ShardPhase.WAITING_FOR_PASS):
+                shard.seconds_left = seconds
+        phases = {shard.phase for shard in status.shards}
+        is_held_up = ShardPhase.FETCHING not in phases and not phases.isdisjoint([ShardPhase.PAUSED, *_STOPPED])
+        status.seconds_left = None if is_held_up or phases == {ShardPhase.NOT_STARTED} else left.wave
 
     def _read_part(self, shard: int | None) -> tuple[WavePart, Timeline | None]:
         if shard in self._finished:
@@ -218,10 +241,9 @@ class StatusReader:
         part = WavePart(self._store, self._machine, self.wave, shard)
         if part.phase == ShardPhase.FINISHED and not part.head.owner:
             self._finished[shard] = part
-        if shard is not None and part.phase in (ShardPhase.FETCHING, ShardPhase.PAUSED):
+        if shard is not None and part.head.epoch and Stage.RETRY_PASSES not in part.head.stages:
             with suppress(OwnFault):  # the counts are worth having without it
-                timeline = load(self._store, timeline_key(self.wave, part.name), Timeline)
-                return part, timeline if timeline and timeline.epoch == part.head.epoch else None
+                return part, load(self._store, timeline_key(self.wave, part.name), Timeline)
         return part, None
 
     def _published(self, manifest: Manifest) -> Status:
@@ -231,7 +253,7 @@ class StatusReader:
             wave=self.wave,
             is_finished=True,
             activity="finished",
-            baseline=self._baseline(manifest.started_at),
+            baseline=baseline_for(self._study, self._last_wave(manifest.started_at)),
             seconds_left=0,
             tried=tried.total(),
             success=success_of(manifest),
@@ -240,13 +262,18 @@ class StatusReader:
             **manifest.counts,  # type: ignore[arg-type]
         )
 
-    def _baseline(self, before: datetime) -> Baseline | None:
-        if before not in self._baselines:
-            self._baselines[before] = baseline_for(self._study, last_wave(self._store, before))
-        return self._baselines[before]
+    def _last_wave(self, before: datetime) -> Manifest | None:
+        if before not in self._last_waves:
+            self._last_waves[before] = last_wave(self._store, before)
+        return self._last_waves[before]
 
 
-def _add_rates(status: Status, attempts_left: int) -> None:
+def _if_live(part: WavePart, timeline: Timeline | None) -> Timeline | None:
+    """Returns the timeline only if a worker that is fetching keeps it, so that its rates and alerts are of now."""
+    return timeline if timeline and part.phase in _FETCHING and timeline.epoch == part.head.epoch else None
+
+
+def _add_rates(status: Status) -> None:
     if not (fetching := [shard for shard in status.shards if shard.attempts_per_hour is not None]):
         return
     status.rows_per_hour = sum(shard.rows_per_hour or 0 for shard in fetching)
@@ -254,9 +281,6 @@ def _add_rates(status: Status, attempts_left: int) -> None:
     # Retries would swamp the mix with failures, so they show only once no first pass is under way.
     status.pass_number = min(shard.pass_number for shard in fetching)
     status.mix_now = _added(shard.mix_now for shard in fetching if shard.pass_number == status.pass_number)
-    if status.attempts_per_hour:
-        slowest = max(shard.seconds_left or 0 for shard in fetching)
-        status.seconds_left = max(3600 * attempts_left / status.attempts_per_hour, slowest)
 
 
 def _added(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:

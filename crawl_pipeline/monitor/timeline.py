@@ -25,6 +25,7 @@ class Spread(msgspec.Struct):
     hosts_left: int = 0  #: with a URL that this pass has yet to try
     nxdomain_sites: int = 0  #: with a URL whose last attempt ended so
     unreachable_sites: int = 0  #: the same, for the other network failures
+    most_left: int = 0  #: the URLs that this pass has yet to try at the host that has the most
 
 
 class Sample(msgspec.Struct, kw_only=True):
@@ -134,6 +135,14 @@ def with_sample(samples: Sequence[Sample], new: Sample) -> list[Sample]:
             return (kept[index + 1].clock - kept[index - 1].clock) / (new.clock - kept[index].clock + 1)
 
         del kept[min(range(1, len(kept) - _KEPT_WHOLE), key=gap_for_its_age)]
+    return kept
+
+
+def up_to_date(samples: Sequence[Sample], progress: Progress, at: float) -> list[Sample]:
+    """Returns the samples of the pass under way. The timeline is written seldom, so the head supplies the last."""
+    kept = [sample for sample in samples if sample.pass_number == progress.pass_number]
+    if kept and at > (last := kept[-1]).at:
+        kept.append(Sample.of(progress, last.spread, at=at, clock=last.clock + at - last.at))
     return kept
 
 

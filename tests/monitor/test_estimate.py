@@ -1,20 +1,25 @@
 import json
+import tarfile
 
 import pytest
 from typer.testing import CliRunner
 
 from crawl_pipeline.cli import app
-from crawl_pipeline.demo.answers import page, reply
+from crawl_pipeline.demo.answers import page, reply, slowly
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.monitor.estimate.assumptions import Assumptions
-from crawl_pipeline.monitor.estimate.wave import Fleet, estimate
+from crawl_pipeline.monitor.estimate.duration import Fleet
+from crawl_pipeline.monitor.estimate.wave import estimate
 from crawl_pipeline.monitor.estimate.workload import Busiest, Workload
+from crawl_pipeline.monitor.status import StatusReader
 from crawl_pipeline.study import load_study
 from crawl_pipeline.study.monitoring import Prices
+from tests.formats.sample import SEEDS, SETTINGS
+from tests.trial import CHECKOUT
 
 POLITE = {"politeness": {"delay": "1s"}}
 SITES = [f"site{n}.test" for n in range(40)]
-MILLION = Workload(10**6, 10**6, 10**6, Busiest("a.test", 1, 3, "politeness.delay"), False, [3], [])
+MILLION = Workload(10**6, 10**6, 10**6, Busiest("a.test", 1, 3, "politeness.delay"), False, [3], 0, [[[]]], [])
 
 
 def text_of(trial, *options):
@@ -90,13 +95,39 @@ def test_the_last_wave_and_its_pinned_list_replace_the_defaults(web, study):
     wave, hits = trial.crawl(), len(web.hits)
     found = plan(trial)
     assert found["stored_bytes"] == sum(file.size for file in wave.manifest.files) and len(web.hits) == hits
-    assert sources(found)["seconds_per_request"] == sources(found)["urls_per_worker_hour"] == "wave w1"
+    assert sources(found)["seconds_per_request"] == sources(found)["known_hosts"] == "wave w1"
 
     trial.write_seeds(SITES)
     trial.configure(seeds="seeds.txt", shards=2)
     found = plan(trial)
-    assert "urls_per_worker_hour" not in sources(found) and sources(found)["stored_per_url"] == "wave w1"
-    assert ["refuses" in warning for warning in found["warnings"]] == [True, True]
+    assert sources(found)["stored_per_url"] == "wave w1"
+    assert ["refuses" in warning for warning in found["warnings"]] == [False, True, True]
+
+
+def test_a_real_wave_shows_which_hosts_are_silent_and_what_other_timeouts_would_cost(web, study):
+    web.site("a.test", {"/": page("a")})
+    web.site("mute.test", {"/": slowly(5, page("late"))})
+    trial = study(["http://a.test/", "http://mute.test/", "gone.test"], fetch={"timeout": "1s"})
+    trial.crawl()
+    trial.configure(fetch={"timeout": "100s"}, retry={"attempts": 3, "wait": "1h"})
+    found = plan(trial)
+    assert found["tail_hours"] * 3600 == pytest.approx(100, abs=10)
+    assert found["retry_hours"] * 3600 == pytest.approx(150 + 225, abs=10) and found["retry_wait_hours"] == 2
+    assert "retry passes" in text_of(trial)
+
+    trial.write_seeds(["http://a.test/"])
+    trial.configure(seeds={"source": "seeds.txt", "repin": True})
+    assert plan(trial)["retry_wait_hours"] == 0
+
+
+def test_the_waves_of_the_first_release_are_read(study):
+    trial = study(SEEDS, **SETTINGS)
+    with tarfile.open(CHECKOUT / "tests/formats/version-1.tar.gz") as archive:
+        archive.extractall(trial.folder, filter="data")
+    found = plan(trial)
+    assert sources(found)["known_hosts"] == "wave finished" and 0 < found["hours"] < 0.1
+    status = StatusReader(trial.context().study, trial.context().store, "halfway").read()
+    assert status.pending and status.seconds_left is None  # it is stopped
 
 
 def test_a_pinned_list_stays_pinned_although_a_later_release_would_read_it_otherwise(study, monkeypatch):

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 from crawl_pipeline.cli import app
 from crawl_pipeline.cli.progress import ProgressDisplay
-from crawl_pipeline.cli.status_text import status_text
+from crawl_pipeline.cli.status_text import status_line, status_text
 from crawl_pipeline.demo.answers import page, slowly
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.monitor.alerts import post_alert
@@ -24,7 +24,7 @@ from crawl_pipeline.monitor.watcher import Watcher
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.storage.store.schemes import open_store
-from crawl_pipeline.storage.wave.heads import Progress
+from crawl_pipeline.storage.wave.heads import Commit, Progress
 from crawl_pipeline.storage.wave.lease import own
 from crawl_pipeline.storage.wave.records import read_start
 from crawl_pipeline.study import load_study
@@ -79,7 +79,7 @@ def test_another_machine_gets_the_figures_from_the_store(study, store_url, tmp_p
 
     assert (status.pending, status.done, status.failed, status.success) == (400, 450, 150, 0.75)
     assert 2500 < status.rows_per_hour <= 3600
-    assert status.seconds_left == pytest.approx(400 * 3600 / status.rows_per_hour)
+    assert status.seconds_left == pytest.approx(400, rel=0.3)
     assert status.mix_now["http_403"] > 100 and status.mix_earlier["ok"] >= 280
     assert (status.baseline.low, status.baseline.high) == (0.88, 0.94) and status.disk.will_last
     assert [alert.kind for alert in status.alerts] == ["blocked"] and "ALERT    blocked" in status_text(status)
@@ -87,6 +87,20 @@ def test_another_machine_gets_the_figures_from_the_store(study, store_url, tmp_p
     assert ("urls", labels | {"shard": "0", "state": "done"}, 450) in values
     assert ("alert", labels | {"shard": "0", "kind": "blocked"}, 1) in values
     assert {name for name, *_ in values} == set(METRICS)
+
+
+def test_the_time_left_goes_on_between_passes(study):
+    trial = study(SEEDS, fetch={"timeout": "30s"}, retry={"attempts": 2, "wait": "1h"})
+    context = begun(trial)
+    with owning(context) as lease:
+        lease.progress = progress(990)
+        lease.progress.attempts = {"ok": 990, "timeout": 10}
+        first = Commit("", {}, {"by_reason": lease.progress.attempts, "seconds": 33, "attempts": 1000, "to_retry": 10})
+        lease.update(lambda head: head.stages.update(first_pass=first))
+        lease.update(lambda head: setattr(head, "not_before", time.time() + 600))
+    status = StatusReader(context.study, context.store, "w1").read()
+    assert status.shards[0].seconds_left < status.seconds_left == pytest.approx(600 + 45, abs=10)
+    assert "Pace     not fetching, about 11 min left" in status_text(status) and "11 min left" in status_line(status)
 
 
 def test_every_metric_and_alert_is_documented():

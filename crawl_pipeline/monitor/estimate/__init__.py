@@ -1,1 +1,1 @@
-"""The time, disk and cost of a wave that has not begun."""
+"""How long a wave will take: before it begins, with its disk and cost, and while it runs."""

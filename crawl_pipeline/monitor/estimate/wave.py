@@ -1,8 +1,6 @@
 """Estimating a wave's time, disk and cost. It asks no site for anything, and writes nothing to the store."""
 
-import math
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,10 @@ import polars as pl
 
 from crawl_pipeline.monitor.amounts import about_size, about_time
 from crawl_pipeline.monitor.baseline import last_wave
-from crawl_pipeline.monitor.estimate.assumptions import Assumption, Assumptions, is_alike, measure
+from crawl_pipeline.monitor.estimate.assumptions import Assumption, Assumptions
+from crawl_pipeline.monitor.estimate.duration import Fleet, duration_of
+from crawl_pipeline.monitor.estimate.model import Patience
+from crawl_pipeline.monitor.estimate.precedent import is_alike, learn
 from crawl_pipeline.monitor.estimate.workload import Workload, workload_of
 from crawl_pipeline.seeds import read_list
 from crawl_pipeline.seeds.pinning import is_as_pinned, list_file
@@ -20,26 +21,16 @@ from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.store.schemes import is_url
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.records import StudyRecord
+from crawl_pipeline.storage.wave.records import Manifest, StudyRecord
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.monitoring import Bill
+from crawl_pipeline.tables.wave_files import WaveFiles
 
-#: A smaller wave than this, and than half of the next, was mostly start-up and waiting: its speed does not carry over.
-_URLS_FOR_A_RATE = 10_000
 #: A host dominates if it needs this share of the time that capacity needs for all, and more than so many seconds.
 _DOMINANT, _NOTICEABLE = 0.8, 60
 #: On S3, each second: a worker's heartbeats, seals and timeline; and what `run` reads of each shard.
 _WRITES_PER_WORKER, _READS_PER_SHARD = 1 / 5 + 4 / 60, 1.5
 _WRITES_PER_REQUEST = 3 / 1000
-
-
-@dataclass(frozen=True)
-class Fleet:
-    machines: int
-    workers: int  #: on each machine
-    cores: int  #: of each machine
-    rate: float | None  #: URLs per machine-hour, if the user knows it
-    chosen: frozenset[str] = frozenset()  #: which of `machines` and `workers` the user gave
 
 
 class Estimate(msgspec.Struct, kw_only=True):
@@ -51,10 +42,13 @@ class Estimate(msgspec.Struct, kw_only=True):
     hosts: int
     urls: int
     hours: float
-    bound_by: str  #: `capacity` or `politeness`
+    bound_by: str  #: `capacity` or `politeness`: the larger bound on the first pass, to which the other hours add
     capacity_hours: float
     politeness_hours: float
+    tail_hours: float
+    retry_hours: float
     retry_wait_hours: float
+    overhead_hours: float
     busiest: dict[str, Any] | None
     machines: int
     machine_hours: float
@@ -75,25 +69,23 @@ def estimate(
     warnings = list(work.warnings)
     for name, count, unit in (("machines", fleet.machines, ""), ("workers", fleet.workers, "on each machine")):
         assume.given(name, count, unit, f"--{name}" if name in fleet.chosen else "default")
-    machines, at_once = min(fleet.machines, study.shards), min(fleet.machines * fleet.workers, study.shards)
+    machines, at_once = min(fleet.machines, study.shards), fleet.at_once(study.shards)
     if fleet.chosen and fleet.machines * fleet.workers > study.shards and (machines < fleet.machines or not fleet.rate):
         warnings.append(
             f"A shard has one worker, so only {at_once:,} of {fleet.machines * fleet.workers:,} can work at once. "
             "Raise `shards` before the first wave, which fixes it."
         )
 
-    requests = work.urls * assume.measured("requests_per_url", 2.5 if study.mode == "list" else 1.1, "requests")
-    capacity = work.urls / _urls_per_second(study, work, fleet, assume, machines, at_once) if work.urls else 0
-    # Shards that wait for a worker bring their slowest hosts one after another.
-    politeness = max([*work.shard_seconds, sum(work.shard_seconds) / at_once])
-    waits = assume.given("retry_waits", (study.retry.attempts - 1) * study.retry.wait, "s", "retry.wait")
-    seconds = max(capacity, politeness) + waits
-    if (host := work.busiest) and host.seconds > max(_DOMINANT * capacity, _NOTICEABLE) and work.is_uneven:
+    requests, takes = work.urls * assume.requests_per_url(study), duration_of(study, work, fleet, assume)
+    seconds = takes.total
+    if (host := work.busiest) and host.seconds > max(_DOMINANT * takes.capacity, _NOTICEABLE) and work.is_uneven:
         warnings.append(
             f"{host.name} dominates: its {host.urls:,} URLs take {about_time(host.seconds)} under {host.setting}, "
             f"of {about_time(seconds)} for the whole wave, so more machines would hardly help. "
             "Take fewer of its URLs, or agree a faster pace with its owner."
         )
+    if warning := _unseen_silence(study, work, assume, seconds):
+        warnings.append(warning)
 
     stored = work.urls * assume.measured("stored_per_url", 40_000, "bytes")
     peak = stored * (1 + at_once / study.shards)
@@ -109,10 +101,13 @@ def estimate(
         hosts=work.hosts,
         urls=work.urls,
         hours=seconds / 3600,
-        bound_by="politeness" if politeness > capacity else "capacity",
-        capacity_hours=capacity / 3600,
-        politeness_hours=politeness / 3600,
-        retry_wait_hours=waits / 3600,
+        bound_by="politeness" if takes.politeness > takes.capacity else "capacity",
+        capacity_hours=takes.capacity / 3600,
+        politeness_hours=takes.politeness / 3600,
+        tail_hours=takes.tail / 3600,
+        retry_hours=takes.retries / 3600,
+        retry_wait_hours=takes.waits / 3600,
+        overhead_hours=takes.overhead / 3600,
         busiest=work.busiest._asdict() if work.busiest else None,
         machines=machines,
         machine_hours=machines * seconds / 3600,
@@ -128,22 +123,17 @@ def estimate(
     )
 
 
-def _urls_per_second(
-    study: StudySettings, work: Workload, fleet: Fleet, assume: Assumptions, machines: int, at_once: int
-) -> float:
-    if fleet.rate:
-        return machines * assume.given("rate", fleet.rate, "URLs per machine-hour", "--rate") / 3600
-    last = assume.last
-    if last and "urls_per_worker_hour" in last.figures and last.urls >= min(_URLS_FOR_A_RATE, work.urls / 2):
-        return at_once * assume.measured("urls_per_worker_hour", 0, "URLs per worker-hour") / 3600
-    slots = assume.given("concurrency", study.fetch.concurrency, "requests in flight per shard", "fetch.concurrency")
-    timeout = assume.given("timeout", study.fetch.timeout, "s", "fetch.timeout")
-    slot_seconds = assume.used["requests_per_url"].value * assume.seconds_per_request()
-    slot_seconds += timeout * assume.measured("timeouts_per_url", 0.02 * study.retry.attempts, "timeouts")
-    by_network = at_once * slots / slot_seconds if slot_seconds else math.inf
-    cores = min(at_once, machines * assume.given("cores", fleet.cores, "on each machine", "this machine"))
-    speed = 80 if study.extract else 160  # as in the `broad` benchmark, where every page needs a TLS handshake
-    return min(by_network, cores * assume.given("core_speed", speed, "URLs a second", "default"))
+def _unseen_silence(study: StudySettings, work: Workload, assume: Assumptions, seconds: float) -> str | None:
+    """Warns if the estimate rests on a sample that met no silent host, and one would change it much."""
+    if not assume.precedent or not work.hosts or assume.used["silent_hosts"].value:
+        return None
+    one = Patience.of(study.measurement_settings()).one_silent_host()
+    if assume.used["known_hosts"].value > work.hosts / 2 or one < seconds / 2:
+        return None
+    return (
+        f"No host was silent in {assume.precedent.name}, but it tried few of these. "
+        f"One that never answers would take at least {about_time(one)}."
+    )
 
 
 def _bill(
@@ -170,10 +160,18 @@ def _bill(
     )
 
 
+def _crawls_to_learn_from(store: Store) -> list[tuple[str, Manifest, WaveFiles]]:
+    """Lists finished crawls, the most telling first, each with its name for people. They may be of any size."""
+    last = last_wave(store)
+    return [(f"wave {last.wave}", last, WaveFiles.published(store, last))] if last else []
+
+
 def estimate_wave(study: StudySettings, store: Store, fleet: Fleet) -> Estimate:
-    record, last = load(store, layout.STUDY, StudyRecord), last_wave(store)
+    record, crawls = load(store, layout.STUDY, StudyRecord), _crawls_to_learn_from(store)
     pinned = record.seeds if record and not study.seeds.repin else None
-    assume = Assumptions(measure(store, last) if last and is_alike(study, last) else None)
+    assume = Assumptions(
+        next((learn(name, crawl, files) for name, crawl, files in crawls if is_alike(study, crawl)), None)
+    )
     with local_faults(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
         file = list_file(study, store, pinned, Path(folder))
         if pinned and is_as_pinned(study, pinned, file):
@@ -185,8 +183,8 @@ def estimate_wave(study: StudySettings, store: Store, fleet: Fleet) -> Estimate:
             has_changed = pinned is not None and pinned.fingerprint != seeds.fingerprint
         work = workload_of(study, entries, assume)
     found = estimate(study, work, fleet, assume, store.free_bytes())
-    if last and not assume.last:
-        found.warnings.append(f"Wave {last.wave} was another kind of crawl, so its figures are not used.")
+    if crawls and not assume.precedent:
+        found.warnings.append(f"The figures of {crawls[0][0]} are not used, since it was another kind of crawl.")
     if has_changed:
         found.warnings.append("This is not the list that the study has pinned. `run` refuses it without seeds.repin.")
     if record and record.shards != study.shards:

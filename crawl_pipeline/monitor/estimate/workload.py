@@ -1,12 +1,14 @@
-"""How many URLs a list will come to, and how they bunch on hosts, sites and shards."""
+"""How many URLs a list will come to, and how they bunch on hosts, sites, servers and shards."""
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import polars as pl
 
 from crawl_pipeline.monitor.estimate.assumptions import Assumptions
+from crawl_pipeline.monitor.estimate.model import Hosts
+from crawl_pipeline.monitor.estimate.precedent import Precedent
+from crawl_pipeline.monitor.estimate.projection import Busiest, project
 from crawl_pipeline.policy.sites import shard_of
 from crawl_pipeline.study import StudySettings
 
@@ -18,13 +20,6 @@ _ITEMS_PER_FEED = 20
 _REQUISITES_PER_PAGE = {"list": 30, "site": 3, "feed": 10}
 
 
-class Busiest(NamedTuple):
-    name: str  #: a host, or a site whose hosts share `politeness.per_site`
-    urls: int
-    seconds: float
-    setting: str  #: that holds it back
-
-
 @dataclass
 class Workload:
     seeds: int  #: distinct and valid
@@ -34,6 +29,8 @@ class Workload:
     #: Whether it stands out. When every host of a site crawl uses its whole budget, none does.
     is_uneven: bool
     shard_seconds: list[float]  #: for each shard, the time that its slowest host needs
+    shared_seconds: float  #: the time of the busiest server that the shards share
+    passes: list[list[list[Hosts]]]  #: by shard, then by pass
     warnings: list[str]
 
 
@@ -42,12 +39,17 @@ def workload_of(study: StudySettings, entries: pl.LazyFrame, assume: Assumptions
     hosts = (
         entries.filter(pl.col("problem").is_null())
         .group_by("host", "site")
-        .agg(seeds=pl.len().cast(pl.Float64), scopes=pl.len() if study.scope.within == "path" else pl.lit(1))
+        .agg(
+            seeds=pl.len().cast(pl.Float64),
+            scopes=pl.len() if study.scope.within == "path" else pl.lit(1),
+            bare=pl.col("bare").any(),
+        )
         .with_columns(share=1 / pl.len().over("host" if study.scope.within == "path" else scope[study.scope.within]))
         .collect(engine="streaming")
     )
     if hosts.is_empty():
-        return Workload(0, 0, 0, None, False, [], ["The list has no valid entry, so nothing would be fetched."])
+        nothing = "The list has no valid entry, so nothing would be fetched."
+        return Workload(0, 0, 0, None, False, [0], 0, [[[]]], [nothing])
     response = assume.seconds_per_request()
     turn = response + assume.given("delay", study.politeness.delay, "s between requests to a host", "politeness.delay")
     warnings: list[str] = []
@@ -62,10 +64,14 @@ def workload_of(study: StudySettings, entries: pl.LazyFrame, assume: Assumptions
     hosts = hosts.with_columns(urls=pages)
 
     seeds, urls = int(hosts["seeds"].sum()), float(hosts["urls"].sum())
-    if urls > seeds and assume.last:  # most sites end before their limit, though the busiest may not
+    if urls > seeds and assume.precedent:  # most sites end before their limit, though the busiest may not
         urls = min(seeds * assume.measured("urls_per_seed", urls / seeds, "URLs per seed"), urls)
+    projection = project(study, hosts, assume)
+    hosts = hosts.with_columns(seconds=pl.lit(None, pl.Float64))
+    if assume.precedent and _shows_whole_sites(study, assume.precedent):
+        hosts = _as_seen(hosts, projection.known, assume.precedent)
     # A host's first turn goes to robots.txt.
-    slow = [_slowest(hosts, pl.col("urls") * turn + response, "host", "politeness.delay")]
+    slow = [_slowest(hosts, pl.coalesce("seconds", pl.col("urls") * turn + response), "host", "politeness.delay")]
     if cap := study.politeness.per_site:
         sites = hosts.group_by("site").agg(pl.col("urls").sum())
         slow.append(_slowest(sites, pl.col("urls") * response / cap, "site", "politeness.per_site"))
@@ -74,8 +80,25 @@ def workload_of(study: StudySettings, entries: pl.LazyFrame, assume: Assumptions
         shard = shard_of(site, study.shards)
         by_shard[shard] = max(by_shard[shard], seconds)
     busiest, most = Busiest(*slowest.drop("site").row(0)), float(hosts["urls"].sum())
+    server = projection.busiest_server
+    busiest = server if server and server.seconds > busiest.seconds else busiest
     is_uneven = busiest.urls > min(most / 2, 10 * most / len(hosts))
-    return Workload(seeds, len(hosts), round(urls), busiest, is_uneven, by_shard, warnings)
+    shared = server.seconds if server else 0
+    return Workload(seeds, len(hosts), round(urls), busiest, is_uneven, by_shard, shared, projection.passes, warnings)
+
+
+def _shows_whole_sites(study: StudySettings, precedent: Precedent) -> bool:
+    limits = {key: value for key, value in study.measurement_settings().items() if key.startswith("limits.")}
+    has_same_limits = all(precedent.settings.get(key) == value for key, value in limits.items())
+    return study.mode == "list" or (has_same_limits and not precedent.was_closed)
+
+
+def _as_seen(hosts: pl.DataFrame, known: pl.DataFrame, precedent: Precedent) -> pl.DataFrame:
+    """Gives the hosts that the precedent has seen their own URLs and time. No other is larger than its largest."""
+    largest = precedent.lanes.select((pl.col("urls") / pl.col("seeds")).max()).item()
+    return hosts.join(known, on="host", how="left").with_columns(
+        urls=pl.coalesce("known_urls", pl.min_horizontal("urls", pl.col("seeds") * largest)), seconds="known_seconds"
+    )
 
 
 def _pages_per_scope(study: StudySettings, assume: Assumptions, turn: float, warnings: list[str]) -> float:
@@ -93,7 +116,7 @@ def _pages_per_scope(study: StudySettings, assume: Assumptions, turn: float, war
 
 
 def _with_items(assume: Assumptions, budget: pl.Expr) -> pl.Expr:
-    if assume.last:  # it says how many there are in all, so the limit stands for the busiest host
+    if assume.precedent:  # it says how many there are in all, so the limit stands for the busiest host
         return budget
     items = assume.given("items_per_feed", _ITEMS_PER_FEED, "new items", "default")
     return pl.min_horizontal(pl.col("seeds") * (1 + items), budget)
