@@ -154,7 +154,7 @@ class SimulatedWave:
         for at in times + [ended] * (now >= ended):
             progress = self._progress(passes, number, at)
             left = Counter(each.host for each in passes[number - 1] if each.began > at)
-            spread = Spread(unreachable_sites=silent, most_left=max(left.values(), default=0))
+            spread = Spread(len(left), unreachable_sites=silent, most_left=max(left.values(), default=0))
             samples.append(Sample.of(progress, spread, at=at, clock=earlier + at - began))
         head = Head(heartbeat=now, progress=self._progress(passes, number, now), setups=[Setup(0, {}, {})])
         head.owner = Owner("worker", "", "", None, 30) if now < ended else None

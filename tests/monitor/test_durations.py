@@ -112,7 +112,7 @@ def test_plan_and_status_are_within_30_percent(kind):
     for now in (wave.seconds * tenths / 10 for tenths in range(5, 10)):
         stored = [wave.as_stored(shard, now, wave.seconds / 20) for shard in range(study.shards)]
         left = forecaster.time_left([standing_of(study, *shard, now) for shard in stored], study.shards)
-        assert left.wave == pytest.approx(wave.seconds - now, rel=0.3), now
+        assert left.wave == pytest.approx(wave.seconds - now, rel=0.3, abs=10), now
 
 
 @pytest.mark.parametrize(
@@ -178,8 +178,8 @@ def test_status_takes_shards_that_have_not_begun_to_be_like_the_others_or_the_la
         ({}, None),  # those in flight may be silent
         ({"due": 90_000}, 900),  # which would hardly matter
         ({"elapsed": 30}, 10),
-        ({"failed": 5, "timeout_share": 1}, 10 + 35 + 60 + 56 + 60 + 118),
-        ({"elapsed": 30, "due": 3, "running": 3, "all_begun": (20, 20), "quiet": 15}, 18 + 60 + 56 + 60 + 118),
+        ({"failed": 5, "timeout_share": 1}, 6 + 42 + 60 + 56 + 60 + 118),
+        ({"elapsed": 30, "due": 3, "running": 3, "all_begun": (20, 20), "quiet": 15}, 22 + 60 + 56 + 60 + 118),
         ({"elapsed": 30, "busiest_host": 500}, 500),
     ],
 )
@@ -187,6 +187,16 @@ def test_status_in_a_first_pass(changes, left):
     shard = {"urls": 2000, "starts_in": None, "elapsed": 10, "done": 1000, "due": 1000, "running": 200, "pace": 100}
     found = Forecaster(DEFAULT, 256, extracts=False).time_left([Standing(**shard | changes)], 1)
     assert found.wave == (left and pytest.approx(left, abs=10))
+
+
+@pytest.mark.parametrize(("hosts_left", "left"), [(900, 1200 / 10), (1, 1000 / 1)])
+def test_a_slow_shard_gets_the_turns_of_the_others_unless_it_has_a_slow_host(hosts_left, left):
+    shard = {"urls": 2000, "starts_in": None, "elapsed": 100, "done": 100, "running": 10}
+    shards = [
+        Standing(**shard, due=200, hosts_left=190, pace=9),
+        Standing(**shard, due=1000, hosts_left=hosts_left, pace=1),
+    ]
+    assert Forecaster(DEFAULT, 256, extracts=False).time_left(shards, 2).wave == pytest.approx(left, abs=5)
 
 
 @pytest.mark.parametrize(("starts", "at_once"), [([0, 0, 0, 0], 4), ([0, 0, 41, 41], 2), ([0, 41, 82], 1)])

@@ -53,6 +53,7 @@ def is_alike(study: StudySettings, crawl: Manifest) -> bool:
 
 
 def learn(name: str, crawl: Manifest, files: WaveFiles) -> Precedent:
+    """Reads a crawl that has reached something. Its files may lie anywhere in the store."""
     urls, shards = first_attempts(crawl).total(), crawl.stages[Stage.WARC_FILES]
     attempts = _attempts(crawl, files, one_in=math.ceil(urls / _MOST_URLS))
     lanes = _lanes(attempts, crawl)
@@ -128,6 +129,7 @@ def _attempts(crawl: Manifest, files: WaveFiles, *, one_in: int) -> pl.DataFrame
 
 
 def _lanes(attempts: pl.DataFrame, crawl: Manifest) -> pl.DataFrame:
+    """Sums up each host's attempts in each pass. `seconds` and `longest` leave out those that timed out."""
     took, timed_out = pl.col("took"), pl.col("reason") == Reason.TIMEOUT.value
     retryable = pl.col("reason").is_in([reason for reason in attempts["reason"].unique() if is_retryable(reason)])
     answered, span = took.filter(~timed_out), pl.col("finished_at").max() - pl.col("started_at").min()

@@ -15,6 +15,8 @@ from crawl_pipeline.study import StudySettings
 
 #: The pace is that of the latest quarter of a pass, since its quick hosts end first, and of at least so many attempts.
 _RECENT_SHARE, _RECENT_ATTEMPTS = 1 / 4, 10
+#: Fewer attempts than that give no pace in a pass's first seconds, which go to lookups and robots.txt.
+_GETTING_GOING = 30.0
 
 
 class Past(NamedTuple):
@@ -36,6 +38,7 @@ class Standing:
     done: int = 0
     due: int = 0
     running: int = 0
+    hosts_left: int = 0  #: with a URL that has not begun
     failed: int = 0  #: of the done, those that the next pass will try
     pace: float | None = None  #: attempts a second, lately
     #: If every URL of this pass has begun: the least and the most time since the last did.
@@ -69,7 +72,8 @@ def standing_of(study: StudySettings, head: Head, seeds: ShardSeeds, timeline: T
         return _after(samples[-1], shard)
     if (head.not_before or 0) > samples[0].at:  # it has ended, and the next is set
         return _after(samples[-1], replace(shard, number=shard.number + 1))
-    current = (head.owner and not progress.paused and up_to_date(samples, progress, head.heartbeat)) or samples
+    is_fetching = head.owner and not progress.paused and timeline and timeline.epoch == head.epoch
+    current = (is_fetching and up_to_date(samples, progress, head.heartbeat)) or samples
     shard = _under_way(_after(samples[0], shard), progress, current, study.monitoring.window)
     if study.mode != "list":  # a host's queue may be far longer than its budget
         return shard
@@ -106,6 +110,7 @@ def _under_way(shard: Standing, progress: Progress, samples: list[Sample], windo
     due, elapsed = max(shard.due - failed, 0), now.clock - (start.clock if shard.number > 1 else 0)
     running = min(progress.counts[State.RUNNING], due)
     recent = latest(samples, min(elapsed * _RECENT_SHARE, window), _RECENT_ATTEMPTS)
+    has_got_going = done >= _RECENT_ATTEMPTS or elapsed >= _GETTING_GOING
     return replace(
         shard,
         starts_in=None,
@@ -113,8 +118,9 @@ def _under_way(shard: Standing, progress: Progress, samples: list[Sample], windo
         done=done,
         due=due,
         running=running,
+        hosts_left=now.spread.hosts_left,
         failed=failed,
-        pace=recent.per_second(recent.attempted) or None,
+        pace=(has_got_going and recent.per_second(max(recent.attempted, 0))) or None,
         all_begun=_unchanged(samples, lambda sample: sample.attempted + sample.running) if due == running else None,
         quiet=_unchanged(samples, lambda sample: sample.archived_bytes)[0],
     )

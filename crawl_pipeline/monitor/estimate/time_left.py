@@ -28,8 +28,12 @@ from crawl_pipeline.outcomes import Reason, is_retryable
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import Manifest
 
-#: An attempt that has run for this long is taken to be waiting in vain. A shorter one is about to end.
+#: An attempt that has run for this long, and for a connect timeout, is waiting in vain. A shorter one is about to end.
 _STUCK_SECONDS, _ABOUT_TO_END = 6.0, 1.0
+#: A host that hangs at its page has answered for robots.txt, and has had its rests.
+_AROUND_SILENCE = 4.0
+#: A shard lags if its pace is below this share of the average.
+_LAGGING = 0.8
 #: What has been seen elsewhere counts for as much as so many of a shard's own attempts.
 _WEIGHT = 20
 
@@ -73,8 +77,10 @@ class Forecaster:
     last_wave: Habits | None = None
 
     def time_left(self, shards: Sequence[Standing], at_once: int) -> TimeLeft:
+        shards = _sharing_servers(shards)
         habits = self._habits(shards) or self.last_wave
-        stretches = [self._stretches(shard, habits) for shard in shards]
+        distinct = {shard: self._stretches(shard, habits) for shard in set(shards)}  # thousands may be alike
+        stretches = [distinct[shard] for shard in shards]
         each = [None if own is None else sum(part.wait + part.length for part in own) for own in stretches]
         if self._is_too_early(shards, max(seconds or 0 for seconds in each)):
             return TimeLeft(None, [None] * len(shards))
@@ -85,10 +91,11 @@ class Forecaster:
 
     def _is_too_early(self, shards: Sequence[Standing], expected: float) -> bool:
         """Says whether no timeout can have shown yet, while a single one would be most of the time that is left."""
-        if self.last_wave or any(shard.first_pass or shard.timeout_share for shard in shards):
+        fetching = [shard for shard in shards if shard.due and not shard.first_pass]
+        if self.last_wave or not fetching or any(shard.timeout_share for shard in shards):
             return False
         showing = self.patience.cost(Silence.DOMAIN_DROPS, 1) + _STUCK_SECONDS
-        is_young = all(shard.elapsed < showing for shard in shards)
+        is_young = all((shard.first_pass.seconds if shard.first_pass else shard.elapsed) < showing for shard in shards)
         return is_young and expected < self.patience.one_silent_host()
 
     def _habits(self, shards: Sequence[Standing]) -> Habits | None:
@@ -128,10 +135,11 @@ class Forecaster:
         silent, others = (
             (count + weight * share) / max(shard.done + weight, 1) for count, share in zip(seen, expected, strict=True)
         )
-        is_stuck = shard.all_begun and min(shard.all_begun[0], shard.quiet) >= _STUCK_SECONDS
+        too_long = max(_STUCK_SECONDS, self.patience.connect_timeout)
+        is_stuck = shard.all_begun and min(shard.all_begun[0], shard.quiet) >= too_long
         stuck, flowing = (shard.due, 0) if is_stuck else (0, shard.due)
         failures = _Failures(seen.silent + stuck + silent * flowing, seen.others + others * flowing)
-        slowest = self.patience.cost(self.silences[-1], 1)
+        slowest = self.patience.cost(self.silences[-1], 1) + _AROUND_SILENCE
         rest = max(flowing / pace, shard.busiest_host, _ABOUT_TO_END)
         if shard.all_begun and (stuck or seen.silent):
             rest = max(rest, slowest - statistics.mean(shard.all_begun))
@@ -204,6 +212,24 @@ class Forecaster:
         if not shard.retry_passes:
             return shard.first_pass.seconds
         return shard.retry_passes.seconds / sum(self.patience.factor**-back for back in range(shard.number - 2))
+
+
+def _sharing_servers(shards: Sequence[Standing]) -> list[Standing]:
+    """Lets a shard that lags, with many hosts left, end with the others.
+
+    Its hosts queue for a server that the other shards use too, and it will get their turns as they finish.
+    """
+
+    def is_broad(shard: Standing) -> bool:
+        return shard.number == 1 and shard.starts_in is None and 0 < shard.due - shard.running <= 2 * shard.hosts_left
+
+    broad = list(filter(is_broad, shards))
+    pace, due = sum(shard.pace or 0 for shard in broad), sum(shard.due for shard in broad)
+    lagging = {shard for shard in broad if (shard.pace or 0) < _LAGGING * pace / len(broad)}
+    return [
+        replace(shard, pace=max(shard.pace or 0, pace * shard.due / due)) if shard in lagging else shard
+        for shard in shards
+    ]
 
 
 def _failures(shard: Standing, urls: float) -> _Failures:
