@@ -14,8 +14,8 @@ from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
 if TYPE_CHECKING:
     from crawl_pipeline.monitor.estimate.wave import Estimate
 
-#: Unless it is given a number of workers, `run` starts up to so many more while shards only wait.
-_WAITING_WORKERS = 64
+#: About what a worker needs. `run` starts one beyond the usual number only if there is room for it to double.
+_WORKER_BYTES = 200_000_000
 
 
 def plan(
@@ -40,10 +40,12 @@ def plan(
 
     from crawl_pipeline.monitor.estimate.duration import Fleet
     from crawl_pipeline.monitor.estimate.wave import estimate_wave
+    from crawl_pipeline.runner.capacity import capacity_now
 
-    cores = os.cpu_count() or 1
+    capacity, cores = capacity_now(workers), os.cpu_count() or 1
+    waiting = max(min(capacity.most, capacity.free_memory // (2 * _WORKER_BYTES)) - capacity.working, 0)
     chosen = frozenset(name for name, value in (("workers", workers), ("machines", machines)) if value)
-    fleet = Fleet(machines or 1, workers or max(cores, 4), cores, rate, chosen, 0 if workers else _WAITING_WORKERS)
+    fleet = Fleet(machines or 1, capacity.working, cores, rate, chosen, waiting)
     found = estimate_wave(context.study, context.store, fleet)
     show(json.dumps(msgspec.to_builtins(found)) if as_json else plan_text(found))
 

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from crawl_pipeline.cli import app
-from crawl_pipeline.demo.answers import page, reply, slowly
+from crawl_pipeline.demo.answers import page, redirect, reply, slowly
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.monitor.estimate.assumptions import Assumptions
 from crawl_pipeline.monitor.estimate.duration import Fleet
@@ -118,6 +118,19 @@ def test_a_real_wave_shows_which_hosts_are_silent_and_what_other_timeouts_would_
     trial.write_seeds(["http://a.test/"])
     trial.configure(seeds={"source": "seeds.txt", "repin": True})
     assert plan(trial)["retry_wait_hours"] == 0
+
+
+@pytest.mark.parametrize(("target", "requests"), [("http://parking.test/", 1), ("http://parking.test/{n}", 8)])
+def test_seeds_that_lead_to_one_host_queue_there_unless_they_share_a_url(web, study, target, requests):
+    web.site("parking.test", {"*": page("for sale")})
+    for n, site in enumerate(SITES[:8]):
+        web.site(site, {"/": redirect(target.format(n=n))})
+    trial = study([f"http://{site}/" for site in SITES[:8]])
+    trial.crawl()
+    trial.configure(politeness={"delay": "100s"})
+    found = plan(trial)
+    assert found["busiest"]["name"] == "parking.test" or requests == 1
+    assert found["politeness_hours"] * 3600 == pytest.approx(100 * (requests + 1), rel=0.05)
 
 
 def test_the_waves_of_the_first_release_are_read(study):

@@ -156,11 +156,9 @@ def _busiest_server(first_pass: pl.DataFrame, study: StudySettings) -> Busiest |
     turn = (pl.col("answering") / pl.col("requests")).mean() + study.politeness.delay
     led = first_pass.drop_nulls("leads_to").with_columns(n=expected(target))
     requests = led.group_by("leads_to").agg(urls=pl.min_horizontal(pl.col("n").sum(), most), turn=turn)
-    queues.append(
-        requests.group_by(name=target).agg(
-            urls=pl.col("urls").sum(), seconds=pl.col("urls").dot("turn"), setting=pl.lit("politeness.delay")
-        )
-    )
+    urls = pl.col("urls").sum()
+    seconds = (urls + pl.min_horizontal(urls, study.shards)) * pl.mean("turn")  # each shard also asks for robots.txt
+    queues.append(requests.group_by(name=target).agg(urls=urls, seconds=seconds, setting=pl.lit("politeness.delay")))
     busiest = pl.concat(queues, how="vertical_relaxed").sort("seconds", "name").tail(1).rows()
     return next((Busiest(name, round(urls), seconds, why) for name, urls, seconds, why in busiest), None)
 
