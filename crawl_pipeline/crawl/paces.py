@@ -97,7 +97,7 @@ class Paces:
     def _rest_address(self, address: str, seconds: float) -> None:
         self._pause(whole_address(address), seconds)
         rests = self._rests.setdefault(address, AddressRests())
-        rests.times, rests.seconds, rests.until = rests.times + 1, rests.seconds + seconds, time.time() + seconds
+        rests.seconds, rests.until = rests.seconds + seconds, time.time() + seconds
         self._recorder.add(note(RESTED, address, rests))
 
     def _pause(self, name: str, seconds: float) -> None:

@@ -11,6 +11,7 @@ from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
 from crawl_pipeline.monitor.disks import Disk
 from crawl_pipeline.monitor.timeline import AlertKind, Sample, Span, Spread, latest, sample_at
 from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason
+from crawl_pipeline.storage.ledger.changes import AddressRests
 from crawl_pipeline.study import StudySettings
 
 _FEWEST_ATTEMPTS = 30
@@ -35,13 +36,18 @@ class AlertRules:
     last_wave: Counter[str]  #: its first attempts by reason; empty if there is none
 
     def check(
-        self, samples: Sequence[Sample], disks: Iterable[Disk], since: Mapping[AlertKind, float]
+        self,
+        samples: Sequence[Sample],
+        disks: Iterable[Disk],
+        since: Mapping[AlertKind, float],
+        rests: Mapping[str, AddressRests] | None = None,
     ) -> dict[AlertKind, str]:
         """Returns the message of each alert that holds after the last of one pass's samples.
 
-        `since` has those that held.
+        `since` has those that held, and `rests` the addresses that the shard has rested.
         """
         found = {AlertKind.PAUSED: self._paused(samples, since.get(AlertKind.PAUSED)), AlertKind.DISK: _disk(disks)}
+        found[AlertKind.LIMITED] = self._limited(rests or {}, samples[-1].at)
         if not samples[-1].paused:
             found[AlertKind.STALLED] = self._stalled(samples)
         # Later passes try only what has failed, so their mix and their speed say nothing.
@@ -70,6 +76,17 @@ class AlertRules:
         return seen and (
             f"403s and challenge pages are {seen}. We are probably being blocked. Decide whether to stop and ask to be "
             "let in, or to begin again with a longer politeness.delay: these URLs are not retried."
+        )
+
+    def _limited(self, rests: Mapping[str, AddressRests], now: float) -> str | None:
+        if not (recent := {address: each for address, each in rests.items() if now < each.until + self._window}):
+            return None
+        address = max(recent, key=lambda address: recent[address].seconds)
+        others = f" Other addresses that were rested lately: {len(recent) - 1:,}." if len(recent) > 1 else ""
+        return (
+            f"Several sites at {address} answered 429 or asked for a pause, so that address has been rested, for "
+            f"{about_time(recent[address].seconds)} in all.{others} A platform is probably limiting us across its "
+            "sites. If that goes on, resume with a lower politeness.per_address, or ask it for a higher limit."
         )
 
     def _nxdomain(self, samples: Sequence[Sample], since: float | None) -> str | None:

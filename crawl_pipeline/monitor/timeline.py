@@ -92,6 +92,7 @@ class AlertKind(StrEnum):
     BLOCKED = "blocked"
     NXDOMAIN = "nxdomain"
     NETWORK = "network"
+    LIMITED = "limited"
     PAUSED = "paused"
     SLOW = "slow"
     STALLED = "stalled"

@@ -16,7 +16,8 @@ from crawl_pipeline.monitor.disks import Disk, store_disk, working_disk
 from crawl_pipeline.monitor.rules import AlertRules
 from crawl_pipeline.monitor.timeline import Alert, AlertKind, Sample, Spread, Timeline, timeline_key, with_sample
 from crawl_pipeline.storage.formats import decode, encode
-from crawl_pipeline.storage.ledger.ledger import count_spread
+from crawl_pipeline.storage.ledger.changes import AddressRests
+from crawl_pipeline.storage.ledger.ledger import count_spread, read_rests
 from crawl_pipeline.storage.store.base import Conflict
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Progress, read_head
@@ -46,6 +47,7 @@ class Watcher:
         samples = self._timeline.samples
         self._clock, self._spread = (samples[-1].clock, samples[-1].spread) if samples else (0.0, Spread())
         self._ticked, self._next_sample, self._next_write = now, now, now
+        self._rests: dict[str, AddressRests] = {}
         self._store_disk: Disk | None = None
         self._unposted: dict[AlertKind, tuple[Alert, int]] = {}  # with the tries so far
 
@@ -63,12 +65,16 @@ class Watcher:
         window, began = self._study.monitoring.window, time.thread_time()
         with suppress(sqlite3.Error):  # the last one will do
             self._spread = Spread(*count_spread(self._ledger, progress.pass_number))
+            self._rests = read_rests(self._ledger)
+        # A young pass is sampled more often, so that a short one too shows its pace and its tail.
+        is_same_pass = samples and samples[0].pass_number == progress.pass_number
+        often = min(window, max(2 * (self._clock - samples[0].clock) if is_same_pass else 0, 20))
         # Counting the spread reads the whole ledger. However large that is, it gets only a hundredth of a core.
-        self._next_sample = now + max(window / _SAMPLES_PER_WINDOW, 100 * (time.thread_time() - began))
+        self._next_sample = now + max(often / _SAMPLES_PER_WINDOW, 100 * (time.thread_time() - began))
         timeline, write = self._timeline, now >= self._next_write
         timeline.samples = with_sample(timeline.samples, Sample.of(progress, self._spread, at=now, clock=self._clock))
         if write:
-            self._next_write = now + window / _WRITES_PER_WINDOW
+            self._next_write = now + min(often / 10, window / _WRITES_PER_WINDOW)
             self._measure_disks(progress)
         # The log comes first and the store last: an alert may be about the store.
         if self._raise_alerts(now) or write:
@@ -101,7 +107,7 @@ class Watcher:
         since = {alert.kind: alert.since for alert in timeline.alerts}
         settled = self._clock >= self._study.monitoring.window / _WRITES_PER_WINDOW
         disks: Sequence[Disk] = [disk for disk in (self._store_disk, timeline.disk) if disk and settled]
-        found = self._rules.check(timeline.samples, disks, since)
+        found = self._rules.check(timeline.samples, disks, since, self._rests)
         timeline.alerts = [Alert(kind, self._shard, since.get(kind, now), text) for kind, text in found.items()]
         for alert in timeline.alerts:
             if is_due(self._study, timeline.told.get(alert.kind), now):

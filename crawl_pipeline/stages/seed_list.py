@@ -154,6 +154,8 @@ def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> Wa
             write_not_due(Catalogue(store), now, entries, budget=budget, shards=study.shards, target=not_due)
             store.put_file(not_due_key(f"{prefix}/"), not_due)
         files = split_into_shards(entries, shards=study.shards, shuffle_seed=shuffle_seed, folder=scratch)
+        rows = pl.scan_parquet(entries.absolute(), glob=False, hive_partitioning=False)
+        bare_domains = rows.filter(pl.col("problem").is_null()).select(pl.sum("bare")).collect().item()
     shards = []
     for number, file in enumerate(files):
         context.check_stop()
@@ -165,6 +167,7 @@ def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> Wa
         "seeds": pinned.rows,
         "duplicates": sum(file.skipped for file in files),
         "invalid": sum(file.failed for file in files),
+        "bare_domains": bare_domains,
         "largest_shard": max(file.rows for file in files),
         "fingerprint": pinned.fingerprint,
         "settings_fingerprint": fingerprint(settings),

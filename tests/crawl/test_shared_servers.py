@@ -27,7 +27,7 @@ def test_a_host_that_only_answers_429_is_given_up_for_each_pass(web, study, monk
 
 
 @pytest.mark.parametrize(("status", "shards"), [(429, 2), (503, 1)])
-def test_a_platforms_limit_rests_its_address_in_all_shards_and_loses_no_site(web, study, status, shards):
+def test_a_platforms_limit_rests_its_address_in_all_shards_and_loses_no_site(web, study, caplog, status, shards):
     def platform(hit):
         served.append(time.time())
         if len(served) > 10 and time.time() < served[10] + 2:
@@ -38,7 +38,9 @@ def test_a_platforms_limit_rests_its_address_in_all_shards_and_loses_no_site(web
     served, refused = [], []
     seeds = shops(web, 60, slowly(0.05, platform))
     trial = study(seeds, shards=shards, politeness={"per_address": 4}, retry={"attempts": 2})
-    wave = trial.run() if shards > 1 else trial.crawl()
+    log = trial.command("run", "study.yaml", "--wave", "w1").stderr if shards > 1 else ""
+    wave = trial.crawl()
+    assert "Several sites at 127.0.0.1 answered 429 or asked for a pause" in log + caplog.text
     assert wave.reasons() == {"ok": 60} and wave.problems() == []
     assert 3 <= len(refused) <= 12
     index = wave.table("index").filter(fetch_status=status)

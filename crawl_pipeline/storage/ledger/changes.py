@@ -236,9 +236,8 @@ class ScopeNote(msgspec.Struct):
 class AddressRests(msgspec.Struct):
     """How a shard has rested an address, because several of its hosts refused us."""
 
-    times: int = 0
-    seconds: float = 0
-    until: float = 0  #: of the latest, by the wall clock
+    seconds: float = 0  #: in all
+    until: float = 0  #: of the latest rest, by the wall clock
 
 
 class Noted(_Change):
