@@ -37,7 +37,7 @@ class Fetcher:
         # Before the last attempt, what follows a timeout can only stand for now, and so is worth less waiting for.
         is_last = visit.pending.attempts + 1 >= self._study.retry.attempts
         await try_spellings(visit, self._try, visit.timeout if is_last else self._door.requests.connect_timeout(visit))
-        visit.answer_timeout = math.inf
+        visit.answer_timeout = visit.whole_timeout = math.inf
 
     async def _try(self, visit: Visit) -> FetchError | None:
         try:
@@ -116,6 +116,7 @@ class Fetcher:
             if not error or exchange.status in REDIRECTS:  # a browser does not wait for a redirect's body either
                 return exchange
         assert error
+        visit.findings.not_requested |= error.not_requested
         own = FetchError(error.reason, where + error.detail, error.phase, cause=error)  # other attempts may share it
         own.host = error.host
         raise own

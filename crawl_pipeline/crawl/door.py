@@ -50,7 +50,8 @@ class Door:
         """Fetches one of the attempt's hops, unless another attempt was led to make the same request."""
         if not may_share(request.url, visit) or self.opt_outs.covers(request.url):
             return await self._answer(request, visit)
-        answer = await self._shared.get(request, visit, partial(self._answer, request, visit))
+        patience = self._sender.patience(request.url.host, visit)
+        answer = await self._shared.get(request, visit, partial(self._answer, request, visit), patience)
         if answer.error and (doubt := answer.error.doubt):
             visit.doubts.append(doubt)
         return answer
@@ -90,15 +91,15 @@ class Door:
 
         health = self._health.setdefault(url.origin, HostHealth())
         if health.should_skip():
-            visit.findings.not_requested = True
-            detail = f"not requested: {url.host} had not answered {health.silences} times running"
-            skipped = FetchError(health.reason, detail)
+            why = f"{url.host} had not answered {health.silences} times running"
+            skipped = FetchError.unrequested(health.reason, why)
             skipped.since = health.silent_since
             raise skipped
         try:
             exchange = await self._sender.send(request, visit)
         except FetchError as error:
-            if error.reason in (Reason.TIMEOUT, Reason.CONNECT_ERROR) and not (error.partial or error.was_hurried):
+            is_telling = not (error.partial or error.was_hurried or error.not_requested)
+            if error.reason in (Reason.TIMEOUT, Reason.CONNECT_ERROR) and is_telling:
                 health.fell_silent(error.reason, error.root.since)
             raise
         health.answered()

@@ -63,7 +63,8 @@ class Frontier:
         likeliest = sum(pending.crashes == self.suspects[-1].crashes for pending in self.suspects)
         half = defaultdict(list)
         for _ in range((likeliest + 1) // 2):
-            half[self.suspects[-1].host].append(self.suspects.pop())
+            pending = self.suspects.pop()
+            half[pending.host].append(pending)
         return half
 
     def is_drained(self) -> bool:

@@ -8,19 +8,24 @@ from cachetools import LRUCache
 
 from crawl_pipeline.crawl.known_hosts import KnownHosts
 from crawl_pipeline.crawl.recorder import Recorder
+from crawl_pipeline.crawl.requests import REDIRECTS
 from crawl_pipeline.crawl.scheduler import Scheduler
+from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.signs import signs_of
 from crawl_pipeline.policy.pacing import AddressPace, Pace, retry_after
+from crawl_pipeline.policy.sites import site_of
 from crawl_pipeline.storage.gate.turns import whole_address
 from crawl_pipeline.storage.ledger.changes import RESTED, AddressRests, note
 from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.study import StudySettings
 
 REMEMBERED_HOSTS = 50_000
-#: Sites that are down for maintenance ask for an hour. Only with 429s does so long a pause hold for their address.
-_LONGEST_REST_FOR_ERRORS = 60.0
+#: What a few sites ask for holds for their neighbours up to `politeness.max_wait`, or up to this if that is less.
+_LONGEST_REST_AT_LEAST = 60.0
+#: For so long after an address's rest, a refusal there is taken for the address's.
+_LIMITING_SECONDS = 600.0
 
 
 class Paces:
@@ -58,36 +63,40 @@ class Paces:
 
     def check_not_given_up(self, host: str, pace: Pace, address: str | None) -> None:
         if pace.is_given_up:
-            detail = f"not requested: {host} had answered 429 {pace.refusals} times running"
-            raise FetchError(Reason.HOST_PAUSED, detail)
+            raise FetchError.unrequested(Reason.HOST_PAUSED, f"{host} had answered 429 {pace.refusals} times running")
         if address in self._rests and time.monotonic() < self._of_address(address).given_up_until:
-            detail = f"not requested: the sites at {address} had kept refusing us, however long we rested"
-            raise FetchError(Reason.HOST_PAUSED, detail)
+            why = f"the sites at {address} had kept refusing us, however long we rested"
+            raise FetchError.unrequested(Reason.HOST_PAUSED, why)
 
-    def learn(self, exchange: Exchange, pace: Pace, address: str | None) -> bool:
-        """Takes an answer. Says whether it is a refusal for all of an address's sites, and worth asking again later."""
-        status, host, now = exchange.status, exchange.url.host, time.monotonic()
-        began, is_page = now - exchange.timings.total, exchange.url.target != "/robots.txt"
+    def learn(self, exchange: Exchange, visit: Visit, pace: Pace, address: str | None, *, may_repeat: bool) -> bool:
+        """Takes an answer. Says whether it is a refusal of its whole address, and is to be asked for again."""
+        status, now = exchange.status, time.monotonic()
         pace.answered(status, exchange.timings.first_byte or 0)
-        if is_page:  # many servers that limit us still give out robots.txt
+        # A server that limits us may still give out its redirects, robots.txt, and a rendered page's styles.
+        is_page = not (status in REDIRECTS or exchange.url.target == "/robots.txt" or visit.is_subresource)
+        if status == 429 or (status >= 400 and exchange.header("retry-after")):
+            if self._refused(exchange, address, now) and may_repeat:
+                return True
+        elif is_page and address:
+            self._of_address(address).served(now - exchange.timings.total)
+        if is_page:
             pace.count(status, now)
-        header = exchange.header("retry-after") if status >= 400 else None
-        if not (header or status == 429):
-            if is_page and address:
-                self._of_address(address).served(began)
-            return False
+        return False
+
+    def _refused(self, exchange: Exchange, address: str | None, now: float) -> bool:
+        """Takes a refusal. Says whether its address is limiting us, and will serve the request after a wait."""
+        host, header = exchange.url.host, exchange.header("retry-after")
         self._known.leave_alone(host)
         if asked := retry_after(header, exchange.header("date"), time.time()) if header else 0:
             self._pause(host, asked)
         if not address or signs_of(exchange.url, exchange).challenge:  # which is one site's own choice
             return False
-        shared = self._of_address(address)
-        for_all = asked if status == 429 else min(asked, max(self._max_wait, _LONGEST_REST_FOR_ERRORS))
-        if rest := shared.refused(host, for_all, began, now):
+        shared, for_all = self._of_address(address), min(asked, max(self._max_wait, _LONGEST_REST_AT_LEAST))
+        if rest := shared.refused(site_of(host), for_all, now - exchange.timings.total, now):
             self._rest_address(address, rest)
-        return (
-            shared.ever_served and began < shared.rests_until and max(shared.rests_until - now, asked) <= self._max_wait
-        )
+        is_limiting = address in self._rests and time.time() < self._rests[address].until + _LIMITING_SECONDS
+        will_serve = shared.ever_served and now > shared.given_up_until
+        return is_limiting and will_serve and max(shared.rests_until - now, asked) <= self._max_wait
 
     def _of_address(self, address: str | None) -> AddressPace:
         if (pace := self._addresses.get(address)) is None:

@@ -47,7 +47,7 @@ class Requests:
         pending = visit.pending
         may_have = self._secret or (pending.userinfo if pending.kind == Kind.SEED else self._some_seed_has_credentials)
         credentials = self._credentials(url, visit) if may_have else []
-        request = Request(url, list(self.headers), visit.timeout, self._max_body, credentials)
+        request = Request(url, list(self.headers), min(visit.timeout, visit.whole_timeout), self._max_body, credentials)
         request.connect_timeout = min(self.connect_timeout(visit), visit.answer_timeout)
         request.answer_timeout = visit.answer_timeout
         return request

@@ -77,7 +77,7 @@ class Sender:
             rest_until = 0.0
             try:
                 exchange = await self._exchange(request, visit, way, timeout)
-                if not (self.paces.learn(exchange, way.pace, way.address) and repeats):
+                if not self.paces.learn(exchange, visit, way.pace, way.address, may_repeat=repeats > 0):
                     return exchange
                 repeats -= 1
                 self.recorder.archive(exchange, "refused")
@@ -97,6 +97,10 @@ class Sender:
             raise
         self.recorder.archive(exchange, role)
         return exchange
+
+    def patience(self, host: str, visit: Visit) -> float | None:
+        """An attempt waits as long as need be in its own host's queue. Elsewhere it is parked rather than wait long."""
+        return None if visit.reason or host == visit.pending.host else 2 + 2 * self.delay
 
     def check_opt_outs(self, url: Url) -> None:
         if self.opt_outs.file and self.opt_outs.covers(url):
@@ -120,9 +124,7 @@ class Sender:
         queue = next(self.paces.next_extra_queue) if visit.is_subresource and url.target != "/robots.txt" else ""
         rest = self.paces.rest(way.pace, is_extra=bool(queue))
         turn = TurnRequest(host + queue, site_of(host), way.address, request.timeout + _HOLD_MARGIN, rest)
-        # An attempt waits as long as need be in its own host's queue. Elsewhere it is parked rather than wait long.
-        finishing = bool(visit.reason)
-        patience = None if finishing or host == visit.pending.host else 2 + 2 * self.delay
+        finishing, patience = bool(visit.reason), self.patience(host, visit)
         if visit.silent_ports and (met := visit.silent_ports.get(port.name)):
             raise FetchError(met.reason, met.detail, Phase.CONNECT, cause=met)
         while True:
@@ -148,16 +150,16 @@ class Sender:
                 exchange = await self.client.send(request, way.addresses)
         except FetchError as error:
             error.host, error.since = request.url.host, began
-            error.was_hurried = error.reason == Reason.TIMEOUT and request.answer_timeout < timeout
+            error.was_hurried = error.reason == Reason.TIMEOUT and request.answer_timeout < visit.timeout
             if error.is_ours:
                 self.known.found_no_route(way.addresses)
             elif error.phase == Phase.CONNECT and error.is_passing and port.name:
                 visit.silent_ports[port.name] = error
-                port.fell_silent(error, down_for=timeout)
+                self._ports.fell_silent(port, error, down_for=visit.timeout)
             elif error.phase == Phase.CONNECT:  # a refusal
                 port.answered()
             if error.partial:
-                self.paces.learn(error.partial, way.pace, way.address)
+                self.paces.learn(error.partial, visit, way.pace, way.address, may_repeat=False)
                 self.throttle.observe(error.partial, timeout, error)
             raise
         port.answered()

@@ -37,6 +37,8 @@ async def try_spellings(visit: Visit, follow: Callable[[Visit], Awaitable[FetchE
                 in_vain += max(time.monotonic() - max(began, error.root.since), 0)
             if in_vain >= _WHOLE * visit.timeout:
                 visit.answer_timeout = spare * _SHARE_OF_EACH
+            if in_vain >= 2 * _WHOLE * visit.timeout:  # answers that begin, and then stall
+                visit.whole_timeout = visit.answer_timeout
         trail = visit.trail
         trail.answered_as = spellings[number] if trail.hops else None
         fate = fate_of(Event.SPELLING_ENDED, _facts(visit, error, spellings_left=len(spellings) - number - 1))

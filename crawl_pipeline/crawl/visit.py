@@ -61,8 +61,9 @@ class Visit(msgspec.Struct):
     doubts: list[Doubt] = []
     #: By port, how connecting to it failed. An attempt does not wait for one twice.
     silent_ports: dict[str, FetchError] = {}
-    #: The time that a response has to begin, if the attempt has waited long for earlier spellings.
+    #: The time that a response has to begin, and to end, if the attempt has waited long for earlier spellings.
     answer_timeout: float = math.inf
+    whole_timeout: float = math.inf
     #: By the monotonic clock. If it was parked, `began` is when it was taken up again.
     began: float = msgspec.field(default_factory=time.monotonic)
     ended: float = 0

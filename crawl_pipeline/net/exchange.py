@@ -131,6 +131,8 @@ class FetchError(Exception):
     since = math.inf
     #: This very request showed signs that the failure was ours.
     is_ours = False
+    #: No request was made, because of what earlier ones had met.
+    not_requested = False
     #: It had less than the usual time, and so says nothing of other requests.
     was_hurried = False
     #: The vendor of the challenge that was served in place of robots.txt.
@@ -157,6 +159,14 @@ class FetchError(Exception):
         self.is_passing = not is_lasting and reason in NETWORK_FAILURES and is_retryable(reason)
         self.is_lookup = phase == Phase.DNS
         self._cause = cause
+
+    @classmethod
+    def unrequested(
+        cls, reason: str, why: str, phase: Phase = Phase.RESPONSE, cause: "FetchError | None" = None
+    ) -> "FetchError":
+        error = cls(reason, f"not requested: {why}", phase, cause=cause)
+        error.not_requested = True
+        return error
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"

@@ -19,7 +19,7 @@ _ERRORS_BEFORE_BACKOFF = 2.4  # reached by three 5xx in a row, or by one in ever
 _SLOW_SECONDS, _SLOW_FACTOR = 1.0, 4.0
 _RECOVERY = 0.7
 
-_REFUSALS_BEFORE_GIVING_UP, _REFUSALS_IF_EVER_SERVED = 5, 8
+_REFUSALS_BEFORE_GIVING_UP, _REFUSALS_IF_EVER_SERVED = 5, 20
 #: Shards take turns at a host, so each may need long for its few requests.
 _REFUSING_SECONDS = 30.0
 
@@ -38,7 +38,7 @@ class Pace(msgspec.Struct, gc=False):
     last_response: float = 0
     address: str | None = None  #: the one that answered, where its first did not
     ever_served: bool = False
-    refusals: int = 0  #: 429s in a row, to anything but robots.txt
+    refusals: int = 0  #: 429s in a row, to requests for pages
     refusing_since: float = 0
     is_given_up: bool = False
 
@@ -60,7 +60,7 @@ class Pace(msgspec.Struct, gc=False):
             self.backoff = self.backoff * _RECOVERY if self.backoff > 0.05 else 0
 
     def count(self, status: int, now: float) -> None:
-        """Takes the answer to anything but robots.txt, and gives the host up if it only ever says 429."""
+        """Takes the answer to a request for a page, and gives the host up if it only ever says 429."""
         if status != 429:
             self.ever_served, self.refusals = True, 0
             return
@@ -76,15 +76,15 @@ class Pace(msgspec.Struct, gc=False):
 
 
 class _Refusal(NamedTuple):
-    host: str
+    site: str
     at: float
     asked: float  #: the pause, or 0
 
 
 class AddressPace:
-    """Notices that a server limits us across its sites: several of its hosts refuse, among its last few answers."""
+    """Notices that a server limits us across its sites: several of them refuse, among its last few answers."""
 
-    _HOSTS, _ANSWERS, _SECONDS = 3, 12, 60.0
+    _SITES, _ANSWERS, _SECONDS = 3, 12, 60.0
     _FIRST_REST, _LONGEST_REST = 5.0, 60.0
     _RESTS_BEFORE_GIVING_UP, _GIVEN_UP_SECONDS = 5, 600.0
 
@@ -102,16 +102,16 @@ class AddressPace:
             self._answers.append(None)
             self._rests = 0
 
-    def refused(self, host: str, asked: float, began: float, now: float) -> float:
+    def refused(self, site: str, asked: float, began: float, now: float) -> float:
         """Takes a refusal, with the pause that it asks for. Returns the seconds that the address must now rest."""
         if began < self._rested_at:  # it was under way already
             return 0
-        self._answers.append(_Refusal(host, now, asked))
-        by_host = {each.host: each.asked for each in self._answers if each and each.at > now - self._SECONDS}
-        if len(by_host) < self._HOSTS:
+        self._answers.append(_Refusal(site, now, asked))
+        by_site = {each.site: each.asked for each in self._answers if each and each.at > now - self._SECONDS}
+        if len(by_site) < self._SITES:
             return 0
         # One site's long pause must not hold for its neighbours.
-        rest = statistics.median_low(by_host.values()) or min(self._FIRST_REST * 2**self._rests, self._LONGEST_REST)
+        rest = statistics.median_low(by_site.values()) or min(self._FIRST_REST * 2**self._rests, self._LONGEST_REST)
         self._answers.clear()
         self._rests = min(self._rests + 1, self._RESTS_BEFORE_GIVING_UP)
         self._rested_at, self.rests_until = now, now + rest

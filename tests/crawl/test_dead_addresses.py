@@ -1,5 +1,6 @@
 """Nothing waits twice for what it has learnt. These count connections and their deadlines, and time nothing."""
 
+import time
 from collections import Counter
 from contextlib import ExitStack
 
@@ -69,18 +70,48 @@ def test_hosts_that_hang_say_nothing_of_their_neighbours(web, study):
     assert not wave.table("attempts")["detail"].str.contains("not requested").any()
 
 
-def test_a_port_that_has_answered_needs_more_failures_and_is_tried_again_later(monkeypatch):
-    port, failure = ports.Port("port 80 of 192.0.2.1"), ports.FetchError("timeout", "no connection in time")
-    port.answered()
-    for _ in range(8):
-        assert port.has_room and not port.is_down
+def lose(port, count):
+    """Has so many connections begin together, and then fail."""
+    failure = ports.FetchError("timeout", "no connection in time")
+    failure.since = time.monotonic() + 1e-6
+    for _ in range(count):
         port.fell_silent(failure, down_for=30)
+
+
+def test_one_blip_does_not_condemn_a_port_that_has_answered_and_one_that_is_down_is_tried_again(monkeypatch):
+    (port := ports.Port("port 80 of 192.0.2.1")).answered()
+    failure = ports.FetchError("timeout", "no connection in time")
+    failure.since = time.monotonic()
+    for _ in range(16):
+        port.fell_silent(failure, down_for=30)
+    with port, port, port:
+        assert not port.is_down and not port.has_room
+    lose(port, 3)
     assert port.is_down and not port.has_room
     monkeypatch.setattr(ports.time, "monotonic", lambda: port.down_until)
-    with port, port:
-        assert port.has_room
-        with port:
-            assert not port.has_room and not port.is_down
+    assert port.has_room and not port.is_down
+
+
+def test_domains_that_wait_for_a_dead_address_still_learn_together_after_our_own_trouble(
+    web, study, dials, monkeypatch
+):
+    of = ports.Ports.of
+    monkeypatch.setattr(ports.Ports, "of", lambda self, *what: self.forget_failures() or of(self, *what))
+    for n in range(30):
+        web.site(f"lapsed{n}.test", {}, address=DEAD)
+    wave = study([*(f"http://lapsed{n}.test/" for n in range(30)), "alive.test"], fetch=QUICK).crawl()
+    assert wave.reasons() == {"timeout": 30, "ok": 1} and dials[80] < 10
+
+
+def test_spellings_that_begin_to_answer_and_stall_are_cut_short_too(web, study, requests):
+    async def stall(hit):
+        await hit.send(OK[:-1])
+        await hang(hit)
+
+    for host in ("stalls.test", "www.stalls.test"):
+        web.site(host, {"/robots.txt": stall})
+    assert study(["stalls.test"], fetch={"timeout": "1s"}).crawl().reasons() == {"timeout": 1}
+    assert [request.timeout for request in requests[:4]] == pytest.approx([1, 1, 0.25, 0.25], abs=0.2)
 
 
 @pytest.mark.parametrize("hangs_at", ["/robots.txt", "/"])

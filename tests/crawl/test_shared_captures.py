@@ -1,11 +1,12 @@
 """URLs that are redirected to one place share its capture."""
 
+import asyncio
 import zipfile
 
 import pytest
 
 from crawl_pipeline.api import open_study
-from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply
+from crawl_pipeline.demo.answers import hang, in_turn, page, redirect, reply, slowly
 from tests.crash.damage import fetched, harm_record, records_of, repairs_in
 from tests.crash.scene import page_hits
 from tests.dataset.export.commands import output
@@ -97,3 +98,23 @@ def test_a_shared_record_outlives_the_attempt_that_archived_it(web, study):
     wave = trial.crawl()
     assert wave.reasons() == {"ok": 6} and wave.problems() == [] and len({wave.body(seed) for seed in seeds}) == 1
     assert {seed for seed in seeds if page_hits(web)[seed] > 1} == {first}
+
+
+def test_subdomains_that_lead_to_their_sites_home_page_share_it(web, study):
+    web.site("www.host.test", {"/": FOR_SALE})
+    for n in range(5):
+        web.site(f"user{n}.host.test", {"/": redirect("http://www.host.test/")})
+    assert study([f"user{n}.host.test" for n in range(5)]).crawl().reasons() == {"ok": 5}
+    assert web.paths("www.host.test") == ["/"]
+
+
+def test_waiting_for_another_attempts_request_holds_up_no_other_url(web, study):
+    async def until_all_else_is_done(hit):
+        while len(page_hits(web)) < 4:
+            await asyncio.sleep(0.05)
+        return FOR_SALE
+
+    web.site("parking.test", {"/for-sale": until_all_else_is_done})
+    web.site("late.test", {"/": slowly(0.5, redirect(SALE)), "/next": FOR_SALE})
+    wave = study([*parked(web, 1), "http://late.test/", "http://late.test/next"]).crawl()
+    assert wave.reasons() == {"ok": 3} and web.paths("parking.test") == ["/for-sale"]

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from crawl_pipeline.demo.answers import page, reply, slowly
+from crawl_pipeline.demo.answers import page, redirect, reply, slowly
 from crawl_pipeline.net.dns import Resolver
 from crawl_pipeline.policy import pacing
 
@@ -19,9 +19,9 @@ def shops(web, count, answer):
 
 def test_a_host_that_only_answers_429_is_given_up_for_each_pass(web, study, monkeypatch):
     monkeypatch.setattr(pacing, "_MAX_BACKOFF_429", 0.01)
-    web.site("busy.test", {"*": reply(status=429)})
+    web.site("busy.test", {"*": lambda hit: reply(status=429) if hit.tls else redirect(f"https://busy.test{hit.path}")})
     wave = study([f"http://busy.test/{n}" for n in range(40)], retry={"attempts": 2}).crawl()
-    assert wave.reasons() == {"http_429": 5, "host_paused": 35} and len(web.paths("busy.test")) == 10
+    assert wave.reasons() == {"http_429": 5, "host_paused": 35} and len(set(web.paths("busy.test"))) == 10
     details = set(wave.table("outcomes").filter(reason="host_paused")["detail"])
     assert details == {"not requested: busy.test had answered 429 5 times running"}
 
@@ -54,6 +54,14 @@ def test_a_platform_that_refuses_everything_is_given_up(web, study, monkeypatch)
     assert (
         "the sites at 127.0.0.1 had kept refusing" in wave.table("outcomes").filter(reason="host_paused")["detail"][0]
     )
+
+
+def test_one_sites_hosts_do_not_speak_for_its_neighbours(web, study):
+    angry = [f"{name}.angry.test" for name in "abcdef"]
+    for host in angry:
+        web.site(host, {"/": reply(status=429, retry_after="86400")})
+    wave = study([*(f"http://{host}/" for host in angry), *shops(web, 10, OK)], politeness={"max_wait": "1s"}).crawl()
+    assert wave.reasons() == {"http_429": 6, "ok": 10}
 
 
 def test_challenges_are_each_sites_own_and_rest_no_address(web, study):

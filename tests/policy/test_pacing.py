@@ -59,7 +59,7 @@ def test_retry_after(value, date, seconds):
 
 @pytest.mark.parametrize(
     ("statuses", "apart", "given_up_at"),
-    [([429] * 9, 1, 5), ([429] * 9, 20, 3), ([200, *[429] * 9], 20, 9), ([429, 429, 429, 429, 404] * 4, 1, None)],
+    [([429] * 9, 1, 5), ([429] * 9, 20, 3), ([200, *[429] * 30], 20, 21), ([429, 429, 429, 429, 404] * 4, 1, None)],
 )
 def test_a_host_is_given_up_after_so_many_429s_in_a_row(statuses, apart, given_up_at):
     pace = Pace()

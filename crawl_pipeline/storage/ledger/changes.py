@@ -131,7 +131,7 @@ class Findings(msgspec.Struct, omit_defaults=True, gc=False):
     """What an attempt noticed, beyond its reason. Most notice nothing."""
 
     dns_recheck: str | None = None
-    not_requested: bool = False  #: its host was plainly down
+    not_requested: bool = False  #: its host or address was plainly down, or given up
     file_kind: str | None = None  #: of a URL that had looked like a page
     soft_404: bool | None = None
     challenge: str | None = None
