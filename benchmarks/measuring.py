@@ -36,9 +36,12 @@ class Used(NamedTuple):
 
 
 def measure(command: list[Any], folder: Path, allowed: tuple[int, ...] = (0,)) -> Used:
-    """Through a small shell, or the command's peak memory would start at this process's size."""
+    """Through a small shell, or the command's peak memory would start at this process's size.
+
+    The servers come first for the cores that they share with it, so that they answer as promptly as they are meant to.
+    """
     with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
-        timed = ["/usr/bin/time", "-f", "%e %U %S %M", "-o", folder / "used", *command]
+        timed = ["/usr/bin/time", "-f", "%e %U %S %M", "-o", folder / "used", "nice", *command]
         status = subprocess.run(timed, cwd=folder, stdout=out, stderr=err, check=False).returncode
     if status not in allowed:
         raise SystemExit(f"{command} exited with {status}:\n{(folder / 'err').read_text()[-3000:]}")
