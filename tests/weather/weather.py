@@ -10,12 +10,14 @@ import argparse
 import json
 import os
 import random
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -66,7 +68,6 @@ class Day:
         self.web, self.sites, self.timeout, self.retry_wait, self.seed = web, sites, timeout, timeout, seed
         #: By shard, the pass that it is in or waiting for.
         self.passes = [1] * SHARDS
-        self._worked, self._due = [1] * SHARDS, [None] * SHARDS
         self.is_fetching = True
         self.expected = populate(web, sites, lambda host: self.passes[shard_of(site_of(host), SHARDS)])
         web.dns_faults.append(lambda name: RCODE.SERVFAIL if "lame-" in name else None)
@@ -79,7 +80,8 @@ class Day:
             time.sleep(0.01)
 
     def crawl(self, troubles):
-        began, store = time.monotonic(), self.trial.context().store
+        began, context = time.monotonic(), self.trial.context()
+        store, self._machine = context.store, context.machine
         with (self.trial.folder / "log").open("w") as log:
             self.process = self.trial.start("run", "study.yaml", "--wave", "w1", output=log)
         threads = [threading.Thread(target=trouble, args=[self], daemon=True) for trouble in troubles]
@@ -89,8 +91,7 @@ class Day:
             while self.is_fetching and self.process.poll() is None and time.monotonic() < began + LONGEST_DAY:
                 time.sleep(0.1)
                 heads = [read_head(store, "w1", layout.part_name(shard)) for shard in range(SHARDS)]
-                for shard, head in enumerate(heads):
-                    self._follow(shard, head)
+                self.passes = [self._pass_of(shard) for shard in range(SHARDS)]
                 self.is_fetching = any(Stage.RETRY_PASSES not in head.stages for head in heads)
             self.is_fetching = False
             status = self.process.wait(300)
@@ -99,13 +100,14 @@ class Day:
         assert status == 0, (self.trial.folder / "log").read_text()[-3000:]
         return self._result(time.monotonic() - began)
 
-    def _follow(self, shard, head):
-        """A shard announces its next pass unless it is so late that the pass is due already."""
-        if head.not_before != self._due[shard]:
-            self._due[shard], self.passes[shard] = head.not_before, self._worked[shard] + 1
-        elif head.running:
-            self._worked[shard] = head.progress.pass_number
-            self.passes[shard] = max(self.passes[shard], self._worked[shard])
+    def _pass_of(self, shard):
+        """From its ledger, since a short pass may come and go between two heartbeats."""
+        number, query = self.passes[shard], "SELECT min(round) FROM urls WHERE state = 'pending'"
+        with suppress(OSError, sqlite3.Error):
+            for path in (self._machine.folder("w1", layout.part_name(shard)) / "journal").glob("*.sqlite"):
+                with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True, timeout=0.1)) as ledger:
+                    number = ledger.execute(query).fetchone()[0] or number
+        return number
 
     def _result(self, seconds):
         wave = self.trial.wave()
