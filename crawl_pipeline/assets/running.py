@@ -10,10 +10,10 @@ import dagster as dg
 
 from crawl_pipeline.assets.names import SENSOR, Ending, Tag
 from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue
+from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.resources.presence import add_tags
 from crawl_pipeline.resources.study import StoreResource, StudyResource, command_of
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.planner import SHORT_SLEEP
 
 _STOPPED = "Stopped on request. Nothing is lost: the wave resumes from here."
 

@@ -13,9 +13,10 @@ from crawl_pipeline.assets.names import SENSOR, Names, Tag
 from crawl_pipeline.assets.runs import RunHistory, fail_abandoned_runs
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.monitor.alerts import Announced, Announcer, alert_for
+from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.planner import SHORT_SLEEP, Step, plan_wave
+from crawl_pipeline.stages.planner import Step, plan_wave
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import open_commands
 from crawl_pipeline.storage.wave.heads import Stage

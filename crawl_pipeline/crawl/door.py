@@ -5,7 +5,6 @@ from functools import partial
 from cachetools import LRUCache
 
 from crawl_pipeline.crawl.issuers import MAX_ISSUER_BYTES, Issuers
-from crawl_pipeline.crawl.paces import REMEMBERED_HOSTS
 from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.robots import Robots
 from crawl_pipeline.crawl.sender import Sender
@@ -14,7 +13,7 @@ from crawl_pipeline.crawl.visit import Answer, Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Request
 from crawl_pipeline.net.route import Route
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.pacing import HostHealth
+from crawl_pipeline.policy.pacing import REMEMBERED_HOSTS, HostHealth
 from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.study import StudySettings
 
@@ -36,22 +35,19 @@ class Door:
 
     async def fetch(self, request: Request, visit: Visit) -> Exchange:
         """Sends the request if every check allows it. Raises `FetchError` with the URL's reason, or `NotNow`."""
-        repairs = 0
-        while True:
-            try:
-                return await self._fetch(request, visit)
-            except FetchError as error:
-                if not (issuer := error.root.issuer_url) or (repairs := repairs + 1) > _MOST_REPAIRS:
-                    visit.doubts += filter(None, [error.doubt])
-                    raise
-            await self._issuers.learn(issuer, partial(self._fetch_issuer, visit))
+        try:
+            return await self._fetch_repairing(request, visit)
+        except FetchError as error:
+            visit.doubts += filter(None, [error.doubt])
+            raise
 
     async def fetch_hop(self, request: Request, visit: Visit) -> Answer:
         """Fetches one of the attempt's hops, unless another attempt was led to make the same request."""
-        if not may_share(request.url, visit) or self.opt_outs.covers(request.url):
-            return await self._answer(request, visit)
-        patience = self._sender.patience(request.url.host, visit)
-        answer = await self._shared.get(request, visit, partial(self._answer, request, visit), patience)
+        if may_share(request.url, visit) and not self.opt_outs.covers(request.url):
+            patience = self._sender.patience(request.url.host, visit)
+            answer = await self._shared.get(request, visit, partial(self._answer, request, visit), patience)
+        else:
+            answer = await self._answer(request, visit)
         if answer.error and (doubt := answer.error.doubt):
             visit.doubts.append(doubt)
         return answer
@@ -70,9 +66,19 @@ class Door:
 
     async def _answer(self, request: Request, visit: Visit) -> Answer:
         try:
-            return Answer(await self.fetch(request, visit))
+            return Answer(await self._fetch_repairing(request, visit))
         except FetchError as error:
             return Answer(error.partial, error.remembered())
+
+    async def _fetch_repairing(self, request: Request, visit: Visit) -> Exchange:
+        repairs = 0
+        while True:
+            try:
+                return await self._fetch(request, visit)
+            except FetchError as error:
+                if not (issuer := error.root.issuer_url) or (repairs := repairs + 1) > _MOST_REPAIRS:
+                    raise
+            await self._issuers.learn(issuer, partial(self._fetch_issuer, visit))
 
     async def _fetch_issuer(self, visit: Visit, url: Url) -> Exchange:
         request = self.requests.new(url, visit)

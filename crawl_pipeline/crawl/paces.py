@@ -14,14 +14,13 @@ from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.signs import signs_of
-from crawl_pipeline.policy.pacing import AddressPace, Pace, retry_after
+from crawl_pipeline.policy.pacing import REMEMBERED_HOSTS, AddressPace, Pace, retry_after
 from crawl_pipeline.policy.sites import site_of
 from crawl_pipeline.storage.gate.turns import whole_address
 from crawl_pipeline.storage.ledger.changes import RESTED, AddressRests, note
 from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.study import StudySettings
 
-REMEMBERED_HOSTS = 50_000
 #: What a few sites ask for holds for their neighbours up to `politeness.max_wait`, or up to this if that is less.
 _LONGEST_REST_AT_LEAST = 60.0
 #: For so long after an address's rest, a refusal there is taken for the address's.

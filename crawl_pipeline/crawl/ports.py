@@ -9,11 +9,11 @@ import msgspec
 from cachetools import LRUCache
 
 from crawl_pipeline.net.exchange import FetchError, Phase, Request
+from crawl_pipeline.policy.pacing import REMEMBERED_HOSTS
 
 #: Connections that may be tried at once while a port is in doubt. If so many fail, it is down.
 _SCOUTS = 3
 _FAILURES_BEFORE_DOUBT = 8
-_REMEMBERED = 50_000
 
 
 class Port(msgspec.Struct, eq=False):
@@ -84,8 +84,8 @@ class Ports:
     """The ports that one pass of one shard has tried."""
 
     def __init__(self) -> None:
-        self._ports: LRUCache[tuple[str, float], Port] = LRUCache(_REMEMBERED)
-        self._failed: deque[Port] = deque(maxlen=_REMEMBERED)
+        self._ports: LRUCache[tuple[str, float], Port] = LRUCache(REMEMBERED_HOSTS)
+        self._failed: deque[Port] = deque(maxlen=REMEMBERED_HOSTS)
 
     def of(self, addresses: tuple[str, ...], request: Request) -> Port:
         """Returns the request's port. What a short wait has shown does not speak for a request that waits longer."""

@@ -11,13 +11,13 @@ import msgspec
 from cachetools import LRUCache
 from isal import isal_zlib
 
-from crawl_pipeline.crawl.paces import REMEMBERED_HOSTS
 from crawl_pipeline.crawl.requests import REDIRECTS, Requests, redirect_target
 from crawl_pipeline.crawl.sender import Sender
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.signs import signs_of
+from crawl_pipeline.policy.pacing import REMEMBERED_HOSTS
 from crawl_pipeline.policy.robots import MAX_AGE, MAX_BYTES, MAX_REDIRECTS, RobotsRules, parse_robots
 from crawl_pipeline.policy.urls import Url, split
 from crawl_pipeline.storage.ledger.ledger import Ledger

@@ -17,7 +17,7 @@ from crawl_pipeline.monitor.rules import AlertRules
 from crawl_pipeline.monitor.timeline import Alert, AlertKind, Sample, Spread, Timeline, timeline_key, with_sample
 from crawl_pipeline.storage.formats import decode, encode
 from crawl_pipeline.storage.ledger.changes import AddressRests
-from crawl_pipeline.storage.ledger.ledger import count_spread, read_rests
+from crawl_pipeline.storage.ledger.watching import count_spread, read_rests
 from crawl_pipeline.storage.store.base import Conflict
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Progress, read_head

@@ -11,6 +11,10 @@ from typing import NamedTuple
 import msgspec
 
 LONGEST_PAUSE = 7 * 86400
+#: What a pass has learnt of a host, an origin or an address is kept for this many of each.
+REMEMBERED_HOSTS = 50_000
+#: A worker keeps its process through a wait that is no longer than this, which is about what a new one would cost.
+SHORT_SLEEP = 10.0
 
 _MAX_BACKOFF_429 = 60.0
 _MAX_BACKOFF_5XX = 5.0

@@ -13,6 +13,7 @@ from typing import Protocol
 from crawl_pipeline.assets.running import stop_signals
 from crawl_pipeline.assets.runs import fail_abandoned_runs
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted
+from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.runner.capacity import capacity_now
 from crawl_pipeline.runner.instance import instance_folder, open_instance
 from crawl_pipeline.runner.stopping import StopRequests, noting_hang_ups
@@ -23,7 +24,6 @@ from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.planner import (
     REPORT,
     SEEDS,
-    SHORT_SLEEP,
     Failure,
     FailureKind,
     Plan,

@@ -19,10 +19,6 @@ from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
 from crawl_pipeline.storage.wave.records import read_start
 from crawl_pipeline.study.settings import Operations
 
-#: The `Context.longest_sleep` of whoever follows this planner, and so starts a step again when its next pass is near.
-#: It is about what a new process would cost.
-SHORT_SLEEP = 10.0
-
 
 class Step(NamedTuple):
     """What one process does at a stretch: a job's stages, for one shard or for the whole wave."""

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple, Self
 
+from crawl_pipeline.policy.pacing import SHORT_SLEEP
+from crawl_pipeline.study.settings import in_effect
 from crawl_pipeline.study.values import parse_duration
 
 #: The shares of a top list's hosts that drop our packets, and that accept a connection and never answer.
@@ -17,8 +19,6 @@ USUALLY_DROPPING, USUALLY_HANGING = 0.03, 0.02
 #: Round figures for the work around fetching: the command's start, each process's, and the report.
 COMMAND_SECONDS, _PROCESS_SECONDS, _REPORT_SECONDS = 3.0, 1.0, 2.0
 _PACKING_PER_URL, _EXTRACTING_PER_URL, _REPORT_PER_URL = 0.00015, 0.006, 0.00003
-#: A shard keeps its process through a wait that is no longer than this.
-_SHORT_WAIT = 10.0
 #: A measured time may fall this much short of the timeouts in it.
 _TOLERANCE = 1.05
 
@@ -53,11 +53,10 @@ class Patience(NamedTuple):
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> Self:
-        """Reads them as a wave records them. Release 1.0 had no connect timeout."""
+        """Reads them as a wave records them."""
         timeout, wait = parse_duration(settings["fetch.timeout"]), parse_duration(settings["retry.wait"])
-        connect_timeout = parse_duration(settings.get("fetch.connect_timeout", settings["fetch.timeout"]))
-        factor, attempts = settings["retry.timeout_factor"], settings["retry.attempts"]
-        return cls(timeout, min(connect_timeout, timeout), factor, attempts, wait)
+        connect_timeout = parse_duration(in_effect(settings)["fetch.connect_timeout"])
+        return cls(timeout, connect_timeout, settings["retry.timeout_factor"], settings["retry.attempts"], wait)
 
     def cost(self, silence: Silence | None, pass_number: int) -> float:
         """Returns the seconds that one attempt waits in vain."""
@@ -165,7 +164,7 @@ def _by_process(stretches: Sequence[Stretch]) -> list[Stretch]:
     """Joins the stretches that one process runs without letting go."""
     joined = list(stretches[:1])
     for stretch in stretches[1:]:
-        if stretch.wait > _SHORT_WAIT:
+        if stretch.wait > SHORT_SLEEP:
             joined.append(stretch)
         else:
             before, more = joined[-1], stretch.wait + stretch.length

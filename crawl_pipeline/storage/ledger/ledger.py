@@ -9,21 +9,19 @@ All SQL on the ledger is in this package. An index that only some studies need i
 import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from crawl_pipeline.outcomes import NETWORK_FAILURES, State, state_of
+from crawl_pipeline.outcomes import State, state_of
 from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.formats import FORMAT_VERSION, check_version
 from crawl_pipeline.storage.ledger.changes import (
     BUDGETED,
-    RESTED,
-    AddressRests,
     Attempted,
     Captured,
     Change,
@@ -506,35 +504,6 @@ class Ledger:
         )
         if revived.rowcount != 1:
             raise IllegalTransition(f"{change.found.url} was not passed over as {change.was}")
-
-
-def count_spread(path: Path, pass_number: int) -> tuple[int, int, int, int]:
-    """Counts the hosts that a pass has yet to try, the sites with `nxdomain`, and those with other network failures.
-
-    The last is the most URLs that one of those hosts has left.
-    It is safe in any thread: it has a read-only connection of its own, which no commit waits for.
-    """
-    hosts = """
-        SELECT count(*), coalesce(max(urls), 0)
-        FROM (SELECT count(*) AS urls FROM urls WHERE state = 'pending' AND round = ? GROUP BY host)"""
-    sites = """
-        SELECT reason = 'nxdomain', count(DISTINCT coalesce(site, host)) FROM urls
-        WHERE reason IN (SELECT value FROM json_each(?)) GROUP BY 1"""
-    with _reading(path) as db:
-        failed = dict(db.execute(sites, (_json(NETWORK_FAILURES),)))
-        hosts_left, most_left = db.execute(hosts, (pass_number,)).fetchone()
-        return hosts_left, failed.get(True, 0), failed.get(False, 0), most_left
-
-
-def read_rests(path: Path) -> dict[str, AddressRests]:
-    """Returns the addresses that the shard has rested. It is safe in any thread."""
-    with _reading(path) as db:
-        rows = db.execute("SELECT key, value FROM notes WHERE topic = ?", (RESTED,))
-        return {address: msgspec.json.decode(value, type=AddressRests) for address, value in rows}
-
-
-def _reading(path: Path) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, timeout=1))
 
 
 def _json(values: Collection[object]) -> str:
