@@ -5,6 +5,10 @@ import re
 STUDY = "study.json"
 WORK = "work"
 WAVES = "waves"
+#: A pilot is stored as a wave is, but in these two folders, where nothing that lists a study's waves looks.
+PILOTS, PILOT_WORK = "pilots", "pilot-work"
+#: No wave's name can start so.
+PILOT_PREFIX = "_pilot-"
 #: What is derived from the finished waves, to spare the next one reading them all. It may be deleted at any time.
 HISTORY = "history"
 CATALOGUE = f"{HISTORY}/waves.json"
@@ -21,8 +25,12 @@ def pinned_list(fingerprint: str) -> str:
     return f"seeds/{fingerprint}"
 
 
+def is_pilot(wave: str) -> bool:
+    return wave.startswith(PILOT_PREFIX)
+
+
 def published(wave: str) -> str:
-    return f"{WAVES}/{wave}"
+    return f"{PILOTS if is_pilot(wave) else WAVES}/{wave}"
 
 
 def manifest(wave: str) -> str:
@@ -31,7 +39,7 @@ def manifest(wave: str) -> str:
 
 def work(wave: str) -> str:
     """Names the folder of everything unfinished. It is removed once the wave is published."""
-    return f"{WORK}/{wave}"
+    return f"{PILOT_WORK if is_pilot(wave) else WORK}/{wave}"
 
 
 def amendment(wave: str) -> str:

@@ -106,7 +106,15 @@ def read_manifest(store: Store, wave: str) -> Manifest | None:
 
 def finished_waves(store: Store) -> list[Manifest]:
     """Returns the manifests of the finished waves, oldest first."""
-    manifests = (read_manifest(store, wave) for wave in store.folders(layout.WAVES))
+    return _manifests_in(store, layout.WAVES)
+
+
+def finished_pilots(store: Store) -> list[Manifest]:
+    return _manifests_in(store, layout.PILOTS)
+
+
+def _manifests_in(store: Store, folder: str) -> list[Manifest]:
+    manifests = (read_manifest(store, wave) for wave in store.folders(folder))
     return sorted((manifest for manifest in manifests if manifest), key=lambda manifest: manifest.started_at)
 
 

@@ -1,0 +1,25 @@
+"""Where the viewer's pages are, for whatever points a person to them."""
+
+import os
+from urllib.parse import quote
+
+#: The viewer's address as a browser reaches it. `ui` sets it for the runs that it starts.
+VIEWER_VARIABLE = "CRAWL_PIPELINE_VIEWER"
+VIEWER_PORT = 3001
+
+
+def viewer_address() -> str:
+    return os.environ.get(VIEWER_VARIABLE, "").rstrip("/") or f"http://127.0.0.1:{VIEWER_PORT}"
+
+
+def wave_link(study: str, wave: str) -> str:
+    """Returns the address of a wave's or pilot's page: its progress while it runs, and then its report."""
+    return f"{viewer_address()}/{study}/waves/{wave}/"
+
+
+def changes_link(study: str, before: str, after: str) -> str:
+    return f"{viewer_address()}/{study}/changes/{before}/{after}"
+
+
+def site_link(study: str, name: str) -> str:
+    return f"{viewer_address()}/{study}/sites/{quote(name, safe='')}"
