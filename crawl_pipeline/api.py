@@ -5,6 +5,7 @@
 >>> study.wave("2026-01").response("example.org").text
 """
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -119,4 +120,4 @@ def open_wave(folder: str | PathLike[str]) -> Wave:
     if not name or parent.endswith(":/") or (manifest := load(store, f"{name}/{MANIFEST}", Manifest)) is None:
         raise BadInput(f"{folder} is not a finished wave: it has no {MANIFEST}. Waves are in <store>/<name>/waves/.")
     keys = {file.path: f"{name}/{file.path}" for file in manifest.files}
-    return Wave(WaveFiles(store, manifest.wave, keys, waves=""), manifest)
+    return Wave(replace(WaveFiles.of(store, manifest, keys), waves=""), manifest)

@@ -16,12 +16,6 @@ if TYPE_CHECKING:
     from crawl_pipeline.dataset.compare.results import Comparison, Counts, Side, Transition
 
 _MATRIX_REASONS = 7
-_CAUSES = {
-    "left_list": "left the list",
-    "joined_list": "joined the list",
-    "not_discovered": "discovered in one wave only",
-    "skipped": "skipped",
-}
 
 
 def compare(
@@ -82,10 +76,14 @@ def _described(result: "Comparison") -> str:
     parts.append(f"Reasons, {result.before.wave} down and {result.after.wave} across:\n{_matrix(counts.reasons)}")
     waves = "both waves" if len(panel.waves) == 2 else f"every wave from {panel.waves[0]} to {panel.waves[-1]}"
     parts.append(f"Panel: {panel.reached:,} of the {panel.listed:,} sites listed in {waves} were reached each time.")
+    if panel.left_open:
+        parts[-1] += f" For {panel.left_open:,} more, a close left that open."
     return "\n\n".join(parts)
 
 
 def _totals(counts: "Counts") -> list[tuple[str, int]]:
+    from crawl_pipeline.dataset.compare.results import CAUSES
+
     return [
         ("Reached in both", counts.unchanged + counts.changed),
         ("  body unchanged", counts.unchanged),
@@ -97,8 +95,8 @@ def _totals(counts: "Counts") -> list[tuple[str, int]]:
         ("Lost", counts.lost),
         ("Gained", counts.gained),
         ("Reached in neither", counts.unreached),
-        ("Not attempted in both", counts.not_compared),
-        *((f"  {_CAUSES[cause]}", count) for cause, count in counts.not_compared_by_cause.items()),
+        ("Not compared", counts.not_compared),
+        *((f"  {CAUSES[cause]}", count) for cause, count in counts.not_compared_by_cause.items()),
     ]
 
 

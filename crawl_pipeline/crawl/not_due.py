@@ -71,9 +71,8 @@ def _last_visits(catalogue: Catalogue, now: datetime, shard: int, path: Path) ->
 
 def _visits_of(store: Store, wave: KnownWave, shard: int) -> pl.DataFrame:
     is_budgeted = pl.col("kind").is_in([str(kind) for kind in BUDGETED])
-    attempted = (
-        WaveFiles.named(store, wave.name).scan("outcomes").filter(pl.col("attempts") > 0, is_budgeted, shard=shard)
-    )
+    outcomes = WaveFiles.named(store, wave.name).outcomes()
+    attempted = outcomes.filter(pl.col("attempts") > 0, is_budgeted, shard=shard, retry_cancelled=False)
     return attempted.select(
         "url",
         changefreq="sitemap_changefreq",

@@ -10,6 +10,7 @@ import polars as pl
 
 from crawl_pipeline.outcomes import Reason, state_of
 from crawl_pipeline.policy.strain import HeldBack, Strain
+from crawl_pipeline.report.counts import IS_REACHED, IS_SEED
 from crawl_pipeline.report.interruptions import Interruption
 from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Missing, Store
@@ -21,8 +22,6 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: The files for people, in a wave's folder.
 REPORT, METHODS, LATEX_TABLE = "report.html", "methods.md", "attrition.tex"
-
-IS_SEED, IS_REACHED = pl.col("kind") == "seed", pl.col("reason") == "ok"
 
 
 class PathAttrition(msgspec.Struct):

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from crawl_pipeline.archive.cdxj import surt
-from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.outcomes import Reason, State
 from crawl_pipeline.policy.media import charset, media_type
 from crawl_pipeline.policy.sites import is_address, registered_domain, site_of
 from crawl_pipeline.policy.urls import InvalidUrl, parse, split
@@ -25,6 +25,8 @@ IDS_PER_SHARD = 10**12
 _HOP = {name: HEADERS.schema[name] for name in ("url_id", "seed_row", "url", "hop", "hop_url", "status", "final")}
 _HOP |= {"sent": INT, "lines": TEXT}
 
+_UNFETCHED = (Reason.OVER_BUDGET, Reason.NOT_ATTEMPTED)
+
 Locate = Callable[[Captured], tuple[str, int]]
 
 
@@ -34,6 +36,7 @@ class Rows:
     def __init__(self, ledger: Ledger, wave: str, shard: int, place: Locate, parts: dict[str, TableWriter]) -> None:
         self._ledger, self._wave, self._shard, self._place, self._parts = ledger, wave, shard, place, parts
         self._truncated_requisites: Counter[str] = Counter()  # by scope
+        self._scopes_due_retries: set[str | None] = set()
 
     def add_captures(self, captures: Sequence[Captured]) -> None:
         for capture in captures:
@@ -50,7 +53,9 @@ class Rows:
                 continue
             self._parts["attempts"].add(self._attempt(url, attempt))
             if attempt.number == url.attempts:
-                self._parts["outcomes"].add(self._outcome(url, attempt))
+                self._parts["outcomes"].add(outcome := self._outcome(url, attempt))
+                if outcome.retry_cancelled:
+                    self._scopes_due_retries.add(url.scope)
                 hops += self._hops(url, attempt.trail.hops)
                 if url.kind == Kind.REQUISITE and url.reason == Reason.OK and attempt.trail.last:
                     self._truncated_requisites[str(url.scope)] += attempt.trail.last.truncated is not None
@@ -60,8 +65,9 @@ class Rows:
         """Adds the URLs that were never attempted and the scopes, and closes every table."""
         for url in self._ledger.unattempted():
             self._parts["outcomes"].add(self._outcome(url, None))
-        for row in _site_rows(self._ledger, self._truncated_requisites) if "sites" in self._parts else ():
-            self._parts["sites"].add(row)
+        if "sites" in self._parts:
+            for row in _site_rows(self._ledger, self._truncated_requisites, self._scopes_due_retries):
+                self._parts["sites"].add(row)
         for table in self._parts.values():
             table.close()
 
@@ -89,6 +95,7 @@ class Rows:
             attempts=url.attempts,
             truncated=False,
             chain_repaired=False,
+            retry_cancelled=bool(attempt and attempt.retry_in) and url.state == State.FAILED,
         )
         if not attempt:
             return row
@@ -229,11 +236,12 @@ def _subset(capture: Captured) -> str:
     return "warc" if 200 <= capture.status < 300 or capture.original else "crawldiagnostics"
 
 
-def _site_rows(ledger: Ledger, truncated_requisites: Counter[str]) -> Iterator[Any]:
+def _site_rows(ledger: Ledger, truncated_requisites: Counter[str], due_retries: set[str | None]) -> Iterator[Any]:
     for scope in ledger.scopes():
         overflow, overflow_files = ledger.overflow(scope.name)
-        remaining = scope.count(*BUDGETED, reason=Reason.OVER_BUDGET) + overflow
-        remaining_files = scope.count(Kind.FILE, reason=Reason.OVER_BUDGET) + overflow_files
+        remaining = sum(scope.count(*BUDGETED, reason=reason) for reason in _UNFETCHED) + overflow
+        remaining_files = sum(scope.count(Kind.FILE, reason=reason) for reason in _UNFETCHED) + overflow_files
+        left_open = scope.name in due_retries or scope.count(*Kind, reason=Reason.NOT_ATTEMPTED) > 0
         yield SITES.new_row(
             scope=scope.name,
             site=scope.site,
@@ -241,7 +249,7 @@ def _site_rows(ledger: Ledger, truncated_requisites: Counter[str]) -> Iterator[A
             pages=sum(group.attempted for group in scope.budgeted),
             reached=scope.count(*BUDGETED, reason=Reason.OK),
             seconds=scope.noted.seconds,
-            stopped_by=_stopped_by(scope, overflow),
+            stopped_by=_stopped_by(scope, overflow, left_open=left_open),
             remaining=remaining,
             remaining_pages=remaining - remaining_files,
             remaining_files=remaining_files,
@@ -255,15 +263,15 @@ def _site_rows(ledger: Ledger, truncated_requisites: Counter[str]) -> Iterator[A
         )
 
 
-def _stopped_by(scope: ScopeTally, overflow: int) -> str:
-    """Names the limit to lift first, of those that kept a URL out."""
+def _stopped_by(scope: ScopeTally, overflow: int, *, left_open: bool) -> str:
+    """Names the limit to lift first, of those that kept a URL out. A `close` goes before those that end no crawl."""
     refused = [group for group in scope.budgeted if group.reason == Reason.OVER_BUDGET]
     if any(not scope.terms.is_too_deep(group.least_depth) for group in refused):
         # No page begins once a limit is spent, so the one that refused them is the one that is spent now. Pages that
         # were in flight when a wave was closed had counted too, though the ledger no longer shows them as begun.
         return scope.terms.spent(scope.begun, scope.noted.seconds) or "pages_per_site"
+    if left_open:
+        return "closed"
     if overflow or scope.count(Kind.SITEMAP, reason=Reason.OVER_BUDGET):
         return "queue_per_site"
-    if refused:
-        return "depth"
-    return "closed" if scope.count(*BUDGETED, reason=Reason.NOT_ATTEMPTED) else "exhausted"
+    return "depth" if refused else "exhausted"

@@ -99,6 +99,7 @@ OUTCOMES = table(
     ("chain_repaired", FLAG, "Whether a missing intermediate certificate had to be fetched, on any hop."),
     ("forwards_to", TEXT, "If the last response is an almost empty page that forwards at once: where to."),
     ("parked", TEXT, "If it is the page of a parked domain: the service that parks it or offers it for sale."),
+    ("retry_cancelled", FLAG, "Whether it failed, and the wave was closed before the retry that it was due."),
 )
 
 ATTEMPTS = table(
@@ -235,7 +236,7 @@ SITES = table(
     ("reached", BIG, "Those that ended `ok`."),
     ("seconds", SECONDS, "The time that counted against `limits.time_per_site`."),
     ("stopped_by", TEXT, "A key of `limits`; `exhausted` if none was met; `closed` if the wave was closed first."),
-    ("remaining", BIG, "The `over_budget` outcomes plus `past_queue_limit`."),
+    ("remaining", BIG, "The `over_budget` and `not_attempted` outcomes, requisites aside, plus `past_queue_limit`."),
     ("remaining_pages", BIG, "Of those, the ones that look like pages."),
     ("remaining_files", BIG, "And the ones that look like files."),
     ("past_queue_limit", BIG, "Distinct URLs that were counted but not stored."),

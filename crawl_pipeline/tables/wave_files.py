@@ -8,10 +8,13 @@ import polars as pl
 
 from crawl_pipeline.archive.reader import ArchiveReader
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.outcomes import Reason, is_retryable
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, finished_wave
-from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.schemas import OUTCOMES, TABLES
+
+_RETRYABLE = [str(reason) for reason in (*Reason, *(f"http_{n}" for n in range(400, 600))) if is_retryable(reason)]
 
 
 @dataclass(frozen=True)
@@ -22,11 +25,18 @@ class WaveFiles:
     wave: str
     keys: Mapping[str, str]  #: by path in the wave's folder
     waves: str = f"{layout.WAVES}/"  #: what the keys of the study's published waves start with
+    attempts_if_closed: int = 0  #: the `retry.attempts` of a wave that was closed
+
+    @classmethod
+    def of(cls, store: Store, manifest: Manifest, keys: Mapping[str, str]) -> "WaveFiles":
+        return cls(
+            store, manifest.wave, keys, attempts_if_closed=manifest.closed and manifest.settings["retry.attempts"]
+        )
 
     @classmethod
     def published(cls, store: Store, manifest: Manifest) -> "WaveFiles":
         folder = layout.published(manifest.wave)
-        return cls(store, manifest.wave, {file.path: f"{folder}/{file.path}" for file in manifest.files})
+        return cls.of(store, manifest, {file.path: f"{folder}/{file.path}" for file in manifest.files})
 
     @classmethod
     def named(cls, store: Store, wave: str) -> "WaveFiles":
@@ -47,6 +57,15 @@ class WaveFiles:
             known = ", ".join(name for name in TABLES if self.has(name))
             raise BadInput(f"Wave {self.wave} has no table {table!r}. It has: {known}.")
         return self._scan(self.locations(table))
+
+    def outcomes(self, part: pl.LazyFrame | None = None) -> pl.LazyFrame:
+        """Scans `outcomes`, or one of its `parts`, with today's columns whichever release stored it."""
+        rows = self.scan(OUTCOMES.name) if part is None else part
+        stored = rows.collect_schema()
+        rows = rows.with_columns(pl.lit(None, kind).alias(n) for n, kind in OUTCOMES.schema.items() if n not in stored)
+        # Release 1.0 did not record it, but retried for just these reasons.
+        was_due = pl.col("reason").is_in(_RETRYABLE) & (pl.col("attempts") < self.attempts_if_closed)
+        return rows.with_columns(pl.col("retry_cancelled").fill_null(was_due if self.attempts_if_closed else False))
 
     def parts(self, folder: str) -> Iterator[pl.LazyFrame]:
         """Scans a folder's files one at a time. Each is small enough to collect."""

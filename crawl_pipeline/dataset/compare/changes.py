@@ -24,7 +24,7 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 
 _KEPT = (
     *("url", "url_id", "site", "kind", "rank", "state", "reason", "status", "final_url"),
-    *("truncated", "content_type", "content_digest"),
+    *("truncated", "content_type", "content_digest", "retry_cancelled"),
 )
 _ENCODING = "content-encoding"
 _BEST_FIRST = pl.Enum([State.DONE.value, State.FAILED.value, State.SKIPPED.value])
@@ -40,6 +40,7 @@ _SIDES = ("before", "after")
 
 _DONE = {side: col(f"state_{side}").eq_missing(State.DONE.value) for side in _SIDES}
 _TRIED = {side: col(f"state_{side}").fill_null(State.SKIPPED.value) != State.SKIPPED.value for side in _SIDES}
+_CANCELLED = pl.any_horizontal(col(f"retry_cancelled_{side}").fill_null(False) for side in _SIDES)
 _REACHED = _DONE["before"] & _DONE["after"]
 _SAME_BYTES = col("content_digest_before").eq_missing(col("content_digest_after"))
 _MAY_HAVE_TEXT = pl.any_horizontal(col(f"content_type_{s}").fill_null("").str.contains(TEXT_TYPES) for s in _SIDES)
@@ -119,7 +120,7 @@ class _BinnedWave:
         texts = self._texts() if with_pages else pl.DataFrame(schema={"page": pl.UInt64, "text": pl.UInt64})
         for part in self.files.parts("outcomes"):
             check_stop()
-            outcomes = part.drop_nulls("url").select(*_KEPT, "revisit_of", "^warc_.*$").collect()
+            outcomes = self.files.outcomes(part).drop_nulls("url").select(*_KEPT, "revisit_of", "^warc_.*$").collect()
             bodies = self.files.archive.with_bodies(outcomes, self.files.scan("index"))
             rows = bodies.select(*_KEPT, *Place._fields, page=col("final_url").hash())
             self._outcomes.spread(rows.join(texts, on="page", how="left").drop("page"), by_url)
@@ -135,7 +136,7 @@ class _BinnedWave:
         outcomes = (
             self._outcomes.take(number)
             .with_columns(listed=(col("kind") == Kind.SEED.value).any().over("url"))
-            .sort(col("state").cast(_BEST_FIRST), col("kind") != Kind.SEED.value, "url_id")
+            .sort(col("state").cast(_BEST_FIRST), "retry_cancelled", col("kind") != Kind.SEED.value, "url_id")
             .unique("url", keep="first")
         )
         name, value = col("name"), col("value")
@@ -192,7 +193,8 @@ def _digest(data: bytes) -> bytes:
 
 
 def _judge(paired: pl.DataFrame) -> pl.DataFrame:
-    compared = _TRIED["before"] & _TRIED["after"]
+    tried = _TRIED["before"] & _TRIED["after"]
+    compared = tried & ~_CANCELLED
     same = _SAME_BYTES | (col("body_before") == col("body_after")).fill_null(False)
     listed = {side: col(f"listed_{side}").fill_null(False) for side in _SIDES}
     absent = {side: col(f"state_{side}").is_null() for side in _SIDES}
@@ -217,7 +219,8 @@ def _judge(paired: pl.DataFrame) -> pl.DataFrame:
         (listed["before"] & absent["after"], "left_list"),
         (listed["after"] & absent["before"], "joined_list"),
         (absent["before"] | absent["after"], "not_discovered"),
-        (~compared, "skipped"),
+        (~tried, "skipped"),
+        (_CANCELLED, "retry_cancelled"),
     )
     return paired.with_columns(
         *(pl.coalesce(f"{name}_after", f"{name}_before").alias(name) for name in ("site", "kind", "rank")),

@@ -21,9 +21,10 @@ from crawl_pipeline.dataset.compare.results import (
     Side,
     count_changes,
     differences_between,
+    top_sites,
 )
 from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.outcomes import State
+from crawl_pipeline.report.counts import IS_LEFT_OPEN, IS_REACHED
 from crawl_pipeline.storage.formats import FORMAT_VERSION, encode, fingerprint, load
 from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.storage.store.base import MANIFEST, Store, StoredFile
@@ -73,11 +74,13 @@ class StoredComparison:
         return pl.scan_parquet(paths, storage_options=self.store.scan_options(), glob=False)
 
     def summary(self) -> dict[str, Any]:
-        """Returns the result as plain JSON, with the counts at the top level."""
+        """Returns the result as plain JSON, with the counts and the top sites at the top level."""
         result: dict[str, Any] = msgspec.to_builtins(self.result)
         counts: dict[str, Any] = result.pop("counts")
-        del result["files"]
-        return result | counts | {"path": self.path}
+        del result["files"], result["top"]
+        top = self.result.top or top_sites(self.table(CHANGES.name))
+        result |= counts | {f"top_{change}": msgspec.to_builtins(sites) for change, sites in top.items()}
+        return result | {"path": self.path}
 
 
 def compare_waves(
@@ -88,6 +91,8 @@ def compare_waves(
     headers = list(dict.fromkeys(name.lower() for name in study.compare.headers))
     # A wave's files are among the inputs because `pages` can be added to a finished wave.
     inputs = [FORMAT_VERSION, headers, [wave.side for wave in panel], before.manifest.files, after.manifest.files]
+    if any(wave.manifest.closed for wave in panel):  # release 1.0 took their cancelled retries for failures
+        inputs.append("closed")
     name = f"{before.manifest.wave}--{after.manifest.wave}--{fingerprint(inputs)[:12]}"
     folder, draft, scratch = f"{FOLDER}/{name}", f"{FOLDER}/.drafts/{name}", study.state_folder / FOLDER / name
 
@@ -143,17 +148,19 @@ def _compare(
     for frame in changes:
         rows.add_frame(frame)
     rows.close()
-    listed, sites = 0, TableWriter(PANEL, "part", scratch, keep)
+    written = pl.scan_parquet(sorted((scratch / CHANGES.name).iterdir()), glob=False)
+    listed, possible, sites = 0, 0, TableWriter(PANEL, "part", scratch, keep)
     for frame in _always_listed([wave.files for wave in panel], changes.bin_count, scratch, check_stop):
-        listed += frame.height
+        listed, possible = listed + frame.height, possible + frame.filter("possible").height
         sites.add_frame(frame.filter("reached"))
     sites.close()
     return Comparison(
         before=before.side,
         after=after.side,
         differences=differences_between(before.manifest, after.manifest),
-        counts=count_changes(pl.scan_parquet(sorted((scratch / CHANGES.name).iterdir()), glob=False), headers),
-        panel=Panel([wave.manifest.wave for wave in panel], listed, sites.count),
+        counts=count_changes(written, headers),
+        top=top_sites(written),
+        panel=Panel([wave.manifest.wave for wave in panel], listed, sites.count, possible - sites.count),
         text_from="pages" if changes.from_pages else "archive",
         records_read=changes.records_read,
         seconds=round(time.monotonic() - started, 3),
@@ -164,20 +171,23 @@ def _compare(
 def _always_listed(
     waves: Sequence[WaveFiles], bin_count: int, scratch: Path, check_stop: Callable[[], None]
 ) -> Iterator[pl.DataFrame]:
-    """Yields each `site` that has a seed in every wave, and whether it was `reached` in all, a bin at a time."""
+    """Yields each `site` that has a seed in every wave, a bin at a time.
+
+    With it come whether it was `reached` in all, and whether that would have been `possible` but for a `close`.
+    """
     kept = Bins(scratch)
     for nth, files in enumerate(waves):
         seeds = Bins(scratch)
         for part in files.parts("outcomes"):
             check_stop()
-            rows = part.filter(col("site").is_not_null(), kind=Kind.SEED.value)
-            sites = rows.select("site", reached=col("state") == State.DONE.value).collect()
+            rows = files.outcomes(part).filter(col("site").is_not_null(), kind=Kind.SEED.value)
+            sites = rows.select("site", reached=IS_REACHED, possible=IS_REACHED | IS_LEFT_OPEN).collect()
             seeds.spread(sites, by_hash("site", bin_count))
         for number in range(bin_count):
-            sites = seeds.take(number).group_by("site").agg(col("reached").any())
+            sites = seeds.take(number).group_by("site").agg(col("reached", "possible").any())
             if nth:
                 both = sites.join(kept.take(number), on="site")
-                sites = both.select("site", col("reached") & col("reached_right"))
+                sites = both.select("site", *(col(flag) & col(f"{flag}_right") for flag in ("reached", "possible")))
             kept.add(sites, number)
     for number in range(bin_count):
         yield kept.take(number).sort("site")

@@ -19,6 +19,7 @@ _KINDS = ("list", "completeness", "settings", "vantage", "software", "operation"
 #: What a site can see of who is asking, and from where.
 _VANTAGE = ("vantage", "contact", "host", "resolvers", "network.proxy", "network.resolvers", "network.ports")
 _HARDWARE = ("cpus", "memory")
+TOP_SITES = 10
 
 
 class ChangeKind(StrEnum):
@@ -30,6 +31,15 @@ class ChangeKind(StrEnum):
     NOT_COMPARED = "not_compared"
 
 
+#: Why a URL was not compared, in words.
+CAUSES = {
+    "left_list": "left the list",
+    "joined_list": "joined the list",
+    "not_discovered": "discovered in one wave only",
+    "skipped": "skipped",
+    "retry_cancelled": "retry cancelled by a close",
+}
+
 CHANGES = table(
     "changes",
     "One row per distinct URL that has an outcome in either wave.",
@@ -38,7 +48,7 @@ CHANGES = table(
     ("kind", TEXT, "As in `outcomes`."),
     ("rank", BIG, "A seed's rank in the second wave, or else in the first."),
     ("change", TEXT, "`unchanged`, `changed`, `lost`, `gained`, `unreached` or `not_compared`."),
-    ("cause", TEXT, "Why it was not compared: `left_list`, `joined_list`, `not_discovered` or `skipped`."),
+    ("cause", TEXT, f"Why it was not compared: {', '.join(f'`{cause}`' for cause in CAUSES)}."),
     ("text_changed", FLAG, "If reached in both: whether the main text differs. Null for what has no text."),
     ("headers_changed", pl.List(TEXT), "If reached in both: those of `compare.headers` that differ."),
     ("truncated", FLAG, "Whether either archive holds only the start of the body."),
@@ -96,6 +106,16 @@ class Panel(msgspec.Struct):
     waves: list[str]
     listed: int  #: sites that had a seed in every one of the waves
     reached: int  #: those that had one reached in every wave
+    left_open: int = 0  #: those that miss only a wave that was closed before they had their attempts
+
+
+class TopSite(msgspec.Struct, omit_defaults=True):
+    """A site with a URL that was lost, gained or changed."""
+
+    rank: int | None  #: of the URL, or else of the site's best seed
+    site: str
+    url: str
+    reason: str | None = None  #: in the wave that did not reach it
 
 
 class Counts(msgspec.Struct):
@@ -126,6 +146,7 @@ class Comparison(Versioned):
     records_read: int
     seconds: float
     files: list[ListedFile]
+    top: dict[str, list[TopSite]] = {}  #: by change. Release 1.0 stored none.
 
 
 def count_changes(changes: pl.LazyFrame, headers: Sequence[str]) -> Counts:
@@ -146,6 +167,27 @@ def count_changes(changes: pl.LazyFrame, headers: Sequence[str]) -> Counts:
         churn=Churn(**_sums(changes, stayed=before & after, left=before & ~after, joined=~before & after)),
         reasons=[Transition(*row) for row in _tally(changes, "reason_before", "reason_after")],
     )
+
+
+def top_sites(changes: pl.LazyFrame) -> dict[str, list[TopSite]]:
+    """Finds the best-ranked sites that have a lost, a gained and a changed URL, with one such URL of each."""
+    reasons = {"lost": col("reason_after"), "gained": col("reason_before"), "changed": pl.lit(None)}
+    rank, top = col("rank"), {}
+    for change, reason in reasons.items():
+        rows = changes.filter(change=change)
+        unranked = rows.filter(rank.is_null()).select("site")
+        of_sites = changes.drop_nulls("rank").join(unranked, on="site", how="semi").group_by("site").agg(rank.min())
+        ranks = rows.group_by("site").agg(rank.min()).join(of_sites, on="site", how="left")
+        ranks = ranks.select("site", best=pl.coalesce("rank", "rank_right"))
+        best = ranks.sort("best", "site", nulls_last=True).head(TOP_SITES).collect(engine="streaming")
+        named = (
+            rows.join(best.lazy(), on="site")
+            .sort("best", "site", "rank", col("kind") != "seed", "url", nulls_last=True)
+            .unique("site", keep="first", maintain_order=True)
+            .select("best", "site", "url", reason)
+        )
+        top[change] = [TopSite(*row) for row in named.collect(engine="streaming").rows()]
+    return top
 
 
 def _sums(rows: pl.LazyFrame, **flags: pl.Expr) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.report.attrition import IS_REACHED, IS_SEED, rows_of
+from crawl_pipeline.report.attrition import rows_of
+from crawl_pipeline.report.counts import IS_DUE, IS_REACHED, IS_SEED
 from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.report.figures.statistics import (
     ChiSquared,
@@ -25,6 +25,7 @@ from crawl_pipeline.report.figures.statistics import (
 from crawl_pipeline.report.interruptions import Interruption
 from crawl_pipeline.tables.bins import Bins, portions
 from crawl_pipeline.tables.schemas import TIME
+from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: Stricter than the customary 0.05, since three tests are made.
 SIGNIFICANT = 0.01
@@ -66,7 +67,7 @@ def gap_bias(wave: ReportedWave) -> Bias:
         succeeded.sum(),
         succeeded.count().alias("made"),
     )
-    for seeds in _first_attempts(wave):
+    for seeds in _due_seeds(wave):
         partial.append(seeds.group_by("touched", "hour").agg(counts))
         ranks.add(seeds)
     totals = pl.concat(partial)
@@ -109,24 +110,27 @@ class _Ranks:
         return (self._bins.read(name).group_by("value").sum().sort("value") for name in self._bins.names())
 
 
-def _first_attempts(wave: ReportedWave) -> Iterator[pl.DataFrame]:
-    """Yields the seeds that were to be tried, a portion at a time."""
-    gaps = wave.attrition.interruptions
-    attempts, began = wave.files.scan("attempts").filter(pl.col("pass") == 1), pl.col("started_at")
+def first_attempts(files: WaveFiles, gaps: Sequence[Interruption]) -> pl.LazyFrame:
+    """Says of each `url_id`'s first attempt whether a gap `touched` it, whether it `succeeded`, and its `hour`."""
+    attempts, began = files.scan("attempts").filter(pl.col("pass") == 1), pl.col("started_at")
     # A gap holds up the shards that it names, and those that were still waiting for a worker.
     held_since = {
         shard: min((gap.start for gap in gaps if shard in gap.shards or first >= gap.end), default=None)
         for shard, first in rows_of(attempts.group_by("shard").agg(began.min()))
     }
     since = pl.col("shard").replace_strict(held_since, default=None, return_dtype=TIME)
-    attempts = attempts.select(
-        "url_id",
-        touched=(began >= since).fill_null(False),
-        succeeded=IS_REACHED,
-        hour=began.dt.hour() // HOURS_PER_BLOCK * HOURS_PER_BLOCK,
-    )
-    due = (pl.col("attempts") > 0) | (pl.col("reason") == Reason.NOT_ATTEMPTED.value)
-    seeds = wave.files.scan("outcomes").filter(IS_SEED, due).select("url_id", "rank")
+    touched = (began >= since).fill_null(False)
+    return attempts.select("url_id", touched=touched, succeeded=IS_REACHED, hour=block_of_day(began))
+
+
+def block_of_day(time: pl.Expr) -> pl.Expr:
+    return time.dt.hour() // HOURS_PER_BLOCK * HOURS_PER_BLOCK
+
+
+def _due_seeds(wave: ReportedWave) -> Iterator[pl.DataFrame]:
+    """Yields the seeds that were to be tried, with their first attempts, a portion at a time."""
+    attempts = first_attempts(wave.files, wave.attrition.interruptions)
+    seeds = wave.files.scan("outcomes").filter(IS_SEED, IS_DUE).select("url_id", "rank")
     for listed, tried in portions(wave.scratch, "url_id", seeds, attempts):
         yield listed.join(tried, on="url_id", how="left").with_columns(pl.col("touched").fill_null(True)).collect()
 

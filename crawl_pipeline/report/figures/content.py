@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from crawl_pipeline.report.attrition import IS_REACHED, rows_of, tally
+from crawl_pipeline.report.attrition import rows_of, tally
+from crawl_pipeline.report.counts import IS_REACHED
 from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.tables.bins import portions
 

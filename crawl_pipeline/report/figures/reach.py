@@ -11,7 +11,8 @@ import polars as pl
 
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.outcomes import Reason, is_retryable
-from crawl_pipeline.report.attrition import IS_REACHED, IS_SEED, Attrition, height, most_frequent_first, rows_of, tally
+from crawl_pipeline.report.attrition import Attrition, height, most_frequent_first, rows_of, tally
+from crawl_pipeline.report.counts import IS_REACHED, IS_SEED
 from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.report.figures.statistics import Proportion
 from crawl_pipeline.storage.formats import V, decode
