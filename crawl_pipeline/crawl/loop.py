@@ -109,7 +109,7 @@ class _Pass:
         self._controls = Controls(study, self._known, resolver, client, requests.headers, throttle)
         self._watch = OutageWatch(study, self._controls, throttle)
         self._control = PassControl(stop, journal.lease, self._recorder, self._watch, throttle)
-        self._scheduler = Scheduler(gate, ledger, self._control, max_wait=study.politeness.max_wait)
+        self._scheduler = Scheduler(gate, journal, self._control, max_wait=study.politeness.max_wait)
         sender = Sender(
             delay=study.politeness.delay,
             recorder=self._recorder,

@@ -14,7 +14,7 @@ from crawl_pipeline.crawl.throttle import Throttle
 from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.storage.gate.turns import Gate, Refusal, TurnRequest
-from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.storage.ledger.journal import Journal
 from crawl_pipeline.storage.wave.lease import Lease
 
 _CROWD = 8  # requests waiting for one host, past which an impatient one does not even queue
@@ -67,8 +67,9 @@ class Scheduler:
     A URL is claimed in the ledger before its turn is granted. Times are by the monotonic clock.
     """
 
-    def __init__(self, gate: Gate, ledger: Ledger, control: PassControl, *, max_wait: float) -> None:
-        self._gate, self._ledger, self._control, self._max_wait = gate, ledger, control, max_wait
+    def __init__(self, gate: Gate, journal: Journal, control: PassControl, *, max_wait: float) -> None:
+        self._gate, self._control, self._max_wait = gate, control, max_wait
+        self._ledger, self._requests = journal.ledger, journal.requests
         self._loop = asyncio.get_running_loop()
         self._queues: dict[str, deque[_Ticket]] = {}
         self._due_at: dict[str, float] = {}  # of each host that has a queue and is not held
@@ -166,6 +167,7 @@ class Scheduler:
                 self._refused(ticket, refusal, now)
             else:
                 self._grant(ticket)
+        self._requests.set(self.in_flight)
         if self._timer:
             self._timer.cancel()
         if self._due and (self.free_slots or not self._held):  # the throttle may leave none

@@ -24,7 +24,7 @@ from crawl_pipeline.storage.ledger.changes import Change, decode_changes
 from crawl_pipeline.storage.ledger.ledger import IllegalTransition, Ledger
 from crawl_pipeline.storage.store import disk
 from crawl_pipeline.storage.store.base import Missing, Store
-from crawl_pipeline.storage.wave.heads import Head, SealedSegment, segment_keys
+from crawl_pipeline.storage.wave.heads import Gap, Head, SealedSegment, segment_keys
 from crawl_pipeline.storage.wave.lease import Lease
 
 _LOSSES_BEFORE_WATCHING = 2
@@ -45,12 +45,13 @@ class Journal:
         self.lease, self.folder = lease, folder / "journal"
         reused = self._reuse()
         self.ledger = reused or self._rebuild(seeds())
+        self.requests = RequestCount(self.folder / "requests")
         try:
             self.pass_number = self.ledger.next_pass() or (lease.progress.pass_number if lease.progress else 1)
             in_flight = self.ledger.recover()
             self.report_progress()
-            if reused and lease.previous_stop:  # the ledger knows better than the last heartbeat did
-                lease.update(lambda head: setattr(head.gaps[-1], "in_flight", in_flight))
+            if reused and lease.previous_stop:  # this disk knows better than the last heartbeat did
+                lease.update(lambda head: _correct(head.gaps[-1], in_flight, self.requests.left_behind))
             self.seal_all()
             self.segment = Segment(self.folder, lease.head.segment_count)
         except BaseException:
@@ -59,6 +60,7 @@ class Journal:
 
     def close(self) -> None:
         self.segment.close()
+        self.requests.close()
         self.ledger.close()
 
     def rotate(self) -> None:
@@ -79,7 +81,7 @@ class Journal:
 
     def report_progress(self, paused: str | None = None, held_back: str | None = None) -> None:
         progress = self.ledger.progress(self.pass_number, paused)
-        progress.held_back = held_back
+        progress.held_back, progress.requests = held_back, self.requests.now
         self.lease.progress = progress
 
     @property
@@ -197,6 +199,30 @@ class Segment:
             self._file.close()
 
 
+class RequestCount:
+    """The number of requests in flight, in a file that outlives the process. A claim lasts longer than its requests."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._descriptor, self.now = path, -1, 0
+        #: By the last owner, if it has fetched on this disk.
+        self.left_behind: int | None = None
+        with suppress(OSError, ValueError):
+            self.left_behind = int(path.read_bytes())
+            path.unlink()
+
+    def set(self, count: int) -> None:
+        if count != self.now:
+            if self._descriptor < 0:
+                self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666)
+            os.pwrite(self._descriptor, b"%10d" % count, 0)
+            self.now = count
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+
 class CrashCountingLedger(Ledger):
     """Counts crashes against the URLs in flight, even if every crash takes the ledger with it.
 
@@ -258,6 +284,10 @@ class CrashCountingLedger(Ledger):
     def _tell(self, urls: list[str]) -> None:
         if urls != self._lease.head.in_flight:
             self._lease.update(lambda head: setattr(head, "in_flight", urls))
+
+
+def _correct(gap: Gap, claims: int, requests: int | None) -> None:
+    gap.in_flight, gap.requests = claims, requests
 
 
 def store_segment(lease: Lease, number: int, records: Path, lines: bytes) -> None:

@@ -10,13 +10,14 @@ import sqlite3
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from crawl_pipeline.outcomes import State, state_of
+from crawl_pipeline.outcomes import Reason, State, state_of
 from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.formats import FORMAT_VERSION, check_version
@@ -36,7 +37,7 @@ from crawl_pipeline.storage.ledger.changes import (
     encode_changes,
     url_hash,
 )
-from crawl_pipeline.storage.wave.heads import Progress
+from crawl_pipeline.storage.wave.heads import Progress, Tried
 
 T = TypeVar("T")
 
@@ -184,6 +185,7 @@ class Ledger:
             self._db.executescript(_SCHEMA)
         self._claimed: set[int] = set()
         self._indexes: set[str] = set()
+        self._tried = Tried()
         self._recount()
 
     def close(self) -> None:
@@ -226,6 +228,7 @@ class Ledger:
         """Makes the changes. The caller opens the transaction."""
         outcomes: Counter[str | None] = Counter()
         tallies: Counter[str] = Counter()
+        tried = copy(self._tried)
         for change in changes:
             if isinstance(change, Captured):
                 tallies[_BYTES] += change.length
@@ -235,10 +238,15 @@ class Ledger:
                     outcomes[None] -= not change.retry_in
                     tallies[str(change.reason)] += 1
                     tallies[_CHALLENGES] += change.findings.challenge is not None
+                    tried.urls += change.number == 1
+                    if change.url_id <= self._last_seed:
+                        tried.seeds += change.number == 1
+                        tried.seeds_reached += change.reason == Reason.OK and not change.retry_in
             elif isinstance(change, Settled):
                 ended = self._settled(change)
                 outcomes[change.reason] += ended
                 outcomes[None] -= ended
+                tried.seeds_reached += change.reason == Reason.OK and change.url_id <= self._last_seed
             elif isinstance(change, Found):
                 self._found(change)
                 outcomes[change.reason] += change.kind != Kind.SITEMAP
@@ -257,6 +265,7 @@ class Ledger:
         add = "INSERT INTO tallies VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
         self._db.executemany(add, tallies.items())
         self._outcomes.update(outcomes)
+        self._tried = tried
 
     @contextmanager
     def transaction(self, *, durable: bool = False) -> Iterator[None]:
@@ -288,7 +297,9 @@ class Ledger:
     def progress(self, pass_number: int, paused: str | None) -> Progress:
         tallies = dict(self._db.execute("SELECT name, count FROM tallies"))
         challenges, size = tallies.pop(_CHALLENGES, 0), tallies.pop(_BYTES, 0)
-        return Progress(self.counts(), self.reasons(), pass_number, tallies, challenges, size, paused)
+        return Progress(
+            self.counts(), self.reasons(), pass_number, tallies, challenges, size, paused, tried=self._tried
+        )
 
     def totals(self) -> tuple[dict[str | None, int], int]:
         """Counts the URLs by their latest reason, final or not, and the attempts of all."""
@@ -466,6 +477,13 @@ class Ledger:
             "SELECT iif(state = 'pending', NULL, reason), count(*) FROM urls WHERE kind != 'sitemap' GROUP BY 1"
         )
         self._outcomes: Counter[str | None] = Counter(dict(rows))  # None counts the URLs without one
+        query = """
+            SELECT ifnull(max(id) FILTER (WHERE kind = 'seed'), 0), count(*) FILTER (WHERE attempts > 0),
+                count(*) FILTER (WHERE kind = 'seed' AND attempts > 0),
+                count(*) FILTER (WHERE kind = 'seed' AND state = 'done')
+            FROM urls WHERE kind != 'sitemap'"""
+        self._last_seed, *tried = self._db.execute(query).fetchone()
+        self._tried = Tried(*tried)
 
     def _attempted(self, change: Attempted) -> bool:
         """Records an attempt, and says whether its URL is counted, as a sitemap is not."""

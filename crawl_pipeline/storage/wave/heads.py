@@ -1,6 +1,7 @@
 """The head object: all that other processes may know of one shard, or of the stages after the shards."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -33,6 +34,24 @@ class Stage(StrEnum):
     WAVE_COMPARISON = "wave_comparison"
 
 
+class Tried(msgspec.Struct):
+    """The URLs that have had an attempt."""
+
+    urls: int = 0
+    seeds: int = 0
+    seeds_reached: int = 0
+
+    @classmethod
+    def total(cls, parts: Sequence["Tried | None"]) -> "Tried | None":
+        """Adds up the shards' counts, if all are known."""
+        known = [msgspec.structs.astuple(part) for part in parts if part]
+        return cls(*map(sum, zip(*known, strict=True))) if len(known) == len(parts) else None
+
+    @property
+    def success(self) -> float | None:
+        return self.seeds_reached / self.seeds if self.seeds else None
+
+
 class Progress(msgspec.Struct):
     """How far a shard has come. It travels in the shard's head."""
 
@@ -46,6 +65,9 @@ class Progress(msgspec.Struct):
     paused: str | None = None
     #: To what it is held back and why, if it is.
     held_back: str | None = None
+    # Release 1.0 counted neither.
+    tried: Tried | None = None
+    requests: int | None = None  #: in flight
 
     @property
     def unfinished(self) -> int:
@@ -95,11 +117,12 @@ class Gap(msgspec.Struct):
     start: float
     end: float
     cause: str
-    in_flight: int = 0
+    in_flight: int = 0  #: attempts that had begun, and were lost
     command: str | None = msgspec.field(default=None, name="run")
     resumed_by: str | None = None
     changes: dict[str, tuple[Any, Any]] = {}  #: of environment and operating settings: before, after
     repair: bool = False  #: the time went into repairing what the store had damaged
+    requests: int | None = None  #: in flight when a worker died, if that is known
 
 
 class Setup(msgspec.Struct):

@@ -133,7 +133,9 @@ def stop_for(error: BaseException, command: str | None) -> Stop:
 def _take_over(head: Head, owner: Owner, setup: Setup, stop: Stop | None) -> None:
     changes = setup.changes_from(head.setups[-1]) if head.setups else {}
     if stop:
-        head.gaps.append(Gap(stop.at, head.heartbeat, stop.cause, stop.in_flight, stop.command, owner.command, changes))
+        gap = Gap(stop.at, head.heartbeat, stop.cause, stop.in_flight, stop.command, owner.command, changes)
+        gap.requests = head.progress.requests if head.progress else None
+        head.gaps.append(gap)
     if changes or not head.setups:
         head.setups.append(setup)
     if stop and stop.crashed:

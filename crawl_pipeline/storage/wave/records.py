@@ -9,7 +9,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Setup, Stage, Summary
+from crawl_pipeline.storage.wave.heads import Setup, Stage, Summary, Tried
 
 
 class PinnedList(msgspec.Struct):
@@ -73,6 +73,10 @@ class Manifest(Versioned):
     counts: dict[str, int]  #: all URLs, by state
     stages: dict[str, dict[str, Summary]]  #: by stage, then by part
     files: list[ListedFile]
+    # As in the shards' last `Progress`, added up. Release 1.0 kept none of these.
+    attempts: dict[str, int] = {}
+    challenges: int = 0
+    tried: Tried | None = None
 
     def paths(self, folder: str) -> list[str]:
         return [file.path for file in self.files if file.path.startswith(f"{folder}/")]
@@ -80,6 +84,11 @@ class Manifest(Versioned):
     @property
     def has_pages(self) -> bool:
         return bool(self.paths("pages"))
+
+    @property
+    def attrition(self) -> Summary:
+        """The counts of `attrition.json`."""
+        return self.stages[Stage.ATTRITION_REPORT][layout.WHOLE_WAVE]
 
     def start(self) -> WaveStart:
         """Returns how the wave began, less its shards' seeds, which went when it was published."""
