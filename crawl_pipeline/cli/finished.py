@@ -73,8 +73,8 @@ def show_attrition(context: "Context", wave: str) -> "Attrition":
     from crawl_pipeline.storage.wave import layout
 
     attrition = read_attrition(context.store, wave)
-    rows = [row.cells("  ") for row in attrition_rows(attrition)]
-    show(f"Wave {wave} of {attrition.study}\n\n{columns([('', 'seeds', 'share'), *rows], '<>>')}\n")
+    title, rows = attrition.title, [row.cells("  ") for row in attrition_rows(attrition)]
+    show(f"{title[0].upper()}{title[1:]} of {attrition.study}\n\n{columns([('', 'seeds', 'share'), *rows], '<>>')}\n")
     show("\n".join(attrition_notes(attrition)))
     folder = layout.published(wave)
     show(f"\nFiles: {context.store.location(folder)}\nReport: {context.store.location(f'{folder}/{REPORT}')}")

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 
 from crawl_pipeline.cli.terminal import columns, plain
 from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
-from crawl_pipeline.monitor.status import Figures, ShardStatus, Status, in_words
+from crawl_pipeline.monitor.status import Figures, LeftOpen, ShardStatus, Status, in_words
 from crawl_pipeline.monitor.timeline import Alert
 from crawl_pipeline.outcomes import Reason, State
+from crawl_pipeline.report.writeup.formatting import counted, percent
 from crawl_pipeline.storage.wave.parts import ShardPhase
 
 _REASONS_SHOWN = 4
@@ -22,7 +23,7 @@ def status_line(status: Status) -> str:
     elif status.total:
         parts.append(status.activity + _left(status))
     if status.success is not None:
-        parts.append(f"success {status.success:.1%}")
+        parts.append(f"success {percent(status.success)} of the seeds tried")
     if status.held_back:
         parts.append(f"held back to {status.held_back}")
     if status.alerts:
@@ -70,20 +71,30 @@ def _overview(status: Status) -> dict[str, str]:
     if status.held_back:
         lines["Held"] = f"back to {status.held_back}"
     if status.success is not None:
-        lines["Success"] = f"{status.success:.1%} of {status.tried:,} tried"
+        lines["Success"] = f"{percent(status.success)} of {counted(status.seeds_tried, 'seed')} tried"
+        if status.is_finished and status.seeds_tried < status.seeds:
+            lines["Success"] += f", {percent(status.seeds_reached / status.seeds)} of the {status.seeds:,} listed"
         if base := status.baseline:
-            expected = f"{base.low:.1%}" if base.low == base.high else f"{base.low * 100:.0f}-{base.high:.0%}"
+            expected = percent(base.low) if base.low == base.high else f"{base.low * 100:.0f}-{base.high:.0%}"
             lines["Success"] += f"; {base.source} reached {expected}"
+    if status.closed:
+        lines["Closed"] = _left_open(status.closed)
+    of_all = " (of all URLs, not only seeds)" if status.tried > status.seeds_tried else ""
     if status.mix_now:
-        lines["Now"] = _mix(status.mix_now) + ("" if status.pass_number == 1 else " (of retries)")
+        lines["Now"] = _mix(status.mix_now) + (of_all if status.pass_number == 1 else " (of retries)")
     if status.mix_earlier:
-        lines["Earlier" if status.mix_now else "Pass 1"] = _mix(status.mix_earlier)
+        lines["Earlier" if status.mix_now else "Pass 1"] = _mix(status.mix_earlier) + of_all
     if status.challenges:
-        lines["Bots"] = f"{status.challenges:,} attempts were served a challenge page"
+        lines["Bots"] = f"{counted(status.challenges, 'attempt')} met a challenge page"
     if disk := status.disk:
         needed = "" if disk.needed is None else f", about {about_size(disk.needed)} needed"
         lines["Disk"] = f"{about_size(disk.free)} free{needed}; {about_size(status.archived_bytes)} archived"
     return lines
+
+
+def _left_open(urls: LeftOpen) -> str:
+    cancelled = "any" if urls.retry_cancelled is None else f"{urls.retry_cancelled:,}"
+    return f"with {counted(urls.not_attempted, 'URL')} never attempted, and {cancelled} due a retry counted as failed"
 
 
 def _failures(mix: dict[str, int]) -> list[tuple[str, float]]:
@@ -95,7 +106,7 @@ def _mix(mix: dict[str, int]) -> str:
     shown = failures[:_REASONS_SHOWN]
     if rest := failures[_REASONS_SHOWN:]:
         shown.append(("other", sum(share for _, share in rest)))
-    return ", ".join(f"{reason} {share:.1%}" for reason, share in shown) or "no failures"
+    return ", ".join(f"{reason} {percent(share)}" for reason, share in shown) or "no failures"
 
 
 def _alerts(alerts: Iterable[Alert]) -> list[tuple[str, str]]:
@@ -130,7 +141,7 @@ def _shard_row(shard: ShardStatus) -> tuple[str, ...]:
         f"{shard.finished:,}",
         f"{shard.total:,}",
         "" if shard.rows_per_hour is None else about_number(shard.rows_per_hour),
-        "" if shard.success is None else f"{shard.success:.0%}",
+        "" if shard.success is None else percent(shard.success),
         _worst_failure(shard),
         "" if shard.seconds_left is None else about_time(shard.seconds_left),
         shard.activity,

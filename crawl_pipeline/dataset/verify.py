@@ -10,7 +10,8 @@ from crawl_pipeline.archive.reader import Damaged, Place, Record, block_of, reco
 from crawl_pipeline.archive.writer import base32
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.content import read_response
-from crawl_pipeline.report.attrition import IS_SEED, height, read_attrition, tally
+from crawl_pipeline.report.attrition import height, read_attrition, tally
+from crawl_pipeline.report.counts import IS_SEED
 from crawl_pipeline.storage.store.base import MANIFEST, Missing, Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest

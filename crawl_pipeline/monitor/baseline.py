@@ -9,13 +9,13 @@ import msgspec
 from crawl_pipeline.outcomes import Reason, State, state_of
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.catalogue import Catalogue
-from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.storage.wave.heads import Stage, Tried
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study import StudySettings
 
 
 class Baseline(msgspec.Struct):
-    """The share of the URLs tried that is expected to be reached."""
+    """The share of the seeds tried that is expected to be reached."""
 
     low: float
     high: float
@@ -25,20 +25,24 @@ class Baseline(msgspec.Struct):
 _PUBLISHED = Baseline(0.88, 0.94, "published top-million crawls")
 
 
-def last_wave(store: Store, before: datetime | None = None) -> Manifest | None:
-    """Returns the latest finished wave that reached anything."""
-    return next((wave for wave in Catalogue(store).newest_first(before) if wave.counts[State.DONE]), None)
+def last_wave(store: Store, before: datetime | None = None, *, complete: bool = False) -> Manifest | None:
+    """Returns the latest finished wave that reached anything and, if it must be `complete`, was not closed."""
+    waves = Catalogue(store).newest_first(before)
+    return next((wave for wave in waves if wave.counts[State.DONE] and not (complete and wave.closed)), None)
 
 
 def baseline_for(study: StudySettings, last: Manifest | None) -> Baseline | None:
-    if last and (share := success_of(last)) is not None:
+    if last and (share := tried_in(last).success) is not None:
         return Baseline(share, share, f"wave {last.wave}")
     return _PUBLISHED if study.mode == "list" else None
 
 
-def success_of(wave: Manifest) -> float | None:
-    tried = first_attempts(wave).total()
-    return min(wave.counts[State.DONE] / tried, 1) if tried else None
+def tried_in(wave: Manifest) -> Tried:
+    """Counts what a finished wave tried. For one of release 1.0, that is told from the reasons."""
+    if wave.tried:
+        return wave.tried
+    seeds, others = (tried_only(wave.attrition[counts]).total() for counts in ("by_reason", "discovered"))
+    return Tried(seeds + others, seeds, wave.attrition["reached"])
 
 
 def first_attempts(wave: Manifest) -> Counter[str]:

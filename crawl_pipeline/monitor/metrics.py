@@ -31,7 +31,7 @@ METRICS = {
     "rows_per_hour": "URLs that got their outcome, over the window.",
     "attempts_per_hour": "Attempts, over the window.",
     "mix_ratio": "The share of attempts with each `reason`, for `period` now and earlier.",
-    "success_ratio": "The share of the URLs tried that is done.",
+    "success_ratio": "The share of the seeds tried that has been reached.",
     "time_left_seconds": "Until the shard is finished, with its retries and waits.",
     "disk_free_bytes": "Free on the worker's disk.",
     "disk_needed_bytes": "What is still needed there.",

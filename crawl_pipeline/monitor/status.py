@@ -5,22 +5,23 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.monitor.alerts import alert_for
-from crawl_pipeline.monitor.baseline import Baseline, baseline_for, first_attempts, last_wave, success_of, tried_only
+from crawl_pipeline.monitor.baseline import Baseline, baseline_for, first_attempts, last_wave, tried_in, tried_only
 from crawl_pipeline.monitor.disks import Disk, progress_of, store_disk
 from crawl_pipeline.monitor.estimate.model import Patience, Silence
 from crawl_pipeline.monitor.estimate.standing import most_at_once, standing_of
 from crawl_pipeline.monitor.estimate.time_left import Forecaster, Habits
 from crawl_pipeline.monitor.timeline import Alert, Span, Timeline, latest, timeline_key, up_to_date
-from crawl_pipeline.outcomes import State
+from crawl_pipeline.outcomes import Reason, State
 from crawl_pipeline.storage.formats import FORMAT_VERSION, load
 from crawl_pipeline.storage.store.base import Store
-from crawl_pipeline.storage.wave.heads import Head, Progress, Stage
+from crawl_pipeline.storage.wave.heads import Head, Progress, Stage, Tried
 from crawl_pipeline.storage.wave.machine import Machine
 from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
 from crawl_pipeline.storage.wave.records import (
@@ -35,7 +36,7 @@ from crawl_pipeline.storage.wave.records import (
 )
 from crawl_pipeline.study import StudySettings
 
-_ADDED_UP = (*State, "tried", "challenges", "archived_bytes")
+_ADDED_UP = (*State, "tried", "seeds_tried", "seeds_reached", "challenges", "archived_bytes")
 _FETCHING = (ShardPhase.FETCHING, ShardPhase.PAUSED)
 _STOPPED = (ShardPhase.STOPPED, ShardPhase.STOPPED_ON_REQUEST, ShardPhase.SILENT)
 
@@ -54,7 +55,9 @@ class Figures(msgspec.Struct, kw_only=True):
     #: Until it is finished, retries and waits included. None while it is stopped or paused, or has no pace yet.
     seconds_left: float | None = None
     tried: int = 0  #: URLs that have had their first attempt
-    success: float | None = None  #: the share of those that is done
+    seeds_tried: int = 0  #: the seeds among them
+    seeds_reached: int = 0
+    success: float | None = None  #: the share of the seeds tried that has been reached
     #: Attempts by reason: all, those in the window, and the first attempts before it.
     attempts: dict[str, int] = {}
     mix_now: dict[str, int] = {}
@@ -85,6 +88,13 @@ class ShardStatus(Figures, kw_only=True):
     paused: str | None
 
 
+class LeftOpen(msgspec.Struct):
+    """The URLs that a `close` cut short."""
+
+    not_attempted: int  #: of those `skipped`
+    retry_cancelled: int | None  #: of those `failed`. None for a wave that release 1.0 closed.
+
+
 class Status(Figures, kw_only=True):
     """A wave's progress and alerts at one moment, as `status` shows them."""
 
@@ -93,6 +103,8 @@ class Status(Figures, kw_only=True):
     wave: str
     is_finished: bool
     activity: str
+    seeds: int = 0  #: the rows of the list, invalid and repeated ones included
+    closed: LeftOpen | None = None  #: None unless it was closed before it was complete
     baseline: Baseline | None = None
     alerts: list[Alert] = []
     shards: list[ShardStatus] = []
@@ -106,7 +118,7 @@ def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeli
     if not part.worker:
         counts[State.PENDING], counts[State.RUNNING] = progress.unfinished, 0
     first = head.stages.get(Stage.FIRST_PASS)
-    tried = tried_only(first.summary["by_reason"]) if first else Counter(progress.attempts)
+    mix = tried_only(first.summary["by_reason"]) if first else Counter(progress.attempts)
     status = ShardStatus(
         shard=part.shard,
         phase=part.phase,
@@ -116,16 +128,15 @@ def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeli
         heartbeat=head.heartbeat or None,
         paused=progress.paused if part.phase == ShardPhase.PAUSED else None,
         held_back=progress.held_back if part.phase == ShardPhase.FETCHING else None,
-        tried=tried.total(),
-        success=min(counts[State.DONE] / tried.total(), 1) if tried.total() else None,
         attempts=progress.attempts,
-        mix_earlier=dict(+tried),
+        mix_earlier=dict(+mix),
         pass_number=progress.pass_number,
         challenges=progress.challenges,
         archived_bytes=progress.archived_bytes,
         disk=timeline.disk if timeline else None,
         **counts,  # type: ignore[arg-type]
     )
+    _add_tried(status, progress.tried or _tried_by_release_1(progress, seeds, mix.total()))
     if status.paused:
         status.rows_per_hour = status.attempts_per_hour = 0
     elif timeline and (now := _window(study, head, progress, timeline)):
@@ -133,8 +144,19 @@ def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeli
         status.attempts_per_hour = 3600 * now.per_second(now.attempted)
         status.mix_now = dict(now.attempts)
         if progress.pass_number == 1:
-            status.mix_earlier = dict(tried - now.attempts)
+            status.mix_earlier = dict(mix - now.attempts)
     return status
+
+
+def _tried_by_release_1(progress: Progress, seeds: ShardSeeds, urls: int) -> Tried:
+    """Stands in for what release 1.0 did not count. Its seeds can be told apart only while there is nothing else."""
+    only_seeds = sum(progress.counts.values()) == sum(seeds.counts.values())
+    return Tried(urls, urls, min(progress.counts[State.DONE], urls)) if only_seeds else Tried(urls)
+
+
+def _add_tried(figures: Figures, tried: Tried) -> None:
+    figures.tried, figures.seeds_tried, figures.seeds_reached = tried.urls, tried.seeds, tried.seeds_reached
+    figures.success = tried.success
 
 
 def _window(study: StudySettings, head: Head, progress: Progress, timeline: Timeline) -> Span | None:
@@ -170,7 +192,7 @@ class StatusReader:
         self._study, self._store, self.wave, self._each = study, store, wave, each
         self._machine = Machine(study)
         self._start: WaveStart | None = None
-        self._last_waves: dict[datetime, Manifest | None] = {}
+        self._last_wave = cache(partial(last_wave, store))
         self._finished: dict[int | None, WavePart] = {}
 
     def read(self) -> Status:
@@ -195,14 +217,15 @@ class StatusReader:
             wave=self.wave,
             is_finished=False,
             activity=_wave_activity(shards, whole),
-            baseline=baseline_for(study, self._last_wave(start.started_at)),
+            seeds=start.seeds.rows,
+            baseline=self._baseline(start.started_at),
             shards=shards,
             held_back=next((shard.held_back for shard in shards if shard.held_back), None),
             attempts=_added(shard.attempts for shard in shards),
             mix_earlier=_added(shard.mix_earlier for shard in shards),
             **sums,
         )
-        status.success = min(status.done / status.tried, 1) if status.tried else None
+        status.success = status.seeds_reached / status.seeds_tried if status.seeds_tried else None
         status.alerts = [alert for part, _ in [*read, (whole, None)] if (alert := alert_for(part))]
         status.alerts += [alert for timeline in live if timeline for alert in timeline.alerts]
         disks = [disk for disk in (store_disk(study, self._store, start, heads), *(s.disk for s in shards)) if disk]
@@ -247,25 +270,35 @@ class StatusReader:
         return part, None
 
     def _published(self, manifest: Manifest) -> Status:
-        tried = first_attempts(manifest)
-        return Status(
+        status = Status(
             study=self._study.name,
             wave=self.wave,
             is_finished=True,
-            activity="finished",
-            baseline=baseline_for(self._study, self._last_wave(manifest.started_at)),
+            activity="closed before it was complete" if manifest.closed else "finished",
+            seeds=manifest.seeds.rows,
+            closed=_left_open(manifest) if manifest.closed else None,
+            baseline=self._baseline(manifest.started_at),
             seconds_left=0,
-            tried=tried.total(),
-            success=success_of(manifest),
-            mix_earlier=dict(tried),
+            attempts=manifest.attempts,
+            mix_earlier=dict(first_attempts(manifest)),
+            challenges=manifest.challenges,
             archived_bytes=sum(file.size for file in manifest.files if file.path.startswith("warc/")),
             **manifest.counts,  # type: ignore[arg-type]
         )
+        _add_tried(status, tried_in(manifest))
+        return status
 
-    def _last_wave(self, before: datetime) -> Manifest | None:
-        if before not in self._last_waves:
-            self._last_waves[before] = last_wave(self._store, before)
-        return self._last_waves[before]
+    def _baseline(self, began: datetime) -> Baseline | None:
+        last = self._last_wave(began)
+        return baseline_for(self._study, self._last_wave(began, complete=True) if last and last.closed else last)
+
+
+def _left_open(manifest: Manifest) -> LeftOpen:
+    counts = manifest.attrition
+    not_attempted = sum(counts[urls].get(Reason.NOT_ATTEMPTED, 0) for urls in ("by_reason", "discovered"))
+    if "retries_cancelled" not in counts:
+        return LeftOpen(not_attempted, None)
+    return LeftOpen(not_attempted, sum(counts["retries_cancelled"].values()) + counts["other_retries_cancelled"])
 
 
 def _if_live(part: WavePart, timeline: Timeline | None) -> Timeline | None:

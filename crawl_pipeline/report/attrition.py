@@ -1,17 +1,34 @@
 """Counting a wave's attrition from its tables."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 import polars as pl
+from msgspec.structs import replace
 
 from crawl_pipeline.outcomes import Reason, state_of
 from crawl_pipeline.policy.strain import HeldBack, Strain
-from crawl_pipeline.report.counts import IS_REACHED, IS_SEED
+from crawl_pipeline.report.counts import (
+    BESIDES_SEEDS,
+    IS_ATTEMPTED,
+    IS_LEFT_OPEN,
+    IS_REACHED,
+    IS_SEED,
+    Phrase,
+    Query,
+    UrlCount,
+    first_successes,
+    in_plain_text,
+    of_seeds,
+    one_for_each_origin,
+)
 from crawl_pipeline.report.interruptions import Interruption
+from crawl_pipeline.report.writeup.formatting import duration, noun, percent
 from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave import layout
@@ -23,14 +40,25 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 #: The files for people, in a wave's folder.
 REPORT, METHODS, LATEX_TABLE = "report.html", "methods.md", "attrition.tex"
 
+#: By the field of `Attrition`, which is also the key that selects those seeds.
+_CAVEATS = {
+    "challenged": "Reached, but served a bot challenge",
+    "parked": "Reached, but parked or for sale",
+    "forwarding": "Reached, but only an almost empty page that forwards",
+    "chain_repaired": "Reached once a missing intermediate certificate was fetched",
+    "http_fallback": "Reached over HTTP after HTTPS failed",
+    "insecure_tls": "Reached despite a TLS fault",
+}
 
-class PathAttrition(msgspec.Struct):
+
+class PathAttrition(msgspec.Struct, omit_defaults=True):
     """One of the study's `paths`. Its denominator is the distinct origins that answered."""
 
     origins: int
     reached: int
     soft_404: int  #: of those reached
     by_reason: dict[str, int]
+    left_open: int = 0  #: origins for which a `close` came before the attempt, or before its retry
 
 
 class DnsRecheck(msgspec.Struct):
@@ -63,12 +91,31 @@ class Attrition(Versioned):
     forwarding: int | None = None  #: ended on an almost empty page that forwards at once
     chain_repaired: int | None = None
     held_back: dict[Strain, HeldBack] = {}
+    attempted: int | None = None
+    retries_cancelled: dict[str, int] = {}  #: of `by_reason`: those that a `close` denied the retry they were due
+    other_retries_cancelled: int = 0  #: the same, of `discovered`
+    ended_at: datetime | None = None  #: the end of the last attempt or response, if there was one
+
+    @property
+    def is_pilot(self) -> bool:
+        return layout.is_pilot(self.wave)
+
+    @property
+    def title(self) -> str:
+        return f"pilot {self.wave.removeprefix(layout.PILOT_PREFIX)}" if self.is_pilot else f"wave {self.wave}"
+
+    @property
+    def seconds_interrupted(self) -> float:
+        """The time by which interruptions put fetching off."""
+        return sum(gap.seconds for gap in self.interruptions if gap.resumed)
 
 
 def read_attrition(store: Store, wave: str) -> Attrition:
     key = f"{layout.published(wave)}/attrition.json"
     if (attrition := load(store, key, Attrition)) is None:
         raise Missing.at(store.location(key))
+    if attrition.closed and attrition.attempted is None:  # release 1.0 did not count them
+        attrition.retries_cancelled, attrition.other_retries_cancelled = _cancelled(WaveFiles.named(store, wave))
     return attrition
 
 
@@ -77,66 +124,115 @@ class AttritionRow(NamedTuple):
     count: int  # type: ignore[assignment]
     share: float
     indent: int  #: the rows without indent add up to the last one
+    query: Query  #: that selects its seeds
 
     def cells(self, indent_with: str) -> tuple[str, ...]:
-        return indent_with * self.indent + self.label, f"{self.count:,}", f"{self.share:.1%}"
+        return indent_with * self.indent + self.label, f"{self.count:,}", percent(self.share)
 
 
 def attrition_rows(attrition: Attrition) -> list[AttritionRow]:
     """Lays out the attrition table, for any medium."""
-    lines = [("reached", attrition.reached, 0)]
+
+    def row(label: str, count: int, indent: int = 0, **query: str | int) -> AttritionRow:
+        return AttritionRow(label, count, count / attrition.seeds, indent, of_seeds(count, **query).query)
+
+    rows = [row("reached", attrition.reached, reached=True)]
     for number, count in enumerate(attrition.reached_by_pass, 1):
-        lines.append(("in pass 1" if number == 1 else f"recovered in pass {number}", count, 1))
-    lost = {reason: count for reason, count in attrition.by_reason.items() if reason != Reason.OK}
-    lines += [(reason, lost[reason], 0) for reason in sorted(lost, key=state_of)]
-    lines.append(("total", attrition.seeds, 0))
-    return [AttritionRow(label, count, count / attrition.seeds, indent) for label, count, indent in lines]
+        rows.append(row("in pass 1" if number == 1 else f"recovered in pass {number}", count, 1, reached_in=number))
+    for reason in sorted((reason for reason in attrition.by_reason if reason != Reason.OK), key=state_of):
+        rows.append(row(reason, attrition.by_reason[reason], reason=reason))
+        if cancelled := attrition.retries_cancelled.get(reason):
+            rows.append(row("retry cancelled", cancelled, 1, reason=reason, retry_cancelled=True))
+    return [*rows, row("total", attrition.seeds)]
 
 
 def attrition_notes(attrition: Attrition) -> list[str]:
     """Lists what a reader of the table should know, as sentences."""
-    notes = [
-        f"{attrition.answered:,} of {attrition.seeds:,} seeds answered at all, with any status.",
-        f"Distinct sites on which those reached ended: {attrition.final_sites:,}.",
+    about = []
+    if attrition.is_pilot:
+        drawn = f"{attrition.seeds:,} {noun(attrition.seeds, 'seed')} drawn from the list"
+        about.append(f"This is a pilot of {drawn}, and not a wave of the study.")
+    if attrition.closed:
+        about.append(in_plain_text(["It was closed before it was complete. ", *left_open(attrition)]))
+    return [*about, *map(in_plain_text, remarks(attrition))]
+
+
+def left_open(attrition: Attrition) -> Phrase:
+    """Says what a `close` cut short."""
+    never = Reason.NOT_ATTEMPTED.value
+    untried: list[str | UrlCount] = [
+        "Seeds never attempted: ",
+        of_seeds(attrition.by_reason.get(never, 0), reason=never),
     ]
-    caveats = {
-        "Reached, but served a bot challenge": attrition.challenged,
-        "Reached, but parked or for sale": attrition.parked,
-        "Reached, but only an almost empty page that forwards": attrition.forwarding,
-        "Reached once a missing intermediate certificate was fetched": attrition.chain_repaired,
-        "Reached over HTTP after HTTPS failed": attrition.http_fallback,
-        "Reached despite a TLS fault": attrition.insecure_tls,
-    }
-    notes += [f"{caveat}: {count:,}." for caveat, count in caveats.items() if count]
-    if recheck := attrition.dns_recheck if attrition.dns_recheck.checked else None:
-        notes.append(f"nxdomain answers checked again: {recheck.checked:,}, of which {recheck.disagreed:,} disagreed.")
-    for name, path in attrition.paths.items():
-        notes.append(
-            f"{name}: reached on {path.reached:,} of {path.origins:,} origins; soft 404s among them: {path.soft_404:,}."
-        )
+    cancelled = of_seeds(sum(attrition.retries_cancelled.values()), retry_cancelled=True)
+    retries: list[str | UrlCount] = [
+        ". Seeds whose retry was cancelled, and which may not have failed for good: ",
+        cancelled,
+    ]
+    if attrition.discovered:
+        untried += ["; other URLs: ", _besides_seeds(attrition.discovered.get(never, 0), reason=never)]
+        retries += ["; other URLs: ", _besides_seeds(attrition.other_retries_cancelled, retry_cancelled=True)]
+    return [*untried, *retries, "."]
+
+
+def remarks(attrition: Attrition) -> Iterator[Phrase]:
+    """Yields what the table does not show of the seeds, the other URLs and the work."""
+    answered, seeds = of_seeds(attrition.answered, answered=True), of_seeds(attrition.seeds)
+    yield ["Seeds that answered at all, with any status: ", answered, " of ", seeds, "."]
+    if attrition.reached:
+        yield [f"Distinct sites on which those reached ended: {attrition.final_sites:,}."]
+    for flag, caveat in _CAVEATS.items():
+        if count := getattr(attrition, flag):
+            yield [f"{caveat}: ", of_seeds(count, reached=True, **{flag: True}), "."]
+    if (recheck := attrition.dns_recheck).checked:
+        yield [f"nxdomain answers checked again: {recheck.checked:,}, of which {recheck.disagreed:,} disagreed."]
+    yield from starmap(_about_path, attrition.paths.items())
     if found := attrition.discovered:
-        notes.append(
-            "URLs besides the seeds: " + ", ".join(f"{count:,} {reason}" for reason, count in found.items()) + "."
-        )
-    if gaps := attrition.interruptions:
-        notes.append(f"Interruptions: {len(gaps):,} ({sum(gap.seconds for gap in gaps):,.0f} s in all).")
+        counts: list[str | UrlCount] = []
+        for reason, count in found.items():
+            counts += [", ", _besides_seeds(count, reason=reason), f" {reason}"]
+        yield ["URLs besides the seeds: ", *counts[1:], "."]
+    if attrition.interruptions:
+        yield [f"Interruptions: {len(attrition.interruptions):,} ({time_lost(attrition)})."]
     for strain, cost in attrition.held_back.items():
         limited = (
             f"for {cost.seconds:,.0f} s over all shards, down to {cost.lowest:,} {strain.unit} in one"
             if cost.lowest is not None
             else ""
         )
-        taken_back = f"attempts made again at no cost: {cost.taken_back:,}"
-        notes.append(f"Held back as {strain.in_words}: {'; '.join(filter(None, [limited, taken_back]))}.")
-    if attrition.closed:
-        notes.append("This wave was closed before it was complete: some URLs had fewer attempts than planned, or none.")
-    return notes
+        taken_back = f"attempts taken back at no cost: {cost.taken_back:,}"
+        yield [f"Held back as {strain.in_words}: {'; '.join(filter(None, [limited, taken_back]))}."]
+
+
+def time_lost(attrition: Attrition) -> str:
+    """Words what the interruptions cost. The wait for a `close`, or for the report, put no request off."""
+    gaps, in_all = attrition.interruptions, f"{duration(attrition.seconds_interrupted)} in all"
+    final = sum(not gap.resumed for gap in gaps)
+    if final == len(gaps):
+        return f"nothing was fetched after {noun(final, 'it', 'them')}"
+    return f"{in_all}, besides {final:,} after which nothing was fetched" if final else in_all
+
+
+def _about_path(name: str, path: PathAttrition) -> Phrase:
+    def origins(count: int, **query: bool) -> UrlCount:
+        return UrlCount(count, {"path": name, **query})
+
+    settled = origins(path.origins - path.left_open, left_open=False)
+    phrase: list[str | UrlCount] = [f"{name}: reached on ", origins(path.reached, reached=True), " of ", settled]
+    phrase += [f" {noun(settled.count, 'origin')}; soft 404s among them: ", origins(path.soft_404, soft_404=True)]
+    if path.left_open:
+        phrase += ["; further origins left open: ", origins(path.left_open, left_open=True)]
+    return [*phrase, "."]
+
+
+def _besides_seeds(count: int, **query: str | bool) -> UrlCount:
+    return UrlCount(count, {"kind": BESIDES_SEEDS, **query})
 
 
 def count_attrition(
     files: WaveFiles, manifest: Manifest, interruptions: list[Interruption], scratch: Path
 ) -> Attrition:
-    outcomes, attempts = files.scan("outcomes"), files.scan("attempts")
+    outcomes, attempts, ended_at = files.outcomes(), files.scan("attempts"), _end_of_crawl(files)
     seeds = outcomes.filter(IS_SEED)
     by_reason, reached = tally(seeds, "reason"), seeds.filter(IS_REACHED)
     by_pass, answered = _passes_and_answers(seeds, attempts, scratch)
@@ -150,6 +246,7 @@ def count_attrition(
         chain_repaired=pl.col("chain_repaired").sum(),
     )
     rechecks = tally(attempts.drop_nulls("dns_recheck"), "dns_recheck")
+    cancelled, others_cancelled = _cancelled(files)
     return Attrition(
         study=manifest.study,
         wave=manifest.wave,
@@ -165,8 +262,12 @@ def count_attrition(
         discovered=tally(outcomes.filter(~IS_SEED), "reason"),
         paths={path: _path(outcomes.filter(kind="path", label=path), scratch) for path in manifest.settings["paths"]},
         dns_recheck=DnsRecheck(sum(rechecks.values()), rechecks.get("resolved", 0) + rechecks.get("no_address", 0)),
-        interruptions=interruptions,
+        interruptions=[replace(gap, resumed=ended_at is not None and gap.end <= ended_at) for gap in interruptions],
         held_back=_held_back(manifest),
+        attempted=height(seeds.filter(IS_ATTEMPTED)),
+        retries_cancelled=cancelled,
+        other_retries_cancelled=others_cancelled,
+        ended_at=ended_at,
     )
 
 
@@ -187,6 +288,18 @@ def height(rows: pl.LazyFrame) -> int:
     return int(rows.select(pl.len()).collect(engine="streaming").item())
 
 
+def _end_of_crawl(files: WaveFiles) -> datetime | None:
+    response_end = pl.col("fetch_time") + pl.duration(microseconds=pl.col("fetch_seconds") * 1e6)
+    ends = files.scan("attempts").select(pl.col("finished_at").max()), files.scan("index").select(response_end.max())
+    return max((end for query in ends for (end,) in rows_of(query) if end), default=None)
+
+
+def _cancelled(files: WaveFiles) -> tuple[dict[str, int], int]:
+    """Counts the seeds whose retry was cancelled, by reason, and the other such URLs."""
+    cancelled = files.outcomes().filter("retry_cancelled")
+    return tally(cancelled.filter(IS_SEED), "reason"), height(cancelled.filter(~IS_SEED))
+
+
 def _held_back(manifest: Manifest) -> dict[Strain, HeldBack]:
     total: dict[Strain, HeldBack] = {}
     for summary in manifest.stages.get(Stage.RETRY_PASSES, {}).values():
@@ -197,20 +310,20 @@ def _held_back(manifest: Manifest) -> dict[Strain, HeldBack]:
 
 def _passes_and_answers(seeds: pl.LazyFrame, attempts: pl.LazyFrame, scratch: Path) -> tuple[Counter[int], int]:
     """Counts the seeds that were reached, by the first pass that did so, and those that answered at all."""
-    answers = attempts.drop_nulls("status").select("url_id", "pass", succeeded=IS_REACHED)
+    answers = attempts.drop_nulls("status").select("url_id", "pass", "reason")
     by_pass, answered = Counter[int](), 0
     for listed, got in portions(scratch, "url_id", seeds.select("url_id", reached=IS_REACHED), answers):
-        successes = got.filter("succeeded").join(listed.filter("reached"), on="url_id", how="semi")
-        by_pass.update(dict(rows_of(successes.group_by("url_id").agg(pl.col("pass").min()).group_by("pass").len())))
+        successes = first_successes(got).join(listed.filter("reached"), on="url_id", how="semi")
+        by_pass.update(dict(rows_of(successes.group_by("pass").len())))
         answered += height(listed.join(got, on="url_id", how="semi"))
     return by_pass, answered
 
 
 def _path(outcomes: pl.LazyFrame, scratch: Path) -> PathAttrition:
-    by_reason, soft_404 = Counter[str](), 0
-    for (rows,) in portions(scratch, "url", outcomes.select("url", "reason", "soft_404")):
-        # Seeds of several shards may end on one origin, which then has a row from each. It counts once.
-        origins = rows.sort(~IS_REACHED, "reason").unique("url", keep="first")
+    by_reason, soft_404, left_open = Counter[str](), 0, 0
+    for (rows,) in portions(scratch, "url", outcomes.select("url_id", "url", "reason", "soft_404", "retry_cancelled")):
+        origins = one_for_each_origin(rows).collect().lazy()
         by_reason.update(tally(origins, "reason"))
         soft_404 += height(origins.filter("soft_404"))
-    return PathAttrition(by_reason.total(), by_reason["ok"], soft_404, most_frequent_first(by_reason))
+        left_open += height(origins.filter(IS_LEFT_OPEN))
+    return PathAttrition(by_reason.total(), by_reason["ok"], soft_404, most_frequent_first(by_reason), left_open)

@@ -25,8 +25,14 @@ class Interruption(msgspec.Struct):
     seconds: float
     cause: str
     shards: list[int]
-    in_flight: int  #: URLs whose attempt was cut off or taken back
+    in_flight: int  #: URLs whose request was cut off, or whose attempt an outage or a repair took back
     environment_changes: dict[str, SetupChange]
+    waiting: int = 0  #: further attempts that were lost: they had begun, and waited for their host or to be recorded
+    resumed: bool = True  #: whether anything was fetched after it
+
+    @property
+    def attempts_lost(self) -> int:
+        return self.in_flight + self.waiting
 
 
 _Hit = tuple[int | None, Gap]  # a shard, or None for the wave as a whole
@@ -77,12 +83,14 @@ def _overlapping(hits: list[_Hit]) -> list[list[_Hit]]:
 
 
 def _merge(start: float, end: float, hits: list[_Hit]) -> Interruption:
+    in_flight = sum(gap.in_flight if gap.requests is None else min(gap.in_flight, gap.requests) for _, gap in hits)
     return Interruption(
         start=datetime.fromtimestamp(start, UTC),
         end=datetime.fromtimestamp(end, UTC),
         seconds=round(end - start, 3),
         cause=hits[0][1].cause,
         shards=sorted({shard for shard, _ in hits if shard is not None}),
-        in_flight=sum(gap.in_flight for _, gap in hits),
+        in_flight=in_flight,
+        waiting=sum(gap.in_flight for _, gap in hits) - in_flight,
         environment_changes={key: SetupChange(*change) for _, gap in hits for key, change in gap.changes.items()},
     )

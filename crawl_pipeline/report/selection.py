@@ -94,8 +94,8 @@ def _reason(value: str) -> str:
     return value
 
 
-def _kinds(value: str) -> list[str]:
-    return list(dict.fromkeys(map(_one_of(counts.KINDS), value.split(","))))
+def _several(read: Callable[[str], str]) -> Callable[[str], list[str]]:
+    return lambda value: list(dict.fromkeys(map(read, value.split(","))))
 
 
 def _listed(items: Collection[str], conjunction: str) -> str:
@@ -178,7 +178,7 @@ _KEYS: dict[str, _Key] = {
     # First, since it chooses among all the rows of an origin.
     "path": _Key(_text, _of_path, "for the path {}".format),
     "kind": _Key(
-        _kinds,
+        _several(_one_of(counts.KINDS)),
         lambda _, rows, kinds: rows.filter(col("kind").is_in(kinds)),
         lambda kinds: _listed([f"{kind}s" for kind in kinds], "and"),
     ),
@@ -212,7 +212,11 @@ _KEYS: dict[str, _Key] = {
     "state": _equal(
         col("state"), _one_of([State.DONE.value, State.FAILED.value, State.SKIPPED.value]), "that ended {}"
     ),
-    "reason": _equal(col("reason"), _reason, "with the reason {}"),
+    "reason": _Key(
+        _several(_reason),
+        lambda _, rows, reasons: rows.filter(col("reason").is_in(reasons)),
+        lambda reasons: f"with the reason {_listed(reasons, 'or')}",
+    ),
     "retry_cancelled": _flag(col("retry_cancelled"), "whose retry a close cancelled", "that were due no retry"),
     "left_open": _flag(counts.IS_LEFT_OPEN, "that a close left open", "that no close left open"),
     "challenged": _flag(col("challenge").is_not_null(), "with a bot challenge", "without a bot challenge"),

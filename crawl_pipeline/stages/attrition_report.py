@@ -1,11 +1,17 @@
 """The stage `attrition_report`: reporting on a wave, and publishing it."""
 
+import logging
+from collections import Counter
 from datetime import UTC, datetime
 
 import msgspec
+import polars as pl
 
-from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.dataset.compare.preview import preview_changes
+from crawl_pipeline.errors import Interrupted, OwnFault
 from crawl_pipeline.report.attrition import REPORT, count_attrition
+from crawl_pipeline.report.changes import ChangesSince
+from crawl_pipeline.report.figures.trend import earlier_waves
 from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.interruptions import interruptions_of
 from crawl_pipeline.report.writeup.documents import Documents
@@ -14,8 +20,11 @@ from crawl_pipeline.storage.formats import encode
 from crawl_pipeline.storage.store.base import MANIFEST
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import gaps_between_commands
-from crawl_pipeline.storage.wave.heads import Head, Setup, Stage, Summary
+from crawl_pipeline.storage.wave.heads import Head, Setup, Stage, Summary, Tried
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest, WaveStart, read_manifest
+from crawl_pipeline.tables.wave_files import WaveFiles
+
+log = logging.getLogger(__name__)
 
 
 def report_and_publish(work: Work) -> Summary:
@@ -28,13 +37,18 @@ def report_and_publish(work: Work) -> Summary:
     manifest = _manifest(work.context.study.name, start, shards, head)
     gaps = {shard: head.gaps for shard, head in enumerate(shards)} | {None: head.gaps}
     interruptions = interruptions_of(gaps_between_commands(store, start.wave), gaps)
-    files = work.readable(work.files)
+    files = WaveFiles.of(store, manifest, work.readable(work.files).keys)
     attrition = count_attrition(files, manifest, interruptions, work.scratch)
     if attrition.seeds != start.seeds.rows:
         raise OwnFault(f"The list has {start.seeds.rows} rows, but {attrition.seeds} have an outcome. Report this bug.")
     _keep(work, "attrition.json", encode(attrition))
     manifest.files = _listed(work)  # so far: the report says how much was stored
-    documents = Documents(WaveFigures(files, manifest, attrition, work.context.study.prices, work.scratch))
+    earlier = earlier_waves(store, manifest)
+    changes = _changes_since(earlier[0], manifest, files, work) if earlier else None
+    figures = WaveFigures(files, manifest, attrition, work.context.study.prices, work.scratch, earlier, changes)
+    documents = Documents(figures)
+    if earlier and not changes:
+        documents.left_out.append("report/changes.html")
     for name, text in documents.files.items():
         _keep(work, name, text.encode())
 
@@ -47,6 +61,24 @@ def report_and_publish(work: Work) -> Summary:
     work.lease.update()  # a worker that has been replaced stops here, so a successor finds all that it must delete
     store.publish(folder, {path: file.key for path, file in work.files.items()}, draft)
     return (read_manifest(store, start.wave) or manifest).stages[Stage.ATTRITION_REPORT][layout.WHOLE_WAVE]
+
+
+def _changes_since(before: Manifest, wave: Manifest, files: WaveFiles, work: Work) -> ChangesSince | None:
+    """Compares as far as it can, since nothing that goes wrong here may keep the wave from being published.
+
+    It tries with the bodies, then without. A crash of this stage may have been that of a try, which is then left out.
+    """
+    stop = work.lease.previous_stop
+    crashes = len(work.lease.head.gaps) if stop and stop.crashed else 0
+    for read_bodies in (True, False)[crashes:]:
+        try:
+            return preview_changes(before, wave, files, work.scratch, work.context.check_stop, read_bodies=read_bodies)
+        except Interrupted:
+            raise
+        except (Exception, pl.exceptions.PanicException) as error:
+            what = "bodies" if read_bodies else "outcomes"
+            log.warning("The report cannot compare the %s with those of wave %s. %s", what, before.wave, error)
+    return None
 
 
 def _keep(work: Work, name: str, data: bytes) -> None:
@@ -68,7 +100,7 @@ def _manifest(study: str, start: WaveStart, shards: list[Head], whole: Head) -> 
     for setup in sorted((setup for head in shards for setup in head.setups), key=lambda setup: setup.since):
         if all(setup.changes_from(known) for known in setups):
             setups.append(setup)
-    progress = [head.progress.counts for head in shards if head.progress]
+    progress = [head.progress for head in shards if head.progress]
     return Manifest(
         study=study,
         wave=start.wave,
@@ -82,7 +114,10 @@ def _manifest(study: str, start: WaveStart, shards: list[Head], whole: Head) -> 
         environment=setups[0].environment,
         setups=setups,
         worker_seconds=round(sum(head.busy_seconds for head in parts.values()), 3),
-        counts={state: sum(counts[state] for counts in progress) for state in progress[0]},
+        counts={state: sum(each.counts[state] for each in progress) for state in progress[0].counts},
         stages=stages,
         files=[],
+        attempts=dict(sum((Counter(each.attempts) for each in progress), Counter[str]()).most_common()),
+        challenges=sum(each.challenges for each in progress),
+        tried=Tried.total([each.tried for each in progress]),
     )

@@ -88,7 +88,7 @@ def test_a_power_cut_costs_only_what_was_not_committed(web, study, seeds, tail, 
     assert page_hits(web).total() - before == len(seeds) - committed
     (interruption,) = wave.attrition()["interruptions"]
     assert (interruption["cause"], interruption["shards"]) == ("the machine restarted", [0])
-    assert interruption["in_flight"] >= 1
+    assert interruption["in_flight"] + interruption["waiting"] >= 1
 
 
 @pytest.mark.parametrize("damage", ["empty ledger", "garbled ledger", "no segment", "short segment"])

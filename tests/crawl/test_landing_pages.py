@@ -5,6 +5,7 @@ import gzip
 import yaml
 
 from crawl_pipeline.demo.answers import page, redirect, reply
+from tests.report.reading import methods, words
 
 OK = page("hello")
 WALL = "<title>Just a moment...</title><script>window._cf_chl_opt={}</script>"
@@ -31,7 +32,7 @@ def test_challenges_and_parking_are_named_and_counted(web, study):
         ("robots_unreachable", "cloudflare", None),
     ]
     assert [wave.attrition()[count] for count in ("challenged", "parked", "forwarding")] == [1, 1, 1]
-    assert b"recognised 1 as parked" in wave.read("methods.md") and b"parked or for sale: 1" in wave.read("report.html")
+    assert "1 domain parked" in methods(wave) and "parked or for sale: 1" in words(wave)
 
 
 def test_a_forward_is_followed_on_request_as_far_as_a_redirect_would_be(web, study):

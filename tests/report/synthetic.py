@@ -55,7 +55,7 @@ class Synthetic:
     def add(self, table, **row):
         self.rows.setdefault(table, []).append(row)
 
-    def figures(self, *gaps, closed=False, seconds=3600, **environment):
+    def figures(self, *gaps, closed=False, seconds=3600, wave="w1", **environment):
         keys = {}
         for name, rows in self.rows.items():
             (self.folder / name).mkdir(parents=True, exist_ok=True)
@@ -66,7 +66,7 @@ class Synthetic:
         setup.environment |= environment
         manifest = Manifest(
             study=self.study.name,
-            wave="w1",
+            wave=wave,
             started_at=START,
             finished_at=at(seconds),
             closed=closed,
@@ -81,6 +81,6 @@ class Synthetic:
             stages={},
             files=[ListedFile("warc/0.warc.gz", 2 * 10**9, "")],
         )
-        files = WaveFiles(self.store, "w1", keys)
+        files = WaveFiles.of(self.store, manifest, keys)
         attrition = count_attrition(files, manifest, list(gaps), self.folder)
         return WaveFigures(files, manifest, attrition, self.study.prices, self.folder)

@@ -5,6 +5,7 @@ import pytest
 
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.report.figures.reach import meaning_of
+from crawl_pipeline.report.figures.trend import earlier_waves
 from crawl_pipeline.storage.formats import encode
 from crawl_pipeline.tables import bins
 from tests.report.synthetic import Synthetic, at, gap
@@ -109,7 +110,7 @@ def test_an_origin_and_a_final_site_count_once_whichever_shards_had_them(made_up
         made_up.add("outcomes", kind="path", label="/ads.txt", url=url, reason=reason, soft_404=soft)
     attrition = made_up.figures().attrition
     assert attrition.final_sites == 3
-    assert msgspec.structs.astuple(attrition.paths["/ads.txt"]) == (3, 2, 1, {"ok": 2, "http_404": 1})
+    assert msgspec.structs.astuple(attrition.paths["/ads.txt"]) == (3, 2, 1, {"ok": 2, "http_404": 1}, 0)
 
 
 def test_a_gap_touches_its_shards_those_not_begun_and_what_was_never_tried(made_up):
@@ -151,7 +152,7 @@ def test_scopes_files_and_duplicates(made_up):
     assert (figures.scopes.stopped_by, figures.scopes.totals["pages"]) == ({"exhausted": 2, "depth": 1}, 506)
     assert [site["scope"] for site in figures.scopes.largest + figures.scopes.incomplete] == ["b", "a", "c", "b"]
     assert figures.file_kinds == [("file", "pdf", 3, 1, 700)]
-    assert figures.duplicates == (6, 3, 2, [(3, "/0", None), (2, "/1", None)])
+    assert figures.duplicates == (6, 3, 2, [(3, "/0", None, 0), (2, "/1", None, 1)])
 
 
 def test_the_trend_has_earlier_readable_waves_in_order_with_their_caveats(made_up):
@@ -163,10 +164,26 @@ def test_the_trend_has_earlier_readable_waves_in_order_with_their_caveats(made_u
         ("later", 5, {}),
         ("torn", -7, {}),
     ]:
-        manifest = msgspec.structs.replace(figures.manifest, wave=wave, started_at=at(second), **changes)
-        made_up.store.put(f"waves/{wave}/manifest.json", encode(manifest))
-        made_up.store.put(f"waves/{wave}/attrition.json", b"{" if wave == "torn" else encode(figures.attrition))
-    assert [(each.wave, each.caveats) for each in figures.trend] == [("b", []), ("a", ["other settings"]), ("w1", [])]
+        manifest = _earlier(figures, wave, second, {"ok": 1}, **changes)
+        made_up.store.put(f"waves/{wave}/manifest.json", b"{" if wave == "torn" else encode(manifest))
+    figures.earlier = earlier_waves(made_up.store, figures.manifest)
+    shown = [(each.wave, each.caveats) for each in figures.trend.waves]
+    assert shown == [("b", []), ("a", ["other settings"]), ("w1", [])]
+
+
+def test_the_trend_keeps_the_reason_behind_every_dip(made_up):
+    made_up.seed(("ok", 0))
+    figures, dips = made_up.figures(), ["timeout", None, "dns_error", "http_403", None, "http_429", "http_503"]
+    usual = {"ok": 70, "nxdomain": 30}
+    counts = [usual | ({"ok": 69 - nth, dip: 1 + nth} if dip else {}) for nth, dip in enumerate(dips)]
+    figures.earlier = [_earlier(figures, f"w{nth}", nth - 9, each) for nth, each in enumerate(counts)][::-1]
+    assert [figures.trend.dip(wave) for wave in figures.trend.waves[:-1]] == dips
+    assert figures.trend.reasons == ["nxdomain", "http_503", "http_429", "http_403"]
+
+
+def _earlier(figures, wave, second, by_reason, **changes):
+    stages = {"attrition_report": {"wave": {"by_reason": by_reason}}}
+    return msgspec.structs.replace(figures.manifest, wave=wave, started_at=at(second), stages=stages, **changes)
 
 
 def test_workers_on_one_machine_are_billed_for_the_time_that_passed(tmp_path):

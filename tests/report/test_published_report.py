@@ -1,16 +1,11 @@
 """The counts and the report of real waves."""
 
-from selectolax.lexbor import LexborHTMLParser
-
 from crawl_pipeline.cli import finished
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots
 from crawl_pipeline.report.attrition import attrition_rows, read_attrition
 from crawl_pipeline.report.figures import work
 from crawl_pipeline.report.writeup import charts
-
-
-def words(wave):
-    return " ".join(LexborHTMLParser(wave.read("report.html").decode()).body.text().split())
+from tests.report.reading import words
 
 
 def test_every_seed_is_counted_once_and_the_report_agrees(web, study, capsys, tmp_path):
@@ -72,7 +67,7 @@ def test_a_bug_in_a_chart_or_a_figure_costs_only_that_part(web, study, monkeypat
     left_out = wave.manifest.stages["attrition_report"]["wave"]["left_out_of_report"]
     assert left_out == ["charts/funnel.svg", "report/hosts.html", "methods/politeness.md"]
     assert "charts/funnel.svg could not be made (ZeroDivisionError)" in words(wave)
-    assert "Attempts per second" in words(wave) and "We reached 1 of 1 seed" in wave.read("methods.md").decode()
+    assert "Attempts per second" in words(wave) and "We reached the only seed" in wave.read("methods.md").decode()
     assert "The report lacks charts/funnel.svg" in caplog.text
     assert wave.problems() == []
 
@@ -81,7 +76,7 @@ def test_a_site_crawl_reports_its_limits_files_and_copies(web, study):
     same = page("The same long notice about opening hours stands on both of these pages.")
     web.site("uni.test", {"/": page("home", "/a", "/b", "/c", "/d.pdf"), "/a": same, "/b": same, "/c": page("c")})
     wave = study(["http://uni.test/"], mode="site", limits={"pages_per_site": 3}).crawl()
-    assert "In 1 scope, 3 of 3 URLs attempted were reached. Left over at a limit: 1 (1 page, 0 files)" in words(wave)
+    assert "Attempted, in 1 scope: 3. Reached: 3. Remaining, at a limit: 1." in words(wave)
     assert "Exact or near copies of another: 1, in 1 group." in words(wave)
     assert "pdf: 1" in wave.read("charts/files.svg").decode()
     assert "The scopes ended as follows: 1 `pages_per_site`." in wave.read("methods.md").decode()

@@ -9,11 +9,14 @@ from markdown_it import MarkdownIt
 from selectolax.lexbor import LexborHTMLParser
 
 from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.report.attrition import attrition_notes
 from crawl_pipeline.report.figures import work
 from crawl_pipeline.report.interruptions import SetupChange
 from crawl_pipeline.report.writeup import charts, formatting
 from crawl_pipeline.report.writeup.charts import round_axis
 from crawl_pipeline.report.writeup.documents import Documents
+from crawl_pipeline.storage.formats import encode
+from tests.report.reading import followed_counts
 from tests.report.synthetic import Synthetic, gap
 from tests.services import require
 
@@ -44,7 +47,7 @@ def troubled(tmp_path_factory):
 
 
 _SITE_COUNTS = (
-    *("pages", "reached", "remaining", "traps", "files"),
+    *("pages", "reached", "remaining", "past_queue_limit", "traps", "files"),
     *("requisites", "requisites_missing", "requisites_truncated"),
 )
 
@@ -55,7 +58,7 @@ def words(html):
 
 def test_the_report_is_self_contained_small_and_shows_hostile_text_as_text(troubled):
     page = LexborHTMLParser(troubled["report.html"])
-    assert not page.css("script, img, link, iframe, a, [src], [href]")
+    assert not page.css("script, img, link, iframe, [src], [href]")
     assert "url(" not in page.css_first("style").text()
     assert "<script>x</script>" in page.body.text()
     assert not re.search("[\x1b\u202e\uffff]", troubled["report.html"])
@@ -65,7 +68,7 @@ def test_the_report_is_self_contained_small_and_shows_hostile_text_as_text(troub
 def test_the_report_states_the_troubles(troubled):
     text = words(troubled["report.html"])
     for sentence in [
-        "closed before it was complete. Seeds never attempted: 1.",
+        "closed before it was complete. Seeds never attempted: 1; other URLs: 0.",
         "The 30 longest; attrition.json has all 900",
         "The touched seeds differ in rank from the others",
         "The shortest delay actually kept, over all shards, was 0.75 s",
@@ -103,15 +106,37 @@ def test_methods_give_the_figures_and_keep_hostile_text_as_text(troubled):
     for sentence in [
         "These are machine time",
         "We reached 400 of 601 seeds (66.6%; 95% Wilson interval 62.7\N{EN DASH}70.2%)",
-        "Pass 2 recovered 0 of the 200 seeds that it tried",
-        "900 interruptions, of 1 h in all",
-        "The attempts at 1,800 URLs",
-        "rendered in a browser (Chromium 141.0)",
+        "Pass 2 recovered none of the 200 seeds that it tried",
+        "900 interruptions (60 min in all)",
+        "That cost 1,800 attempts.",
+        "given to a browser (Chromium 141.0), which rendered 0.",
         "The vantage point was </td><script>x</script>",
         "cost about 10 USD: 20 machine-hours at 0.5 USD.",
         "[AUTHOR: the sum leaves out storage, egress,",
     ]:
         assert sentence in words(html)
+
+
+def test_the_counts_of_gaps_and_caveats_lead_to_their_urls(made_up):
+    flags = {"challenge": "x", "parked": "x", "forwards_to": "x", "https_failure": "x", "tls_problem": "x"}
+    for nth, columns in enumerate([*({name: value} for name, value in flags.items()), {"chain_repaired": True}] * 3):
+        made_up.seed(("ok" if nth % 7 else "nxdomain", nth * 3000), **columns)
+    made_up.seed(reason="not_attempted")
+    figures = made_up.figures(gap(20_000, 21_000), closed=True)
+    made_up.store.put("waves/w1/attrition.json", encode(figures.attrition))
+    queries = followed_counts(LexborHTMLParser(Documents(figures).files["report.html"]), figures.files)
+    assert {"touched", "hour", "challenged", "parked", "forwarding", "insecure_tls"} < set().union(*queries)
+
+
+def test_a_pilot_says_that_it_is_one(made_up):
+    for _ in range(3):
+        made_up.seed(("ok", 0))
+    figures = made_up.figures(wave="_pilot-2026-03-02")
+    files = Documents(figures).files
+    report = words(files["report.html"])
+    for text in (report, files["methods.md"], files["attrition.tex"], attrition_notes(figures.attrition)[0]):
+        assert "This is a pilot of 3 seeds drawn from the list, and not a wave of the study." in text
+    assert "pilot 2026-03-02" in report and report.count("wave") == 1
 
 
 def test_what_is_not_known_is_marked_for_the_author(made_up):

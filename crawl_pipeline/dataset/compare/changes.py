@@ -48,12 +48,21 @@ _IN_PAGES = col("text_before").is_not_null() & col("text_after").is_not_null()
 
 
 class Changes:
-    """Compares two waves. Iterating over it yields the rows of `changes`, a bin at a time."""
+    """Compares two waves. Iterating over it yields the rows of `changes`, a bin at a time.
+
+    If that would take reading more than `most_records`, none is read, and a body is `changed` if its digest is.
+    """
 
     def __init__(
-        self, before: WaveFiles, after: WaveFiles, headers: Sequence[str], scratch: Path, check_stop: Callable[[], None]
+        self,
+        before: WaveFiles,
+        after: WaveFiles,
+        headers: Sequence[str],
+        scratch: Path,
+        check_stop: Callable[[], None],
+        most_records: float = math.inf,
     ) -> None:
-        self._headers, self._scratch, self._check_stop = headers, scratch, check_stop
+        self._headers, self._scratch, self._check_stop, self._most_records = headers, scratch, check_stop, most_records
         urls = max(files.scan("outcomes").select(pl.len()).collect().item() for files in (before, after))
         self.bin_count: int = math.ceil(urls / URLS_PER_BIN) or 1
         self._sides = {
@@ -62,7 +71,7 @@ class Changes:
         }
         # Text from `pages` lacks a site's repeated blocks, so it can only be set against text from `pages`.
         self.from_pages = before.has("pages") and after.has("pages")
-        self.records_read = 0
+        self.records_needed = self.records_read = 0
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for wave in self._sides.values():
@@ -73,7 +82,8 @@ class Changes:
             paired = self._pair(number)
             pairs.add(paired, number)
             for side in _SIDES:
-                wanted[side].spread(_to_read(paired, side).with_columns(bin=number), col("key"))
+                wanted[side].spread(records := _to_read(paired, side).with_columns(bin=number), col("key"))
+                self.records_needed += records.height
         digests = {side: self._read(side, wanted[side]) for side in _SIDES}
         for number in range(self.bin_count):
             paired = pairs.take(number)
@@ -99,7 +109,7 @@ class Changes:
     def _read(self, side: str, wanted: Bins) -> Bins:
         digests = Bins(self._scratch)
         digests.spread(pl.DataFrame(schema={"row": pl.UInt32, "bin": pl.Int32, **DIGESTS}), col("bin"))
-        for key in wanted.names():
+        for key in wanted.names() if self.records_needed <= self._most_records else ():
             for rows in wanted.take(key).sort("offset").iter_slices(URLS_PER_BIN):
                 read = _read_digests(self._sides[side].files.archive, rows, self._check_stop)
                 digests.spread(read.select("row", "bin", *DIGESTS), col("bin"))

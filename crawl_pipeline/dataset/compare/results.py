@@ -102,7 +102,7 @@ class Churn(msgspec.Struct):
     joined: int
 
 
-class Panel(msgspec.Struct):
+class Panel(msgspec.Struct, omit_defaults=True):
     waves: list[str]
     listed: int  #: sites that had a seed in every one of the waves
     reached: int  #: those that had one reached in every wave
@@ -159,13 +159,15 @@ def count_changes(changes: pl.LazyFrame, headers: Sequence[str]) -> Counts:
         headers_changed=names.list.len() > 0,
         final_url_changed=reached & (col("final_url_before") != col("final_url_after")),
     )
-    by_header = _tally(changes.select(names).filter(names.list.len() > 0).explode("headers_changed"), "headers_changed")
+    by_header = tally_of(
+        changes.select(names).filter(names.list.len() > 0).explode("headers_changed"), "headers_changed"
+    )
     return Counts(
         **totals,
         by_header=dict.fromkeys(headers, 0) | dict(by_header),
-        not_compared_by_cause=dict(_tally(changes.drop_nulls("cause"), "cause")),
+        not_compared_by_cause=dict(tally_of(changes.drop_nulls("cause"), "cause")),
         churn=Churn(**_sums(changes, stayed=before & after, left=before & ~after, joined=~before & after)),
-        reasons=[Transition(*row) for row in _tally(changes, "reason_before", "reason_after")],
+        reasons=[Transition(*row) for row in tally_of(changes, "reason_before", "reason_after")],
     )
 
 
@@ -195,7 +197,7 @@ def _sums(rows: pl.LazyFrame, **flags: pl.Expr) -> dict[str, Any]:
     return sums.collect(engine="streaming").row(0, named=True)
 
 
-def _tally(rows: pl.LazyFrame, *columns: str) -> list[Any]:
+def tally_of(rows: pl.LazyFrame, *columns: str) -> list[Any]:
     """Counts the rows by these columns, the commonest first."""
     counted = rows.group_by(columns).len().collect(engine="streaming")
     return counted.sort(-col("len").cast(pl.Int64), *columns).rows()

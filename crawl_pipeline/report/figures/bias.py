@@ -79,7 +79,7 @@ def gap_bias(wave: ReportedWave) -> Bias:
     touched, others = group(True, "inside"), group(False, "outside")
     hours = totals.group_by("hour").agg(pl.col("succeeded", "made").sum())
     by_hour = {hour: Proportion(*made) for hour, *made in hours.rows()}
-    lost = _seconds_lost(wave.attrition.interruptions)
+    lost = _seconds_lost([gap for gap in wave.attrition.interruptions if gap.resumed])
     blocks = [Block(hour, lost[hour], by_hour.get(hour, Proportion(0, 0))) for hour in lost]
     return Bias(
         touched=touched,

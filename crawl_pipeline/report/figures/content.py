@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from crawl_pipeline.report.attrition import rows_of, tally
+from crawl_pipeline.report.attrition import height, rows_of, tally
 from crawl_pipeline.report.counts import IS_REACHED
 from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.tables.bins import portions
@@ -17,6 +17,7 @@ class ScopeFigures(NamedTuple):
     totals: dict[str, int]  #: the sums of the counts in `sites`
     largest: list[dict[str, Any]]  #: rows of `sites`
     incomplete: list[dict[str, Any]]  #: those that lack the most requisites
+    barren: int  #: scopes in which something was attempted, and nothing reached
 
 
 def scopes(wave: ReportedWave) -> ScopeFigures | None:
@@ -28,9 +29,9 @@ def scopes(wave: ReportedWave) -> ScopeFigures | None:
         return rows.sort(by, "scope", descending=[True, False]).head(_SHOWN).collect(engine="streaming").to_dicts()
 
     totals = sites.select(pl.col(pl.Int64).exclude("seed_row").sum()).collect(engine="streaming").row(0, named=True)
-    return ScopeFigures(
-        tally(sites, "stopped_by"), totals, top(sites, pl.col("pages")), top(sites.filter(lacking > 0), lacking)
-    )
+    largest, incomplete = top(sites, pl.col("pages")), top(sites.filter(lacking > 0), lacking)
+    barren = height(sites.filter(pl.col("pages") > 0, reached=0))
+    return ScopeFigures(tally(sites, "stopped_by"), totals, largest, incomplete, barren)
 
 
 class FileCount(NamedTuple):
@@ -53,6 +54,7 @@ class Copies(NamedTuple):
     pages: int
     url: str  #: of one of them
     title: str | None
+    url_id: int
 
 
 class Duplicates(NamedTuple):
@@ -74,5 +76,7 @@ def duplicates(wave: ReportedWave) -> Duplicates | None:
         candidates += copies.top_k(_SHOWN, by=[size, "url_id"], reverse=[False, True]).rows()
     top = dict(sorted(candidates, key=lambda group: (-group[1], group[0]))[:_SHOWN])
     named = rows_of(pages.filter(pl.col("url_id").is_in(list(top))).select("url_id", "url", "title"))
-    largest = sorted((Copies(top[url_id], url, title) for url_id, url, title in named), key=lambda c: (-c.pages, c.url))
+    largest = sorted(
+        (Copies(top[url_id], url, title, url_id) for url_id, url, title in named), key=lambda c: (-c.pages, c.url)
+    )
     return Duplicates(count, distinct, repeated, largest)

@@ -1,25 +1,17 @@
-"""How far the seeds got, and why not further: by step, pass, rank and reason, and beside earlier waves."""
+"""How far the seeds got, and why not further: by step, pass, rank and reason."""
 
 import itertools
 from collections import Counter, defaultdict
-from contextlib import suppress
-from datetime import datetime
 from http.client import responses
 from typing import NamedTuple
 
 import polars as pl
 
-from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.outcomes import Reason, is_retryable
-from crawl_pipeline.report.attrition import Attrition, height, most_frequent_first, rows_of, tally
-from crawl_pipeline.report.counts import IS_REACHED, IS_SEED
+from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.report.attrition import height, rows_of
+from crawl_pipeline.report.counts import IS_ATTEMPTED, IS_REACHED, IS_SEED, IS_VALID
 from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.report.figures.statistics import Proportion
-from crawl_pipeline.storage.formats import V, decode
-from crawl_pipeline.storage.store.base import Store
-from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.records import Manifest
-from crawl_pipeline.study.settings import in_effect
 from crawl_pipeline.tables.bins import portions
 
 _EVEN_BUCKETS = 5
@@ -63,8 +55,6 @@ _FAMILY_OF: dict[str, str] = {
     **dict.fromkeys((Reason.TLS_ERROR, Reason.TLS_CERTIFICATE), "TLS"),
 }
 
-_MOST_WAVES = 24
-
 
 class Funnel(NamedTuple):
     """The seeds that are left at each step. Each step is a subset of the one before it."""
@@ -78,12 +68,11 @@ class Funnel(NamedTuple):
 
 
 def funnel(wave: ReportedWave) -> Funnel:
-    untried = wave.files.scan("outcomes").filter(IS_SEED, attempts=0)
-    unusable = untried.filter(pl.col("reason").is_in([Reason.DUPLICATE.value, Reason.INVALID_URL.value]))
+    seeds = wave.files.scan("outcomes").filter(IS_SEED)
     return Funnel(
         listed=wave.attrition.seeds,
-        valid=wave.attrition.seeds - height(unusable),
-        attempted=wave.attrition.seeds - height(untried),
+        valid=height(seeds.filter(IS_VALID)),
+        attempted=height(seeds.filter(IS_ATTEMPTED)),
         answered=wave.attrition.answered,
         reached=wave.attrition.reached,
         unchallenged=wave.attrition.reached - wave.attrition.challenged,
@@ -94,29 +83,35 @@ class Retries(NamedTuple):
     """What the later passes recovered."""
 
     passes: dict[int, Proportion]  #: of the seeds tried in a pass, those first reached in it
-    recovered: dict[str, Proportion]  #: by the reason that failed pass 1: those reached in the end
+    recovered: dict[str, Proportion]  #: of the seeds tried again, by the reason that failed pass 1: those reached
+    others: dict[str, Proportion]  #: the same for the other URLs
+    by_kind: Counter[str]  #: the URLs that were recovered
 
 
 def retries(wave: ReportedWave) -> Retries:
-    seeds = wave.files.scan("outcomes").filter(IS_SEED, pl.col("attempts") > 0)
-    made = dict(rows_of(seeds.group_by("attempts").len()))
+    outcomes = wave.files.scan("outcomes")
+    made = dict(rows_of(outcomes.filter(IS_SEED, IS_ATTEMPTED).group_by("attempts").len()))
     passes = {
         number: Proportion(reached, sum(count for attempts, count in made.items() if attempts >= number))
         for number, reached in enumerate(wave.attrition.reached_by_pass, 1)
     }
     failures = wave.files.scan("attempts").filter(~IS_REACHED, pl.col("pass") == 1).select("url_id", "reason")
-    again = seeds.filter(pl.col("attempts") > 1).select("url_id", mended=IS_REACHED)
-    retried, mended = Counter[str](), Counter[str]()
-    for failed, ended in portions(wave.scratch, "url_id", failures, again):
-        both = failed.join(ended, on="url_id")
-        retried.update(tally(both, "reason"))
-        mended.update(tally(both.filter("mended"), "reason"))
-    recovered = {
-        reason: Proportion(mended[reason], count)
-        for reason, count in most_frequent_first(retried).items()
-        if is_retryable(reason)
-    }
-    return Retries({number: each for number, each in passes.items() if each.whole}, recovered)
+    again = outcomes.filter(pl.col("attempts") > 1).select("url_id", "kind", mended=IS_REACHED)
+    counts = pl.concat(
+        failed.join(ended, on="url_id").group_by("kind", "reason").agg(pl.col("mended").sum(), pl.len()).collect()
+        for failed, ended in portions(wave.scratch, "url_id", failures, again)
+    )
+
+    def by_reason(rows: pl.DataFrame) -> dict[str, Proportion]:
+        sums = rows.drop("kind").group_by("reason").sum().sort("len", "reason", descending=[True, False])
+        return {reason: Proportion(*mended) for reason, *mended in sums.rows()}
+
+    return Retries(
+        passes={number: each for number, each in passes.items() if each.whole},
+        recovered=by_reason(counts.filter(IS_SEED)),
+        others=by_reason(counts.filter(~IS_SEED)),
+        by_kind=Counter(dict(counts.group_by("kind").agg(pl.col("mended").sum()).rows())),
+    )
 
 
 class RankBucket(NamedTuple):
@@ -168,47 +163,3 @@ def examples_by_reason(wave: ReportedWave) -> dict[str, list[Example]]:
         for reason, *example in lost.sort("seed_row").group_by("reason").head(EXAMPLES_PER_REASON).collect().rows():
             examples[reason] = sorted([*examples[reason], Example(*example)])[:EXAMPLES_PER_REASON]
     return dict(examples)
-
-
-class WavePoint(NamedTuple):
-    """One wave's place in the trend."""
-
-    wave: str
-    started_at: datetime
-    reach: Proportion
-    by_reason: dict[str, int]
-    caveats: list[str]  #: why it may not compare with this wave
-
-
-def trend(wave: ReportedWave) -> list[WavePoint]:
-    """Lists the study's last waves, oldest first, ending with this one."""
-    store = wave.files.store
-    others = (_readable(store, layout.manifest(name), Manifest) for name in store.folders(layout.WAVES))
-    earlier = [other for other in others if other and other.started_at < wave.manifest.started_at]
-    points = []
-    for other in sorted(earlier, key=lambda other: other.started_at)[1 - _MOST_WAVES :]:
-        if counts := _readable(store, f"{layout.published(other.wave)}/attrition.json", Attrition):
-            points.append(_point(other, counts, wave.manifest))
-    return [*points, _point(wave.manifest, wave.attrition, wave.manifest)]
-
-
-def _readable(store: Store, key: str, kind: type[V]) -> V | None:
-    """Returns None for a damaged file, since another wave's must not hold this one back. A store's outage raises."""
-    if (data := store.get(key)) is not None:
-        with suppress(OwnFault, BadInput):
-            return decode(data, kind, key)
-    return None
-
-
-def _point(wave: Manifest, attrition: Attrition, latest: Manifest) -> WavePoint:
-    caveats = {
-        "closed early": wave.closed,
-        "another list": wave.seeds.fingerprint != latest.seeds.fingerprint,
-        "other settings": in_effect(wave.settings) != in_effect(latest.settings),
-        "another vantage point": wave.setups[0].operating.get("vantage") != latest.setups[0].operating.get("vantage"),
-        "another browser": wave.environment.get("browser") != latest.environment.get("browser"),
-    }
-    reach = Proportion(attrition.reached, attrition.seeds)
-    return WavePoint(
-        wave.wave, wave.started_at, reach, attrition.by_reason, [name for name in caveats if caveats[name]]
-    )

@@ -4,6 +4,8 @@ from functools import cached_property
 
 from crawl_pipeline.report.figures import ReportedWave, content, reach, work
 from crawl_pipeline.report.figures.bias import gap_bias
+from crawl_pipeline.report.figures.kinds import kinds, missed
+from crawl_pipeline.report.figures.trend import trend
 from crawl_pipeline.study.values import parse_duration
 
 
@@ -17,13 +19,20 @@ class WaveFigures(ReportedWave):
     examples = cached_property(reach.examples_by_reason)
     retries = cached_property(reach.retries)
     ranks = cached_property(reach.reach_by_rank)
-    trend = cached_property(reach.trend)
+    kinds = cached_property(kinds)
+    missed = cached_property(missed)
+    trend = cached_property(trend)
     bias = cached_property(gap_bias)
     scopes = cached_property(content.scopes)
     file_kinds = cached_property(content.file_kinds)
     duplicates = cached_property(content.duplicates)
     timeline = cached_property(work.timeline)
     effort = cached_property(work.effort)
+    means = cached_property(work.means)
+
+    @cached_property
+    def host_urls(self) -> dict[str, int]:
+        return work.urls_on_hosts(self.files, [host.name for host in self.load.busiest])
 
     @cached_property
     def load(self) -> work.Load:

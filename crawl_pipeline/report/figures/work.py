@@ -10,9 +10,9 @@ import polars as pl
 
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.report.attrition import height, rows_of
+from crawl_pipeline.report.counts import is_on_host
 from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.report.figures.reach import family_of
-from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study.monitoring import Bill
 from crawl_pipeline.tables.bins import portions
 from crawl_pipeline.tables.wave_files import WaveFiles
@@ -107,6 +107,11 @@ def load_on_hosts(files: WaveFiles, delay: float, scratch: Path) -> Load:
     return Load(count, responses, responses - count, too_short, busiest, closest)
 
 
+def urls_on_hosts(files: WaveFiles, hosts: list[str]) -> dict[str, int]:
+    sums = files.scan("outcomes").select(is_on_host(host).sum().alias(str(nth)) for nth, host in enumerate(hosts))
+    return dict(zip(hosts, rows_of(sums)[0], strict=True)) if hosts else {}
+
+
 def _by_host(index: pl.LazyFrame, delay: float) -> pl.DataFrame:
     host, kept = pl.col("host"), pl.col("kept")
     rest = pl.col("fetch_time").diff().dt.total_microseconds() / 1e6 - pl.col("fetch_seconds").shift()
@@ -124,10 +129,26 @@ def _by_host(index: pl.LazyFrame, delay: float) -> pl.DataFrame:
     )
 
 
+class Means(NamedTuple):
+    """What the crawl turned out to use, of what its settings allowed."""
+
+    resolver: bool
+    rendered: int  #: pages
+
+
+def means(wave: ReportedWave) -> Means:
+    failed_lookup = pl.col("reason").is_in([Reason.NXDOMAIN.value, Reason.NO_ADDRESS.value, Reason.DNS_ERROR.value])
+    lookups = wave.files.scan("attempts").filter(pl.col("dns_time").is_not_null() | failed_lookup)
+    # A robots.txt shows the lookup of an attempt that was cut off.
+    named_hosts = wave.files.scan("index").filter(pl.col("url_host_tld") != "localhost")
+    rendered = wave.files.scan("outcomes").drop_nulls("dom_filename")
+    return Means(height(lookups) + height(named_hosts) > 0, height(rendered))
+
+
 class Effort(NamedTuple):
     """What a wave took: machines, time, storage and money."""
 
-    seconds: float  #: from the wave's start to its report
+    seconds: float  #: from the wave's start to the end of its crawl
     machines: list[dict[str, str]]  #: the first environment of each
     machine_seconds: float
     stored_bytes: int
@@ -149,15 +170,21 @@ def effort(wave: ReportedWave) -> Effort:
         stored_bytes=stored,
         requests=None if on_s3 else 0,
         egress_bytes=None,
-        proxy_bytes=None if any(values_of(manifest, "network.proxy")) else 0,
+        proxy_bytes=None if any(values_of(wave, "network.proxy")) else 0,
     )
-    return Effort(seconds, list(machines.values()), machine_seconds, stored, on_s3, bill)
+    crawled = (wave.attrition.ended_at or manifest.started_at) - manifest.started_at
+    return Effort(max(crawled.total_seconds(), 0), list(machines.values()), machine_seconds, stored, on_s3, bill)
 
 
-def values_of(manifest: Manifest, key: str) -> list[Any]:
-    """Lists each value that an operating setting or a part of the environment had during the wave, in order."""
+def values_of(wave: ReportedWave, key: str) -> list[Any]:
+    """Lists each value that an operating setting or a part of the environment had during the crawl, in order.
+
+    A worker that began after the last request, as that of a `close` does, shaped no result.
+    """
+    first, *later = wave.manifest.setups
+    ended = (wave.attrition.ended_at or wave.manifest.started_at).timestamp()
     values: list[Any] = []
-    for setup in manifest.setups:
+    for setup in [first, *(setup for setup in later if setup.since <= ended)]:
         if (value := (setup.operating | setup.environment).get(key)) is not None and value not in values:
             values.append(value)
     return values

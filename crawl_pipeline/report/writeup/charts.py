@@ -5,11 +5,13 @@ pixels, so it fits any page while its text keeps its size.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 from crawl_pipeline.outcomes import Reason, State, state_of
+from crawl_pipeline.report.counts import Phrase, UrlCount, in_plain_text, of_seeds
 from crawl_pipeline.report.figures.bias import HOURS_PER_BLOCK
 from crawl_pipeline.report.figures.reach import FAMILIES
 from crawl_pipeline.report.figures.statistics import Proportion
@@ -22,6 +24,7 @@ BLUE, ORANGE, SKY, GREEN, PINK, RED, GREY = "#2b83c4", "#e69f00", "#56b4e9", "#0
 
 _MOST_BARS = 10
 _AXIS_CHARACTERS = 38  # what fits under a chart on a phone
+_LONGEST_LABEL = 20
 _FAMILY_COLOURS = (GREEN, ORANGE, PINK, SKY, RED, GREY)
 
 
@@ -60,7 +63,7 @@ class Chart:
 class Bar(NamedTuple):
     label: str
     length: float  #: as a fraction
-    value: str
+    value: Phrase
     colour: str = BLUE
 
 
@@ -106,37 +109,46 @@ class Points(Chart):
     across: Sequence[Tick]
     up: Axis
     joined: bool = False
+    slanted: bool = False  #: its labels, since they would not fit side by side
 
 
 def funnel(figures: WaveFigures) -> Chart | None:
     left = figures.funnel
     steps = {
-        "Listed": left.listed,
-        "Valid and distinct": left.valid,
-        "Attempted": left.attempted,
-        "Answered, with any status": left.answered,
-        "Reached": left.reached,
+        "Listed": of_seeds(left.listed),
+        "Valid and distinct": of_seeds(left.valid, valid=True),
+        "Attempted": of_seeds(left.attempted, attempted=True),
+        "Answered, with any status": of_seeds(left.answered, answered=True),
+        "Reached": of_seeds(left.reached, reached=True),
     }
     if left.unchallenged < left.reached:
-        steps["Reached, and no bot challenge"] = left.unchallenged
+        steps["Reached, and no bot challenge"] = of_seeds(left.unchallenged, reached=True, challenged=False)
     return _bars("Seeds left at each step", steps, left.listed)
 
 
 def reasons(figures: WaveFigures) -> Chart | None:
-    lost = {reason: count for reason, count in figures.attrition.by_reason.items() if reason != Reason.OK}
-    title = "Seeds not reached, by reason" + (f" (the {_MOST_BARS} most common)" if len(lost) > _MOST_BARS else "")
-    colours = {State.FAILED: RED, State.SKIPPED: GREY}
-    if chart := _bars(title, lost, figures.attrition.seeds):
+    cancelled = figures.attrition.retries_cancelled
+    ended = Counter(figures.attrition.by_reason) - Counter(cancelled)
+    for_good = {"retry_cancelled": False} if cancelled else {}
+    lost = {reason: of_seeds(n, reason=reason, **for_good) for reason, n in ended.items() if reason != Reason.OK}
+    failures = {reason for reason in lost if state_of(reason) == State.FAILED}
+    if cancelled:
+        lost["retry cancelled"] = of_seeds(sum(cancelled.values()), retry_cancelled=True)
+    lost = dict(sorted(lost.items(), key=lambda item: -item[1].count))
+    if chart := _bars("Seeds not reached, by reason", lost, figures.attrition.seeds):
         longest, chart.of_whole = chart.bars[0].length, False
-        chart.bars = [b._replace(length=b.length / longest, colour=colours[state_of(b.label)]) for b in chart.bars]
+        chart.bars = [
+            bar._replace(length=bar.length / longest, colour=RED if bar.label in failures else GREY)
+            for bar in chart.bars
+        ]
     return chart
 
 
 def passes(figures: WaveFigures) -> Chart | None:
-    bars = [
-        Bar(f"Pass {nth}", tried.share, f"{tried.part:,} of {tried.whole:,} · {percent(tried.share)}")
-        for nth, tried in figures.retries.passes.items()
-    ]
+    bars = []
+    for nth, tried in figures.retries.passes.items():
+        reached, of = of_seeds(tried.part, reached_in=nth), of_seeds(tried.whole, min_attempts=nth)
+        bars.append(Bar(f"Pass {nth}", tried.share, [reached, " of ", of, f" · {percent(tried.share)}"]))
     return Bars("Seeds reached, of those tried in each pass", _in_words(bars), bars) if len(bars) > 1 else None
 
 
@@ -182,21 +194,21 @@ def hours(figures: WaveFigures) -> Chart | None:
 
 
 def limits(figures: WaveFigures) -> Chart | None:
-    counts = figures.scopes.stopped_by if figures.scopes else {}
+    counts = figures.scopes.stopped_by if figures.scopes and figures.manifest.settings["mode"] != "list" else {}
     return _bars("Scopes, by what ended them", counts, sum(counts.values()))
 
 
 def files(figures: WaveFigures) -> Chart | None:
-    counts = {each.kind: each.found for each in figures.file_kinds if each.role == "file"}
-    return _bars("Linked files, by kind", counts, sum(counts.values()))
+    linked = [each for each in figures.file_kinds if each.role == "file"]
+    counts = {each.kind: UrlCount(each.found, {"kind": "file", "label": each.kind}) for each in linked}
+    return _bars("Linked files, by kind", counts, sum(each.found for each in linked))
 
 
 def trend(figures: WaveFigures) -> Chart | None:
-    waves = figures.trend
-    days = (waves[-1].started_at - waves[0].started_at).days
-    clock = "%H:%M" if days < 1 else "%m-%d" if days < 300 else "%Y-%m"
-    estimates = [(format(wave.started_at, clock), wave.reach) for wave in waves]
-    if chart := _points("Share reached, by wave", estimates):
+    waves = figures.trend.waves
+    if chart := _points("Share of seeds reached, by wave", [(wave.wave, wave.reach) for wave in waves]):
+        chart.slanted = len(chart.across) < len(waves)
+        chart.across = [Tick(p.at, _shortened(wave.wave)) for p, wave in zip(chart.points, waves, strict=True)]
         chart.points = [p._replace(hollow=bool(wave.caveats)) for p, wave in zip(chart.points, waves, strict=True)]
         chart.joined = True
     return chart
@@ -208,16 +220,17 @@ CHARTS = {
 }
 
 
-def _bars(title: str, counts: Mapping[str, int], whole: int) -> Bars | None:
-    bars = [
-        Bar(label, count / whole, f"{count:,} · {percent(count / whole)}")
-        for label, count in list(counts.items())[:_MOST_BARS]
-    ]
+def _bars(title: str, counts: Mapping[str, int | UrlCount], whole: int) -> Bars | None:
+    bars = []
+    for label, count in list(counts.items())[:_MOST_BARS]:
+        share, shown = (count.count / whole, count) if isinstance(count, UrlCount) else (count / whole, f"{count:,}")
+        bars.append(Bar(label, share, [shown, f" · {percent(share)}"]))
+    title += f" (the {_MOST_BARS} most common)" if len(counts) > _MOST_BARS else ""
     return Bars(title, _in_words(bars), bars) if bars else None
 
 
 def _in_words(bars: Sequence[Bar]) -> str:
-    return "; ".join(f"{bar.label}: {bar.value}" for bar in bars)
+    return "; ".join(f"{bar.label}: {in_plain_text(bar.value)}" for bar in bars)
 
 
 def _points(title: str, estimates: Sequence[tuple[str, Proportion]]) -> Points | None:
@@ -233,6 +246,11 @@ def _points(title: str, estimates: Sequence[tuple[str, Proportion]]) -> Points |
     labelled = ticks[:: -math.ceil(len(ticks) / room)]
     up = round_axis(min(point.low for point in points), max(point.high for point in points), _axis_percent)
     return Points(title, "With 95% intervals. The table beside this chart has the figures.", points, labelled, up)
+
+
+def _shortened(name: str) -> str:
+    half = _LONGEST_LABEL // 2
+    return name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}…{name[-half:]}"
 
 
 def _axis_percent(share: float) -> str:
@@ -252,7 +270,7 @@ def _gaps(figures: WaveFigures, time: AttemptsOverTime) -> list[tuple[float, flo
     spans: list[tuple[float, float]] = []
     for gap in figures.attrition.interruptions:
         start, end = (round((edge - time.start) / (time.end - time.start), 3) for edge in (gap.start, gap.end))
-        if end <= 0 or start >= 1:
+        if end <= 0 or start >= 1 or not gap.resumed:
             continue
         if spans and start <= spans[-1][1] + 0.003:
             start, end = spans[-1][0], max(end, spans.pop()[1])

@@ -12,7 +12,8 @@ from markupsafe import Markup
 
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.outcomes import state_of
-from crawl_pipeline.report.attrition import LATEX_TABLE, METHODS, REPORT, attrition_notes, attrition_rows
+from crawl_pipeline.report.attrition import LATEX_TABLE, METHODS, REPORT, attrition_rows, left_open, remarks, time_lost
+from crawl_pipeline.report.counts import BESIDES_SEEDS, WITHIN_LIMITS
 from crawl_pipeline.report.figures.bias import HOURS_PER_BLOCK, SIGNIFICANT
 from crawl_pipeline.report.figures.reach import meaning_of
 from crawl_pipeline.report.figures.statistics import Proportion
@@ -27,6 +28,7 @@ _FILTERS: dict[str, Callable[..., Any]] = {
     for each in (
         *(formatting.number, formatting.counted, formatting.percent, formatting.interval, formatting.p_value),
         *(formatting.duration, formatting.size, formatting.moment, meaning_of, state_of, formatting.markdown_code),
+        *(formatting.amount, formatting.noun, formatting.some_of, formatting.time_of, formatting.query_string),
     )
 }
 
@@ -50,9 +52,12 @@ class Documents:
             "settings": manifest.settings,
             "gaps": attrition.interruptions,
             "reach": Proportion(attrition.reached, attrition.seeds),
-            "values_of": partial(values_of, manifest),
+            "values_of": partial(values_of, figures),
             "attrition_rows": partial(attrition_rows, attrition),
-            "attrition_notes": partial(attrition_notes, attrition),
+            "remarks": partial(remarks, attrition),
+            "left_open": partial(left_open, attrition),
+            "time_lost": partial(time_lost, attrition),
+            "wave_or_pilot": "pilot" if attrition.is_pilot else "wave",
             "part": self._part,
             "chart": self._chart,
         }
@@ -106,4 +111,5 @@ def _environment(suffix: str) -> Environment:
     )
     environment.filters |= _FILTERS
     environment.globals |= {"Proportion": Proportion, "SIGNIFICANT": SIGNIFICANT, "HOURS_PER_BLOCK": HOURS_PER_BLOCK}
+    environment.globals |= {"BESIDES_SEEDS": BESIDES_SEEDS, "WITHIN_LIMITS": WITHIN_LIMITS, "LANGUAGE": suffix}
     return environment

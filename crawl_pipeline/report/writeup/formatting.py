@@ -2,10 +2,14 @@
 
 import re
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode
 
 from markupsafe import Markup
 
-from crawl_pipeline.report.figures.statistics import Proportion
+if TYPE_CHECKING:  # `status` prints with this module, and must not wait for Polars
+    from crawl_pipeline.report.counts import Query
+    from crawl_pipeline.report.figures.statistics import Proportion
 
 _TIME_UNITS = (("days", 86400, 3), ("h", 3600, 2), ("min", 60, 2))  # each is used from that many of it
 _SIZE_UNITS = (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3))
@@ -42,8 +46,24 @@ def compact(value: float) -> str:
     return f"{number(value / size)}{unit}"
 
 
+def amount(value: float) -> str:
+    """Rounds a cost, or what is paid for, to no more digits than a price has."""
+    return "less than 0.01" if 0 < value < 0.01 else number(value if value >= 1 else round(value, 2))
+
+
+def noun(count: float, one: str, many: str = "") -> str:
+    return one if count == 1 else many or f"{one}s"
+
+
 def counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or f'{one}s'}"
+    return f"{count:,} {noun(count, one, many)}"
+
+
+def some_of(part: int, whole: int, one: str) -> str:
+    """Words a part of a whole as the object of a sentence."""
+    if whole <= 1:
+        return f"the only {one}" if part else f"no {one}"
+    return f"all {whole:,} {one}s" if part == whole else f"{f'{part:,}' if part else 'none'} of the {whole:,} {one}s"
 
 
 def percent(share: float) -> str:
@@ -53,7 +73,7 @@ def percent(share: float) -> str:
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
-def interval(proportion: Proportion) -> str:
+def interval(proportion: "Proportion") -> str:
     low, high = proportion.interval
     return f"{low * 100:.1f}\N{EN DASH}{high:.1%}"
 
@@ -67,6 +87,13 @@ def duration(seconds: float) -> str:
         if seconds >= size * least:
             return f"{number(seconds / size)} {unit}"
     return f"{number(round(seconds, 3) + 0)} s"
+
+
+def time_of(seconds: float, whose: str) -> str:
+    """Words the time of workers or machines in the largest unit that it fills, such as `3.2 worker-minutes`."""
+    unit, size = next((each for each in (("hour", 3600), ("minute", 60)) if seconds >= each[1]), ("second", 1))
+    rounded = round(seconds / size, 1)
+    return f"{number(rounded)} {whose}-{noun(rounded, unit)}"
 
 
 def size(count: float) -> str:
@@ -86,6 +113,12 @@ def printable(value: object) -> str:
 
 def html(value: object) -> Markup:
     return Markup.escape(printable(value))
+
+
+def query_string(query: "Query") -> Markup:
+    """Encodes a query for an attribute. Unlike text, it is never cut."""
+    values = {key: str(value).lower() if isinstance(value, bool) else value for key, value in query.items()}
+    return Markup.escape(urlencode(values, safe=",/"))
 
 
 def markdown(value: object) -> Markup:

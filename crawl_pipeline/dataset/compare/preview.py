@@ -1,0 +1,50 @@
+"""The changes that a wave's own report shows. They are counted before it is published, and nothing is stored."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from crawl_pipeline.dataset.compare.changes import Changes
+from crawl_pipeline.dataset.compare.results import CAUSES, ChangeKind, differences_between, tally_of, top_sites
+from crawl_pipeline.report.changes import ChangedSite, ChangesSince
+from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.writing import write_part
+
+#: About a minute's reading, which is as long as a wave should wait to be published.
+MOST_RECORDS = 30_000
+_BY_BODY = (ChangeKind.CHANGED, ChangeKind.UNCHANGED)
+
+
+def preview_changes(
+    before: Manifest,
+    after: Manifest,
+    files: WaveFiles,
+    scratch: Path,
+    check_stop: Callable[[], None],
+    *,
+    read_bodies: bool,
+) -> ChangesSince:
+    """Compares the wave of `files` with a published one. It tells changed from unchanged only if that is quick."""
+    most = MOST_RECORDS if read_bodies else 0
+    changes, parts = Changes(WaveFiles.published(files.store, before), files, (), scratch, check_stop, most), []
+    for number, rows in enumerate(changes):
+        parts.append(scratch / f"changes-{number}.parquet")
+        write_part(rows, parts[-1])
+    table = pl.scan_parquet(parts, glob=False)
+    counts = {change.value: 0 for change in ChangeKind} | dict(tally_of(table, "change"))
+    unknown = () if changes.records_read == changes.records_needed else _BY_BODY
+    return ChangesSince(
+        wave=before.wave,
+        counts={change: count for change, count in counts.items() if change not in unknown},
+        reached_in_both=sum(counts[change] for change in _BY_BODY),
+        not_compared={CAUSES[cause]: count for cause, count in tally_of(table.drop_nulls("cause"), "cause")},
+        top={
+            change: [ChangedSite(*msgspec.structs.astuple(site)) for site in sites]
+            for change, sites in top_sites(table).items()
+            if sites and change not in unknown
+        },
+        differences=[f"{each.kind} ({each.key})" for each in differences_between(before, after)],
+    )
