@@ -28,7 +28,10 @@ def alert_for(part: WavePart) -> Alert | None:
         return Alert(AlertKind.SILENT, part.shard, since, message)
     if part.stop and part.phase == ShardPhase.STOPPED:
         cause = part.stop.cause.rstrip(".")
-        message = f"Work has stopped: {cause}. Unless another worker takes it up, `run` resumes it."
+        message = (
+            f"Work has stopped: {cause}. Unless another worker takes it up, resume the wave "
+            "with `crawl-pipeline run`, or with the study's start job in Dagster."
+        )
         return Alert(AlertKind.STOPPED, part.shard, since, message)
     return None
 

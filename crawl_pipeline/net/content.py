@@ -66,7 +66,7 @@ class Body:
 
     def _fault(self, error: OSError) -> OwnFault:
         folder = self._folder or "the temporary folder"
-        return OwnFault(f"Cannot keep a large response in {folder}: {error.strerror}. Mend that, then run again.")
+        return OwnFault(f"Cannot keep a large response in {folder}: {error.strerror}. Mend that, then try again.")
 
 
 class Content(NamedTuple):

@@ -199,4 +199,4 @@ def shortage(error: OSError) -> PassingFault | None:
     if error.errno is None or error.errno not in _SHORTAGES:
         return None
     what, fix = _SHORTAGES[error.errno]
-    return PassingFault(f"This machine ran out of {what}: {fix}, then run again.")
+    return PassingFault(f"This machine ran out of {what}: {fix}, then try again.")

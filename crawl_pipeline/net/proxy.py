@@ -37,7 +37,7 @@ class Proxy:
             self.credentials.append(("Proxy-Authorization", f"Basic {b64encode(secret).decode()}"))
 
     def fault(self, what: str) -> PassingFault:
-        return PassingFault(f"The proxy {self.authority} {what}. Check network.proxy, then run again.")
+        return PassingFault(f"The proxy {self.authority} {what}. Check network.proxy, then try again.")
 
     def check_tunnel(self, head: ResponseHead) -> None:
         """Raises unless this answer to CONNECT opens the tunnel."""

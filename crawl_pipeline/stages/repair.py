@@ -194,7 +194,7 @@ def _check_limit(context: Context, wave: str, part: str, cause: str) -> None:
         raise OwnFault(
             f"{cause}, and {part} has been repaired {MOST_REPAIRS} times already. "
             f"The store {context.store.location()} keeps damaging or losing files. "
-            "Check its disks and whatever else writes to it, then resume with `crawl-pipeline run`."
+            "Check its disks and whatever else writes to it, then resume the wave."
         )
 
 

@@ -84,6 +84,6 @@ def check_same_settings(study: StudySettings, start: WaveStart) -> None:
         lines = "".join(f"\n  {key}: {json.dumps(was)} -> {json.dumps(now)}" for key, (was, now) in changed.items())
         raise BadInput(
             f"Wave {start.wave} began with other settings, and one wave must be one measurement:{lines}\n"
-            f"Change them back to resume it. Or end it as it stands with `close --wave {start.wave}`, "
-            "and start a new wave with the new settings."
+            "Change them back to resume it. Or end it as it stands, and start a new wave with the new settings: "
+            f"`crawl-pipeline close {study.file.name} --wave {start.wave}`."
         )

@@ -51,7 +51,7 @@ def test_a_write_that_really_fails_loses_nothing(web, study, body):
     seeds = [f"http://large.test/{number}" for number in range(8)] + plain_seeds(web, sites=1, pages=40, seconds=0.01)
     trial = study(seeds)
     assert victim.run(trial, limit, resource.RLIMIT_FSIZE, 600_000) == 1
-    assert "run the same command again" in (trial.folder / "error.txt").read_text()
+    assert "then try again" in (trial.folder / "error.txt").read_text()
     assert page_hits(web)
     victim.carry(trial.context())
     assert_all_fetched_once(trial.wave(), seeds)

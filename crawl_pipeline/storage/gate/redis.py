@@ -159,4 +159,4 @@ class RedisGate(Gate):
             problem = f"failed ({str(error)[:200]}). It must be a writable Redis 6.2 or later, or Valkey; check it"
         else:
             return answer.split()
-        raise OwnFault(f"The host gate at {self._server} {problem}, then run the same command again.")
+        raise OwnFault(f"The host gate at {self._server} {problem}, then try again.")

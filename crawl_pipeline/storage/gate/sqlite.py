@@ -132,14 +132,14 @@ class SqliteGate(Gate):
                 elif _code(error) not in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL):
                     raise OwnFault(
                         f"Cannot use the host gate {self._path}: {error}. "
-                        "Check that the disk has space and can be written, then run the same command again."
+                        "Check that the disk has space and can be written, then try again."
                     ) from error
             time.sleep(pause)
             waited += pause
             pause = min(pause * 1.5, 0.002)
         raise OwnFault(
             f"Another process has kept the host gate {self._path} locked for {PATIENCE:.0f} s. "
-            "Resume or end the crawl that is suspended, then run the same command again."
+            "Resume or end the crawl that is suspended, then try again."
         )
 
 

@@ -29,7 +29,7 @@ _FIXES = {
 
 def disk_fault(action: str, path: Path, error: OSError) -> OwnFault:
     fix = _FIXES.get(error.errno or 0, "Check the disk")
-    return OwnFault(f"Cannot {action} {path}: {error.strerror or error}. {fix}, then run the same command again.")
+    return OwnFault(f"Cannot {action} {path}: {error.strerror or error}. {fix}, then try again.")
 
 
 @contextmanager
@@ -119,7 +119,7 @@ def check_room(store: Store, folder: Path, *, reserve: int, to_store: int = 0) -
             raise OwnFault(
                 f"The disk that holds {place} is nearly full: {free / 1e6:,.0f} MB are free, and "
                 f"{(reserve + needed) / 1e6:,.0f} MB are needed (see operations.min_free_disk). "
-                "Nothing is lost. Free some space, then run the same command again."
+                "Nothing is lost. Free some space, then try again."
             )
 
 
@@ -130,12 +130,12 @@ def local_faults(folder: Path) -> Iterator[None]:
     except (OSError, sqlite3.OperationalError) as error:
         raise OwnFault(
             f"Cannot work in {folder}: {error}. What was committed is safe. "
-            "Check the disk's free space and permissions, then run the same command again."
+            "Check the disk's free space and permissions, then try again."
         ) from error
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_CORRUPT:
             raise
         raise OwnFault(
             f"A ledger in {folder} is damaged ({error}). Check the disk, delete {folder / 'waves'}, "
-            "and run the same command again: ledgers are rebuilt from the store."
+            "and try again: ledgers are rebuilt from the store."
         ) from error

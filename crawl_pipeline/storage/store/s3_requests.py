@@ -93,7 +93,7 @@ def explain(error: Exception) -> str:
     else:
         advice = "the request was not accepted. Check `store`, the AWS settings and the server's log"
     cause, _, fix = advice.partition(". ")
-    return f"{cause} ({code or type(error).__name__}). {fix}, then run the same command again."
+    return f"{cause} ({code or type(error).__name__}). {fix}, then try again."
 
 
 def _code(error: Exception) -> str:
@@ -184,7 +184,7 @@ class S3Object:
             if str(refusal) in ABSENT:
                 raise Missing.at(self.url) from None
             if str(refusal) == "PreconditionFailed":
-                raise OwnFault(f"{self.url} was replaced while it was read. Run the same command again.") from None
+                raise OwnFault(f"{self.url} was replaced while it was read. Try again.") from None
         finally:
             if body is not None:
                 body.close()
@@ -224,7 +224,7 @@ class Upload:
             )
         except Refused:
             if not self._has_landed():
-                raise OwnFault(f"The upload of {self._target.url} was aborted. Run the same command again.") from None
+                raise OwnFault(f"The upload of {self._target.url} was aborted. Try again.") from None
 
     def abort(self) -> None:
         """Tries once. What stays behind is invisible, and is removed with its prefix."""
