@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import dagster as dg
 
-from crawl_pipeline.assets.metadata import summary_metadata
 from crawl_pipeline.assets.names import Names
 from crawl_pipeline.assets.running import stage_context
 from crawl_pipeline.dataset.verify import Problem, check_pointers, check_seeds
@@ -101,7 +100,7 @@ def wave_checks(names: Names) -> dg.AssetChecksDefinition:
                 passed=verdict.passed,
                 severity=verdict.severity,
                 description=verdict.text,
-                metadata=summary_metadata(verdict.figures),
+                metadata=verdict.figures,
             )
 
     return checks

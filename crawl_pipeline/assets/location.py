@@ -6,11 +6,12 @@ from pathlib import Path
 import dagster as dg
 
 from crawl_pipeline.assets.checks import wave_checks
-from crawl_pipeline.assets.metadata import escape
+from crawl_pipeline.assets.markdown import escape
 from crawl_pipeline.assets.names import Names, Tag, identifier
+from crawl_pipeline.assets.operating import pilot_job, start_job, stop_job
 from crawl_pipeline.assets.schedule import schedule_definitions
 from crawl_pipeline.assets.sensor import wave_sensor
-from crawl_pipeline.assets.stages import stage_assets, start_job
+from crawl_pipeline.assets.stages import stage_assets
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.resources.study import STORE, StudyResource
 from crawl_pipeline.stages.stage_table import Job
@@ -26,7 +27,7 @@ _JOBS = {
 
 def study_definitions(study: StudySettings) -> dg.Definitions:
     names = Names(study)
-    start = start_job(study, names)
+    start = start_job(names)
     steps = [
         dg.define_asset_job(
             names.job(job),
@@ -40,8 +41,8 @@ def study_definitions(study: StudySettings) -> dg.Definitions:
     definitions = dg.Definitions(
         assets=stage_assets(names),
         asset_checks=[wave_checks(names)],
-        jobs=[start, *steps],
-        resources={names.resource: StudyResource(file=str(study.file)), **STORE},
+        jobs=[start, pilot_job(names), stop_job(names), *steps],
+        resources={names.resource: StudyResource(study_file=study.file), **STORE},
     )
     if study.schedule is None:
         return definitions

@@ -1,17 +1,21 @@
-"""A stage's result as Dagster metadata: its summary, and previews of its files. Outside text stays text."""
+"""A stage's result as Dagster metadata. What a person came for is first, and each count is given once.
 
-import json
-import math
-import re
-from collections.abc import Iterable, Sequence
-from typing import Any
+Dagster plots every number at the top level, and has no point where a key is missing. So those keys are fixed.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import dagster as dg
 import msgspec
 import polars as pl
 
+from crawl_pipeline.assets.markdown import LinkCell, escape, markdown_table
+from crawl_pipeline.monitor.links import changes_link, site_link, wave_link
+from crawl_pipeline.outcomes import Reason, State, state_of
+from crawl_pipeline.policy.strain import HeldBack, Strain
 from crawl_pipeline.report.attrition import attrition_notes, attrition_rows, read_attrition
-from crawl_pipeline.report.writeup.formatting import fenced
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.wave import layout
@@ -30,17 +34,38 @@ _PREVIEWED = {
     "sites": ("scope", "pages", "stopped_by", "remaining"),
     "items": ("feed", "url", "title"),
 }
+#: The kinds of failure that are plotted, each with what its reasons start with. The first that fits counts.
+_FAILURES = {
+    "dns": (Reason.NXDOMAIN, Reason.NO_ADDRESS, Reason.DNS_ERROR),
+    "connection": (Reason.CONNECT_ERROR, Reason.TIMEOUT),
+    "tls": ("tls_",),
+    "robots": ("robots_",),
+    "http_4xx": ("http_4",),
+    "http_5xx": ("http_5",),
+    "other": ("",),
+}
 
-Metadata = dict[str, dg.MetadataValue[Any]]
+#: Dagster takes plain numbers and text as they are.
+Metadata = dict[str, Any]
+_url, _path, _markdown = dg.MetadataValue.url, dg.MetadataValue.path, dg.MetadataValue.md
 
-MOST_ROWS = 100
-LONGEST_CELL = 200
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&#$]|^[-+=](?!\d)|(?<=\d)[.)](?= )")
+
+class _Result(NamedTuple):
+    context: Context
+    wave: str
+    summary: Summary
+
+    def take(self, *keys: str) -> Metadata:
+        """Returns those of the keys that the summary has. One that an earlier release stored may lack some."""
+        return {key: self.summary[key] for key in keys if self.summary.get(key) is not None}
+
+    @property
+    def link(self) -> dg.MetadataValue[Any]:
+        return _url(wave_link(self.context.study.name, self.wave))
 
 
 def stage_metadata(stage: Stage, context: Context, wave: str, summary: Summary) -> Metadata:
-    read = {Stage.TABLES: _tables_metadata, Stage.ATTRITION_REPORT: _attrition_metadata}.get(stage)
-    return (read(context, wave) if read else {}) | summary_metadata(summary)
+    return _DESCRIBE[stage](_Result(context, wave, _plain(summary)))
 
 
 def declared_metadata(table: Table | None) -> Metadata:
@@ -55,101 +80,137 @@ def data_version(partition: str, summary: Summary) -> dg.DataVersion:
     return dg.DataVersion(fingerprint([partition, _plain(summary)]))
 
 
-def summary_metadata(summary: Summary) -> Metadata:
-    metadata: Metadata = {}
-    for key, value in _plain(summary).items():
-        if value is None or value in ([], {}):
-            continue
-        metadata[key] = dg.MetadataValue.path(value) if key == "path" and isinstance(value, str) else _value(value)
-        if isinstance(value, dict):  # Dagster plots only what is a number at the top level
-            numbers = [(name, number) for name, number in value.items() if _is_number(number)]
-            metadata |= {f"{key}/{name}": _value(number) for name, number in numbers[:MOST_ROWS]}
-    return metadata
-
-
-def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    lines = [[_cell(cell) for cell in row] for row in (header, *rows)]
-    lines.insert(1, ["---"] * len(header))
-    table = "\n".join(f"| {' | '.join(line)} |" for line in lines[: MOST_ROWS + 2])
-    return table + (f"\n\nAnd {more:,} more rows." if (more := len(lines) - 2 - MOST_ROWS) > 0 else "")
-
-
-def escape(text: str) -> str:
-    """Returns one line of Markdown that shows exactly this text."""
-    line = " ".join(text.split())
-    # Dagster's Markdown makes a link of whatever looks like an address, escaped or not, unless it is code.
-    if re.search(r"://|www\.|@", line, re.IGNORECASE):
-        return fenced(f" {line.replace('|', '%7C')} ")
-    return _MARKUP.sub(r"\\\g<0>", line)
-
-
-def _cell(value: object) -> str:
-    text = "" if value is None else json.dumps(value) if isinstance(value, dict | list) else str(value)
-    return escape(text if len(text) <= LONGEST_CELL else f"{text[:LONGEST_CELL]}…")
-
-
 def _plain(summary: Summary) -> Summary:
     """Returns the summary as it reads back from the store."""
     plain: Summary = msgspec.json.decode(msgspec.json.encode(summary))
     return plain
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+def _seed_list(result: _Result) -> Metadata:
+    counts = result.take("seeds", "duplicates", "invalid", "largest_shard", "read_as", "fingerprint")
+    return {"watch": result.link, **counts, "path": _path(result.summary["path"])}
 
 
-def _value(value: Any) -> dg.MetadataValue[Any]:
-    match value:
-        case bool():
-            return dg.MetadataValue.bool(value)
-        case int():
-            return dg.MetadataValue.int(value)
-        case float():
-            return dg.MetadataValue.float(value)
-        case str():
-            return dg.MetadataValue.text(value)
-        case dict() if all(isinstance(row, dict) for row in value.values()):
-            columns = list(dict.fromkeys(column for row in value.values() for column in row))
-            table = markdown_table(["", *columns], ([key, *map(row.get, columns)] for key, row in value.items()))
-        case dict():
-            table = markdown_table(["key", "value"], value.items())
-        case list() if all(isinstance(row, dict) for row in value):
-            columns = list(dict.fromkeys(column for row in value for column in row))
-            table = markdown_table(columns, ([*map(row.get, columns)] for row in value))
-        case _:
-            table = markdown_table(["#", "value"], enumerate(value, 1))
-    return dg.MetadataValue.md(table)
+def _passes(result: _Result) -> Metadata:
+    summary, metadata = result.summary, Metadata()
+    if summary["closed"]:
+        metadata["note"] = "The wave was closed, so attempts that were still due were not made."
+    elif not summary["urls"]:
+        metadata["note"] = "Nothing to do: no seed fell to this shard."
+    elif not summary["attempts"]:
+        what = "no failure was of a kind that may pass, or retry.attempts is 1" if "recovered" in summary else None
+        metadata["note"] = f"Nothing to do: {what or 'every URL of this shard was invalid, repeated or passed over'}."
+    metadata |= result.take("recovered", "reached", "urls", "to_retry")
+    if others := Counter({reason: count for reason, count in summary["by_reason"].items() if reason != Reason.OK}):
+        rows = [("not yet tried" if reason == "null" else reason, count) for reason, count in others.most_common()]
+        metadata["not_reached"] = _markdown(markdown_table(["reason", "URLs"], rows))
+    metadata |= result.take("attempts", "seconds", "pages_per_second")
+    if held := msgspec.convert(summary.get("held_back", {}), dict[Strain, HeldBack]):
+        metadata["held_back"] = "; ".join(f"{cost.seconds:,.0f} s, as {why.in_words}" for why, cost in held.items())
+    return metadata | {"wave": result.link}
 
 
-def _tables_metadata(context: Context, wave: str) -> Metadata:
-    store, head = context.store, read_head(context.store, wave, layout.WHOLE_WAVE)
+def _warc_files(result: _Result) -> Metadata:
+    note = {} if result.summary["captures"] else {"note": "Nothing to archive: no server answered this shard."}
+    return (
+        note | result.take("captures", "bytes", "files") | {"wave": result.link, "path": _path(result.summary["path"])}
+    )
+
+
+def _pages(result: _Result) -> Metadata:
+    if not result.summary:
+        why = "the study does not set `extract`. `crawl-pipeline extract` adds pages to a finished wave"
+        return {"note": f"Nothing to do: {why}."}
+    metadata = result.take("pages", "links", "items", "feeds", "noindex", "truncated")
+    metadata["unreadable"] = sum((unread := result.summary.get("unread", {})).values())
+    if unread:
+        metadata["why_unreadable"] = _markdown(markdown_table(["cause", "captures"], unread.items()))
+    return metadata | {"wave": result.link}
+
+
+def _tables(result: _Result) -> Metadata:
+    store, wave = result.context.store, result.wave
+    head = read_head(store, wave, layout.WHOLE_WAVE)
     if not read_manifest(store, wave):
         try:
-            return _previews(WaveFiles(store, wave, {p: f.key for p, f in head.stages[Stage.TABLES].files.items()}))
+            keys = {path: file.key for path, file in head.stages[Stage.TABLES].files.items()}
+            return _described_tables(result, WaveFiles(store, wave, keys))
         except (OSError, pl.exceptions.PolarsError):
             if not read_manifest(store, wave):  # or else another worker has published it, and removed these files
                 raise
-    return _previews(WaveFiles.published(store, finished_wave(store, wave)))
+    return _described_tables(result, WaveFiles.named(store, wave))
 
 
-def _previews(files: WaveFiles) -> Metadata:
-    metadata: Metadata = {
-        "path": dg.MetadataValue.path(files.store.location(layout.published(files.wave))),
-        "dagster/row_count": dg.MetadataValue.int(files.scan("outcomes").select(pl.len()).collect().item()),
-        **declared_metadata(OUTCOMES),
-    }
+def _described_tables(result: _Result, files: WaveFiles) -> Metadata:
+    rows = result.summary["rows"]
+    metadata: Metadata = {"dagster/row_count": rows[OUTCOMES.name], **declared_metadata(OUTCOMES)}
+    metadata |= {f"rows/{name}": count for name, count in rows.items() if name != OUTCOMES.name}
+    metadata |= result.take("duplicate_groups", "bytes")
     for name in filter(files.has, _PREVIEWED):
-        rows = files.scan(name).select(pl.selectors.by_name(_PREVIEWED[name], require_all=False))
-        first = rows.head(PREVIEW_ROWS).collect()
-        metadata[f"preview/{name}"] = dg.MetadataValue.md(markdown_table(first.columns, first.rows()))
-    return metadata
+        columns = files.scan(name).select(pl.selectors.by_name(_PREVIEWED[name], require_all=False))
+        first = columns.head(PREVIEW_ROWS).collect()
+        metadata[f"preview/{name}"] = _markdown(markdown_table(first.columns, first.rows()))
+    return metadata | {"wave": result.link, "path": _path(files.store.location(layout.published(files.wave)))}
 
 
-def _attrition_metadata(context: Context, wave: str) -> Metadata:
-    attrition = read_attrition(context.store, wave)
-    rows = [row.cells("· ") for row in attrition_rows(attrition)]
-    notes = "".join(f"\n\n{escape(note)}" for note in attrition_notes(attrition))
-    return {
-        "attrition": dg.MetadataValue.md(markdown_table(("outcome", "seeds", "share"), rows) + notes),
-        "reached_percent": dg.MetadataValue.float(round(100 * attrition.reached / attrition.seeds, 2)),
+def _attrition_report(result: _Result) -> Metadata:
+    store, wave = result.context.store, result.wave
+    attrition, manifest = read_attrition(store, wave), finished_wave(store, wave)
+    table = markdown_table(("outcome", "seeds", "share"), (row.cells("· ") for row in attrition_rows(attrition)))
+    metadata: Metadata = {
+        "reached_percent": round(100 * attrition.reached / attrition.seeds, 2),
+        "report": result.link,
+        "attrition": _markdown("\n\n".join([table, *map(escape, attrition_notes(attrition))])),
+        "seeds": attrition.seeds,
+        "reached": attrition.reached,
+        **_not_reached(attrition.by_reason),
+        "recovered": sum(attrition.reached_by_pass[1:]),
+        "attempts": attrition.attempts,
+        "stored_bytes": sum(file.size for file in manifest.files),
+        "hours": round((manifest.finished_at - manifest.started_at).total_seconds() / 3600, 3),
+        "interruptions": len(attrition.interruptions),
     }
+    if left_out := result.summary.get("left_out_of_report"):
+        metadata["left_out_of_report"] = ", ".join(left_out)
+    return metadata | {"path": _path(store.location(layout.published(wave)))}
+
+
+def _not_reached(by_reason: Mapping[str, int]) -> dict[str, int]:
+    counts = dict.fromkeys([*(f"failed/{kind}" for kind in _FAILURES), "skipped"], 0)
+    for reason, count in by_reason.items():
+        if state_of(reason) == State.FAILED:
+            counts[next(f"failed/{kind}" for kind, starts in _FAILURES.items() if reason.startswith(starts))] += count
+        elif state_of(reason) == State.SKIPPED:
+            counts["skipped"] += count
+    return counts
+
+
+def _wave_comparison(result: _Result) -> Metadata:
+    summary, study = result.summary, result.context.study.name
+    if (previous := summary["previous_wave"]) is None:
+        return {"note": summary["note"], "report": result.link}
+    metadata = result.take("lost", "gained", "changed")
+    metadata["changes"] = _url(changes_link(study, previous, result.wave))
+    for change in ("lost", "gained", "changed"):
+        if top := summary[f"top_{change}"]:
+            columns = ["rank", "site", "url", *(["reason"] if "reason" in top[0] else [])]
+            linked = [row | {"site": LinkCell(row["site"], site_link(study, row["site"]))} for row in top]
+            rows = ([row[column] for column in columns] for row in linked)
+            metadata[f"top_{change}"] = _markdown(markdown_table(columns, rows))
+    metadata |= result.take("unchanged", "unreached", "not_compared", "previous_wave")
+    if differences := summary["differences"]:
+        rows = ([each["key"], each["before"], each["after"]] for each in differences)
+        metadata["differences_of_ours"] = _markdown(markdown_table(["what", previous, result.wave], rows))
+    return metadata | {"path": _path(summary["path"])}
+
+
+_DESCRIBE: dict[Stage, Callable[[_Result], Metadata]] = {
+    Stage.SEED_LIST: _seed_list,
+    Stage.FIRST_PASS: _passes,
+    Stage.RETRY_PASSES: _passes,
+    Stage.WARC_FILES: _warc_files,
+    Stage.PAGES: _pages,
+    Stage.TABLES: _tables,
+    Stage.ATTRITION_REPORT: _attrition_report,
+    Stage.WAVE_COMPARISON: _wave_comparison,
+}

@@ -11,6 +11,8 @@ from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.study import StudySettings
 
 SENSOR = "carry_waves"
+#: The one op of each job that a person launches, as its config names it.
+START_OP, PILOT_OP, STOP_OP = "start_wave", "pilot", "stop_wave"
 
 
 class Tag:
@@ -21,6 +23,7 @@ class Tag:
     ENDING = "crawl-pipeline/ending"  #: an `Ending`; a failed run without one was killed before it could say
     ATTEMPTS = "crawl-pipeline/attempts"  #: on the sensor's runs: those that the step had finished at its launch
     PARTITION, BACKFILL, SENSOR = "dagster/partition", "dagster/backfill", "dagster/sensor_name"
+    SCHEDULE, PRIORITY = "dagster/schedule_name", "dagster/priority"
     DATA_VERSION = "dagster/data_version"  #: on a materialisation
 
 
@@ -41,13 +44,17 @@ class Names:
     """One study's asset keys, job names, partitions and resource key. They are public, and never change."""
 
     def __init__(self, study: StudySettings) -> None:
-        self.group = identifier(study.name)
+        self.study, self.group = study.name, identifier(study.name)
         self.resource = f"study_{self.group}"
-        self.start_job = f"{self.group}_start_wave"
+        self.start_job, self.pilot_job, self.stop_job = (f"{self.group}_{op}" for op in (START_OP, PILOT_OP, STOP_OP))
         self.waves = dg.DynamicPartitionsDefinition(name=f"{self.group}_waves")
         shards = dg.StaticPartitionsDefinition([str(shard) for shard in range(study.shards)])
         self.shards = dg.MultiPartitionsDefinition({"wave": self.waves, "shard": shards})
         self.steps = [SEEDS, *(Step(Job.SHARD, shard) for shard in range(study.shards)), REPORT]
+
+    @property
+    def after_a_failure(self) -> str:
+        return f"The sensor {SENSOR} retries a few times. After that, launch {self.start_job} once this is mended."
 
     def asset(self, stage: Stage) -> dg.AssetKey:
         return dg.AssetKey([self.group, stage.value])

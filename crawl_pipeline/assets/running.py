@@ -1,10 +1,9 @@
 """What surrounds a stage in a Dagster run: its options, warnings, errors and stops, each in Dagster's own terms."""
 
 import logging
-import signal
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import dagster as dg
 
@@ -14,22 +13,27 @@ from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.resources.presence import add_tags
 from crawl_pipeline.resources.study import StoreResource, StudyResource, command_of
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.stopping import handling_stop_signals
 
-_STOPPED = "Stopped on request. Nothing is lost: the wave resumes from here."
+_TRY_AGAIN = "Launch this again once that is mended."
+_STOPPED = "Stopped on request. Nothing is lost."
 
 
 class StageFailure(dg.Failure):
     """An error that was written for the user, shown without the tracebacks that led to it."""
 
-    def __init__(self, error: CrawlPipelineError) -> None:
-        super().__init__(str(error))
+    def __init__(self, error: CrawlPipelineError, next_step: str) -> None:
+        super().__init__(f"{error}\n{next_step}")
         self.error = error
 
 
 @contextmanager
-def stage_context(op: dg.OpExecutionContext, study: StudyResource, store: StoreResource) -> Iterator[Context]:
-    """Swallows `NotDue` and `Busy`, which are no failures: the sensor starts the step again."""
-    with _stop_on_signals() as stop, _forwarding_warnings(op.log):
+def stage_context(
+    op: dg.OpExecutionContext, study: StudyResource, store: StoreResource, next_step: str = _TRY_AGAIN
+) -> Iterator[Context]:
+    """Follows an error with the `next_step`. `NotDue` and `Busy` are none: the sensor starts the step again."""
+    stop = threading.Event()
+    with handling_stop_signals(lambda *_: stop.set()), _forwarding_warnings(op.log):
         try:
             if _is_canceling(op):  # the stage before this one was asked to stop, but had already finished
                 raise Interrupted
@@ -47,7 +51,7 @@ def stage_context(op: dg.OpExecutionContext, study: StudyResource, store: StoreR
             raise dg.DagsterExecutionInterruptedError(_STOPPED) from None
         except CrawlPipelineError as error:
             _tag(op, Ending.ERROR)
-            raise StageFailure(error) from None
+            raise StageFailure(error, next_step) from None
         except Exception:
             _tag(op, Ending.BUG)
             raise
@@ -55,23 +59,6 @@ def stage_context(op: dg.OpExecutionContext, study: StudyResource, store: StoreR
             if stop.is_set() and not _is_canceling(op):  # or Dagster would call it an unexpected failure
                 _tag(op, Ending.SIGNAL)
                 op.instance.report_run_canceling(op.run, _STOPPED)
-
-
-def stop_signals() -> list[signal.Signals]:
-    """Returns the signals that ask for a clean stop. A closed terminal's is among them, except under `nohup`."""
-    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if is_nohup else [signal.SIGHUP])]
-
-
-@contextmanager
-def _stop_on_signals() -> Iterator[threading.Event]:
-    """Yields an event that the `stop_signals` set, which asks the stage to finish what is in flight and commit."""
-    stop = threading.Event()
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in stop_signals():
-                stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
-        yield stop
 
 
 def _is_canceling(op: dg.OpExecutionContext) -> bool:

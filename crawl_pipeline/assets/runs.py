@@ -3,19 +3,25 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from operator import attrgetter
+from typing import Any
 
 import dagster as dg
 
 from crawl_pipeline.assets.names import SENSOR, Ending, Names, Tag, wave_of
 from crawl_pipeline.resources.presence import Presence
+from crawl_pipeline.resources.study import command_of
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import SEEDS, Failure, FailureKind, Step, read_step
+from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.storage.wave.stops import lift_stop, read_stop
 
 RunStatus = dg.DagsterRunStatus
 _STARTING, _STARTED = [RunStatus.NOT_STARTED, RunStatus.STARTING], [RunStatus.STARTED, RunStatus.CANCELING]
-UNFINISHED = [RunStatus.QUEUED, *_STARTING, *_STARTED]
+UNSTARTED = [RunStatus.QUEUED, *_STARTING]
+UNFINISHED = [*UNSTARTED, *_STARTED]
 #: Seconds that a run may be without a process of ours: while one starts, and while Dagster ends the run.
 _LONGEST_ABSENCE = 300
 #: A backfill submits a job's runs one by one. It has done so when it has added none for this many seconds.
@@ -33,7 +39,7 @@ def fail_abandoned_runs(instance: dg.DagsterInstance, context: Context) -> None:
             run = instance.get_run_by_id(record.dagster_run.run_id)
             if run and not run.is_finished and Presence.of(run) == presence:
                 end = instance.report_run_canceled if run.status == RunStatus.CANCELING else instance.report_run_failed
-                end(run, f"{cause} The wave resumes from its last commit.")
+                end(run, f"{cause} The wave resumes from its last commit." if wave_of(run) else cause)
                 if presence:
                     presence.remove_files(context.machine)
 
@@ -126,17 +132,29 @@ class RunHistory:
         return [(step, record) for step, records in self._runs.items() for record in records]
 
     def _asked_at(self, step: Step) -> float:
-        times = []
-        for record in self._runs.get(step, ()):
-            if _is_launch(step, record.dagster_run):
-                # The person who launched a backfill asked for all its runs at that moment.
-                backfill = self._backfills.get(record.dagster_run.tags.get(Tag.BACKFILL, ""))
-                times.append(backfill.backfill_timestamp if backfill else record.create_timestamp.timestamp())
-        return max(times, default=0)
+        launches = (record for record in self._runs.get(step, ()) if _is_launch(step, record.dagster_run))
+        return max((_asked_for(record, self._backfills.get) for record in launches), default=0)
+
+
+def lift_earlier_stop(op: dg.OpExecutionContext, store: Store, wave: str) -> None:
+    """Lets a stopped wave go on if a person has launched this run since. A command lifts a stop for itself."""
+    if _is_by_a_person(op.run) and not command_of(op.run) and read_stop(store, wave):
+        (record,) = op.instance.get_run_records(dg.RunsFilter(run_ids=[op.run.run_id]))
+        lift_stop(store, wave, made_by=_asked_for(record, op.instance.get_backfill))
+
+
+def _asked_for(record: dg.RunRecord, find_backfill: Callable[[str], Any]) -> float:
+    """Returns when a run was asked for. The person who launched a backfill asked for all its runs at that moment."""
+    backfill = find_backfill(key) if (key := record.dagster_run.tags.get(Tag.BACKFILL)) else None
+    return float(backfill.backfill_timestamp if backfill else record.create_timestamp.timestamp())
+
+
+def _is_by_a_person(run: dg.DagsterRun) -> bool:
+    return run.tags.get(Tag.SENSOR) != SENSOR or run.parent_run_id is not None  # a re-execution inherits the tag
 
 
 def _is_launch(step: Step, run: dg.DagsterRun) -> bool:
-    if run.tags.get(Tag.SENSOR) == SENSOR and not run.parent_run_id:  # a person's re-execution inherits the tag
+    if not _is_by_a_person(run):
         return False
     if step == SEEDS:  # unless it was refused
         return run.status == RunStatus.SUCCESS

@@ -5,24 +5,28 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
+from typing import Any
 
 import dagster as dg
 import msgspec
 
-from crawl_pipeline.assets.names import SENSOR, Names, Tag
-from crawl_pipeline.assets.runs import RunHistory, fail_abandoned_runs
-from crawl_pipeline.errors import CrawlPipelineError
+from crawl_pipeline.assets.names import SENSOR, STOP_OP, Names, Tag
+from crawl_pipeline.assets.runs import UNSTARTED, RunHistory, fail_abandoned_runs
+from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.monitor.alerts import Announced, Announcer, alert_for
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import Step, plan_wave
+from crawl_pipeline.stages.stage_table import Job
+from crawl_pipeline.stages.stopping import request_stops
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import open_commands
 from crawl_pipeline.storage.wave.heads import Stage
-from crawl_pipeline.storage.wave.parts import WavePart
-from crawl_pipeline.storage.wave.records import unfinished_waves
-from crawl_pipeline.study import StudySettings
+from crawl_pipeline.storage.wave.parts import WavePart, read_parts
+from crawl_pipeline.storage.wave.records import read_manifest, unfinished_waves
+from crawl_pipeline.storage.wave.stops import read_stop
+from crawl_pipeline.study import StudySettings, check_wave_name
 
 #: Dagster's run queue decides how many run at once. This keeps one wave of many shards from filling that queue.
 MOST_QUEUED = 32
@@ -76,6 +80,7 @@ class _Tick:
     def carry_study(self, context: Context) -> None:
         fail_abandoned_runs(self._instance, context)
         names = Names(context.study)
+        _pass_on_stops(self._instance, context, names)
         known = self._instance.get_dynamic_partitions(str(names.waves.name))
         unreported = set(known) - self._reported(names)
         published = [wave for wave in context.store.folders(layout.WAVES) if wave in unreported]
@@ -91,7 +96,7 @@ class _Tick:
         """Requests the runs that are due, and returns why the others are not."""
         # Read in the order in which work moves, so that a step that moves on meanwhile is seen at least once.
         history = RunHistory(self._instance, names, wave)
-        if hold := _hold(context, wave, history):
+        if hold := _hold(context, names, wave, history):
             return [hold]
         failures, active = history.failures(), history.unfinished()
         plan = plan_wave(context, wave, failures, reported=wave in self._reported(names))
@@ -107,9 +112,9 @@ class _Tick:
 
         notes = []
         if failed := [f"{step} ({count} times)" for step, count in plan.given_up.items() if step not in taken]:
-            notes.append(
-                f"has failed in {', '.join(failed)}; mend the cause, then backfill it or launch {names.start_job}"
-            )
+            is_published = read_manifest(context.store, wave) is not None
+            job = names.job(Job.REPORT) if is_published else names.start_job
+            notes.append(f"has failed in {', '.join(failed)}; mend the cause, then backfill it or launch {job}")
         for times, what in ((plan.backing_off, "tries a failed step again"), (plan.waiting, "has its next pass")):
             if times:
                 notes.append(f"{what} at {datetime.fromtimestamp(min(times.values()), UTC):%Y-%m-%d %H:%M:%S} UTC")
@@ -128,14 +133,34 @@ class _Tick:
         announcer.announce(filter(None, map(alert_for, parts)), time.time())
 
 
-def _hold(context: Context, wave: str, history: RunHistory) -> str | None:
+def _pass_on_stops(instance: dg.DagsterInstance, context: Context, names: Names) -> None:
+    """Does the first half of a stop job that waits for a place. The shards that it stops then make one for it."""
+    for record in instance.get_run_records(dg.RunsFilter(job_name=names.stop_job, statuses=UNSTARTED)):
+        with suppress(BadInput):  # the job says so
+            ops: Any = record.dagster_run.run_config.get("ops") or {}
+            wave = ((ops.get(STOP_OP) or {}).get("config") or {}).get("wave")
+            request_stops(context, check_wave_name(wave) if wave else None, record.create_timestamp.timestamp())
+
+
+def _hold(context: Context, names: Names, wave: str, history: RunHistory) -> str | None:
     """Says why the wave is not the sensor's to carry just now."""
-    commands = open_commands(context.store, wave)
+    commands, is_asked = open_commands(context.store, wave), read_stop(context.store, wave) is not None
     for command in commands:
         if command.is_alive(context.machine, wave):
             return f"is being run on the command line, by {command.owner.name}"
-    if history.is_terminated() or any(each.requested and each.heartbeat > history.launched_at() for each in commands):
-        return "was stopped on request; launch it again to resume it"
+    is_interrupted = any(each.requested and each.heartbeat > history.launched_at() for each in commands)
+    if is_asked or is_interrupted or history.is_terminated():
+        at_work = {part.shard for part in read_parts(context.store, context.machine, wave) if part.worker}
+        if not is_asked:  # a run that has no head just now will take one
+            at_work |= {step.shard for step, record in history.unfinished()}
+        if not at_work:
+            return f"was stopped on request; launch {names.start_job} to resume it"
+        if is_asked:
+            return f"is stopping; still at work: {len(at_work):,}"
+        return (
+            f"was stopped in part, so nothing more is launched; still queued or at work: {len(at_work):,}; "
+            f"launch {names.stop_job} to stop those too, or {names.start_job} to go on"
+        )
     if history.is_being_closed():
-        return "was being closed; give `close` again, or launch it to go on fetching"
+        return f"was being closed; repeat `crawl-pipeline close`, or launch {names.start_job} to go on fetching"
     return None

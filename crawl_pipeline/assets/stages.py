@@ -1,32 +1,29 @@
-"""One asset for each row of the table of stages, and the job that starts a wave with one launch."""
+"""One asset for each row of the table of stages."""
 
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import dagster as dg
-from pydantic import Field
 
 from crawl_pipeline.assets.metadata import data_version, declared_metadata, stage_metadata
 from crawl_pipeline.assets.names import SENSOR, Names, Tag
 from crawl_pipeline.assets.running import stage_context
+from crawl_pipeline.assets.runs import lift_earlier_stop
 from crawl_pipeline.errors import Busy, Interrupted, NotDue
-from crawl_pipeline.resources.presence import add_tags
-from crawl_pipeline.resources.study import StoreResource, StudyResource, practice_network, with_studies
+from crawl_pipeline.monitor.status import StatusReader
+from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.effort import telling_effort
 from crawl_pipeline.stages.frame import run_stage
-from crawl_pipeline.stages.planner import Step, read_step
+from crawl_pipeline.stages.planner import SEEDS, Step, read_step
+from crawl_pipeline.stages.practice import practice_network
+from crawl_pipeline.stages.progress import telling_progress
 from crawl_pipeline.stages.stage_table import STAGES, Job
-from crawl_pipeline.storage.store.disk import local_faults
+from crawl_pipeline.stages.stopping import check_not_stopped
 from crawl_pipeline.storage.wave.heads import Stage, Summary
-from crawl_pipeline.storage.wave.machine import file_lock
-from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
-from crawl_pipeline.study import StudySettings, check_wave_name
+from crawl_pipeline.study import check_wave_name
 
-START_OP = "start_wave"
 #: A run of a backfill that only waits looks about this often, and gives way to a run that has been queued this long.
 _LOOK_SECONDS, _GIVE_WAY_SECONDS = 5.0, 60.0
 
@@ -56,10 +53,15 @@ def _asset(names: Names, stage: Stage, after: list[dg.AssetsDefinition]) -> dg.A
         context: dg.AssetExecutionContext, study: StudyResource, crawl_store: StoreResource
     ) -> Iterator[dg.MaterializeResult[None]]:
         result: dg.MaterializeResult[None] | None = None
-        with stage_context(context.op_execution_context, study, crawl_store) as given:
+        with stage_context(context.op_execution_context, study, crawl_store, names.after_a_failure) as given:
             key = str(context.partition_key)
             shard, _, wave = key.partition("|") if row.job == Job.SHARD else ("", "", key)
-            summary = _run(context, given, stage, check_wave_name(wave), Step(row.job, int(shard) if shard else None))
+            step = Step(row.job, int(shard) if shard else None)
+            if step != SEEDS:
+                lift_earlier_stop(context.op_execution_context, given.store, check_wave_name(wave))
+            summary = _run(context, given, stage, wave, step)
+            if step == SEEDS:  # only now, since a launch that is refused resumes nothing
+                lift_earlier_stop(context.op_execution_context, given.store, wave)
             metadata = stage_metadata(stage, given, wave, summary)
             result = dg.MaterializeResult(metadata=metadata, data_version=data_version(key, summary))
         if result:
@@ -71,7 +73,10 @@ def _asset(names: Names, stage: Stage, after: list[dg.AssetsDefinition]) -> dg.A
 def _run(context: dg.AssetExecutionContext, given: Context, stage: Stage, wave: str, step: Step) -> Summary:
     while True:
         try:
-            with practice_network(given.study) if step.job == Job.SHARD else nullcontext() as network:
+            if step.shard is None:
+                return run_stage(stage, given, wave)
+            progress = telling_progress(StatusReader(given.study, given.store, wave), step.shard, context.log.info)
+            with practice_network(given.study) as network, progress:
                 return run_stage(stage, replace(given, practice_network=network), wave, step.shard)
         except (NotDue, Busy) as later:
             # Dagster calls a backfill failed if one of its runs ends without materialising, so such a run waits.
@@ -91,6 +96,7 @@ def _wait_until_due(instance: dg.DagsterInstance, given: Context, wave: str, ste
     queued = dg.RunsFilter(statuses=[dg.DagsterRunStatus.QUEUED])
     with telling_effort(given.machine, lambda: 0):
         while not given.stop.wait(_LOOK_SECONDS):
+            check_not_stopped(given, wave)
             state = read_step(given, wave, step)
             if not state or not (state.worker or state.not_before):
                 return True
@@ -98,40 +104,3 @@ def _wait_until_due(instance: dg.DagsterInstance, given: Context, wave: str, ste
             if oldest and oldest[0].create_timestamp.timestamp() < time.time() - _GIVE_WAY_SECONDS:
                 return False
     raise Interrupted
-
-
-class WaveChoice(dg.Config):
-    wave: str = Field(default="", description="Leave it empty for the unfinished wave, or a new one named by the time.")
-
-
-def start_job(settings: StudySettings, names: Names) -> dg.JobDefinition:
-    @dg.op(name=f"{names.group}__{START_OP}")
-    @with_studies(names.resource)
-    def start_wave(
-        context: dg.OpExecutionContext, study: StudyResource, config: WaveChoice, crawl_store: StoreResource
-    ) -> None:
-        """Adds the wave's partition and materialises its seed list."""
-        with stage_context(context, study, crawl_store) as given:
-            folder = given.study.state_folder
-            # The second of two launches at once must find the wave of the first, not begin another.
-            with local_faults(folder), file_lock(folder / f"start-{settings.name}.lock"):
-                wave = config.wave or unfinished_wave(given.store, "Set `wave` to one in the launchpad.")
-                wave = check_wave_name(wave or wave_named_by(datetime.now(UTC)))
-                add_tags(context.instance, context.run.run_id, {Tag.WAVE: wave})
-                summary = run_stage(Stage.SEED_LIST, given, wave)
-            names.add_wave(context.instance, wave)
-            version = {Tag.DATA_VERSION: data_version(wave, summary).value}
-            seeds, metadata = names.asset(Stage.SEED_LIST), stage_metadata(Stage.SEED_LIST, given, wave, summary)
-            context.log_event(dg.AssetMaterialization(seeds, partition=wave, metadata=metadata, tags=version))
-            context.log.info(f"The sensor {SENSOR} launches whatever remains of wave {wave}.")
-
-    @dg.job(
-        name=names.start_job,
-        description=f"Start a wave of {settings.name}, or resume the unfinished one. It then runs to its report.",
-        run_tags={Tag.STUDY: settings.name},
-        executor_def=dg.in_process_executor,
-    )
-    def job() -> None:
-        start_wave.alias(START_OP)()
-
-    return job

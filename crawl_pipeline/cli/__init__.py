@@ -17,7 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(start.demo, start.init, start.seeds, plan.plan, run.run, run.close, status.status),
+    *(start.demo, start.init, start.seeds, plan.plan, run.run, run.stop, run.close, status.status),
     *(finished.verify, finished.report, finished.extract, compare.compare, data.export, data.query, ui.ui),
 ):
     # Left to itself, the list of commands cuts a long first sentence off.

@@ -14,6 +14,7 @@ from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.monitor.alerts import Announcer
 from crawl_pipeline.monitor.status import Status, StatusReader
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.storage.wave import layout
 
 _LIVE_SECONDS = 0.5
 #: Plain lines come often at first. They thin out, so that a week's log stays short.
@@ -69,7 +70,7 @@ class ProgressDisplay:
     """Shows progress and alerts for `run`. It starts no thread and uses no Polars, so that workers can fork."""
 
     def __init__(self, context: Context, wave: str) -> None:
-        self._title = f"Wave {wave} of {context.study.name}"
+        self._title = f"{'Pilot' if layout.is_pilot(wave) else 'Wave'} {wave} of {context.study.name}"
         self._reader, self._screen = StatusReader(context.study, context.store, wave), Screen(sys.stderr)
         self._announcer = Announcer(context.study, wave, self.say, since=time.time())
         self._due, self._failing = 0.0, False

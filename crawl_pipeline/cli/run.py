@@ -1,6 +1,7 @@
-"""The commands that make a wave."""
+"""The commands that make a wave, and that stop one."""
 
 import gc
+import shlex
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
@@ -9,8 +10,8 @@ import typer
 
 from crawl_pipeline.cli.arguments import StudyFile, open_study, wave_option
 from crawl_pipeline.cli.finished import show_attrition
-from crawl_pipeline.cli.terminal import say
-from crawl_pipeline.errors import CrawlPipelineError
+from crawl_pipeline.cli.terminal import say, show
+from crawl_pipeline.errors import BadInput, CrawlPipelineError
 
 if TYPE_CHECKING:
     from crawl_pipeline.stages.context import Context
@@ -30,12 +31,42 @@ def run(
     study: StudyFile,
     wave: Annotated[str | None, wave_option("Default: the unfinished wave, or a new one named by the time.")] = None,
     workers: WorkersOption = None,
+    pilot: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Instead of a wave, try N seeds drawn from the list. It pins nothing."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Another setting for the pilot, such as fetch.timeout=10s."),
+    ] = None,
 ) -> None:
-    """Run or resume a wave. A finished wave is left untouched."""
+    """Run or resume a wave, or try the study with a pilot. A finished wave is left untouched."""
     from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
 
+    if pilot is None:
+        if settings:
+            raise BadInput("--set is only for a --pilot. A wave takes its settings from the study file.")
+        context = open_study(study)
+        _finish(context, wave or unfinished_wave(context.store) or wave_named_by(datetime.now(UTC)), workers)
+    elif wave:
+        raise BadInput("A pilot is not a wave, and is named by its time. Give --pilot or --wave, not both.")
+    else:
+        from crawl_pipeline.cli.pilot import try_study
+
+        try_study(study, pilot, settings or [])
+
+
+def stop(
+    study: StudyFile, wave: Annotated[str | None, wave_option("Default: every unfinished wave and pilot.")] = None
+) -> None:
+    """Stop a wave on every machine. It returns when every shard has finished its requests and committed."""
+    from crawl_pipeline.stages.stopping import handling_stop_signals, stop_waves
+
     context = open_study(study)
-    _finish(context, wave or unfinished_wave(context.store) or wave_named_by(datetime.now(UTC)), workers)
+    with handling_stop_signals(lambda *_: context.stop.set()):
+        for name in stop_waves(context, wave, say):
+            resume = f"crawl-pipeline run {shlex.quote(str(study))} --wave {name}"
+            show(f"Wave {name} is stopped, and nothing is lost. To resume: {resume}")
 
 
 def close(

@@ -127,4 +127,5 @@ def init(
             f"The list {why}, so its size is unknown and `shards` is {shards}. "
             "Before the first wave, raise that to one for every 200,000 entries if there are more than 3 million."
         )
-    show(f"Wrote {file}. Start a wave with: crawl-pipeline run {file}")
+    show(f"Wrote {file}.\nTo try it on a few seeds: crawl-pipeline run {file} --pilot 200")
+    show(f"To start a wave: crawl-pipeline run {file}")

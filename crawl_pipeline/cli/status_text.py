@@ -8,11 +8,11 @@ from crawl_pipeline.cli.terminal import columns, plain
 from crawl_pipeline.monitor.amounts import about_number, about_size, about_time
 from crawl_pipeline.monitor.status import Figures, LeftOpen, ShardStatus, Status, in_words
 from crawl_pipeline.monitor.timeline import Alert
-from crawl_pipeline.outcomes import Reason, State
+from crawl_pipeline.outcomes import State
 from crawl_pipeline.report.writeup.formatting import counted, percent
+from crawl_pipeline.stages.progress import failure_mix, failure_shares
 from crawl_pipeline.storage.wave.parts import ShardPhase
 
-_REASONS_SHOWN = 4
 _BAR = 30
 
 
@@ -81,9 +81,9 @@ def _overview(status: Status) -> dict[str, str]:
         lines["Closed"] = _left_open(status.closed)
     of_all = " (of all URLs, not only seeds)" if status.tried > status.seeds_tried else ""
     if status.mix_now:
-        lines["Now"] = _mix(status.mix_now) + (of_all if status.pass_number == 1 else " (of retries)")
+        lines["Now"] = failure_mix(status.mix_now) + (of_all if status.pass_number == 1 else " (of retries)")
     if status.mix_earlier:
-        lines["Earlier" if status.mix_now else "Pass 1"] = _mix(status.mix_earlier) + of_all
+        lines["Earlier" if status.mix_now else "Pass 1"] = failure_mix(status.mix_earlier) + of_all
     if status.challenges:
         lines["Bots"] = f"{counted(status.challenges, 'attempt')} met a challenge page"
     if disk := status.disk:
@@ -95,18 +95,6 @@ def _overview(status: Status) -> dict[str, str]:
 def _left_open(urls: LeftOpen) -> str:
     cancelled = "any" if urls.retry_cancelled is None else f"{urls.retry_cancelled:,}"
     return f"with {counted(urls.not_attempted, 'URL')} never attempted, and {cancelled} due a retry counted as failed"
-
-
-def _failures(mix: dict[str, int]) -> list[tuple[str, float]]:
-    return [(reason, count / sum(mix.values())) for reason, count in Counter(mix).most_common() if reason != Reason.OK]
-
-
-def _mix(mix: dict[str, int]) -> str:
-    failures = _failures(mix)
-    shown = failures[:_REASONS_SHOWN]
-    if rest := failures[_REASONS_SHOWN:]:
-        shown.append(("other", sum(share for _, share in rest)))
-    return ", ".join(f"{reason} {percent(share)}" for reason, share in shown) or "no failures"
 
 
 def _alerts(alerts: Iterable[Alert]) -> list[tuple[str, str]]:
@@ -149,7 +137,7 @@ def _shard_row(shard: ShardStatus) -> tuple[str, ...]:
 
 
 def _worst_failure(figures: Figures) -> str:
-    for reason, share in _failures(figures.mix_now):
+    for reason, share in failure_shares(figures.mix_now):
         earlier = sum(figures.mix_earlier.values())
         return f"{reason} {share:.0%}" + (f" ({figures.mix_earlier.get(reason, 0) / earlier:.0%})" if earlier else "")
     return ""

@@ -111,10 +111,10 @@ class History:
 
 @contextmanager
 def open_history(study: StudySettings, store: Store, start: WaveStart, shard: int, folder: Path) -> Iterator[History]:
-    """Opens a shard's history, which is built once per machine. A study that needs none gets an empty one."""
+    """Opens a shard's history, which is built once per machine. That of a pilot, or of a plain study, is empty."""
     path, draft = folder / "history-2.sqlite", folder / "history-2.draft"  # those of 1.0 have other columns
     if not path.exists():
-        if study.revisit or study.mode == "feed" or study.freshness.budget:
+        if (study.revisit or study.mode == "feed" or study.freshness.budget) and not layout.is_pilot(start.wave):
             _build(study, store, start, shard, draft)
         else:
             draft.unlink(missing_ok=True)

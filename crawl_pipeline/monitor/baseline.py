@@ -10,7 +10,7 @@ from crawl_pipeline.outcomes import Reason, State, state_of
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.heads import Stage, Tried
-from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.storage.wave.records import Manifest, finished_pilots
 from crawl_pipeline.study import StudySettings
 
 
@@ -29,6 +29,12 @@ def last_wave(store: Store, before: datetime | None = None, *, complete: bool = 
     """Returns the latest finished wave that reached anything and, if it must be `complete`, was not closed."""
     waves = Catalogue(store).newest_first(before)
     return next((wave for wave in waves if wave.counts[State.DONE] and not (complete and wave.closed)), None)
+
+
+def telling_pilots(store: Store) -> list[Manifest]:
+    """Returns the pilots that reached anything: the latest first, but those that were cut short last."""
+    pilots = [pilot for pilot in reversed(finished_pilots(store)) if pilot.counts[State.DONE]]
+    return sorted(pilots, key=lambda pilot: pilot.closed)
 
 
 def baseline_for(study: StudySettings, last: Manifest | None) -> Baseline | None:

@@ -5,14 +5,22 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import msgspec
 
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.monitor.alerts import alert_for
-from crawl_pipeline.monitor.baseline import Baseline, baseline_for, first_attempts, last_wave, tried_in, tried_only
+from crawl_pipeline.monitor.baseline import (
+    Baseline,
+    baseline_for,
+    first_attempts,
+    last_wave,
+    telling_pilots,
+    tried_in,
+    tried_only,
+)
 from crawl_pipeline.monitor.disks import Disk, progress_of, store_disk
 from crawl_pipeline.monitor.estimate.model import Patience, Silence
 from crawl_pipeline.monitor.estimate.standing import most_at_once, standing_of
@@ -34,6 +42,7 @@ from crawl_pipeline.storage.wave.records import (
     unfinished_wave,
     unfinished_waves,
 )
+from crawl_pipeline.storage.wave.stops import read_stop
 from crawl_pipeline.study import StudySettings
 
 _ADDED_UP = (*State, "tried", "seeds_tried", "seeds_reached", "challenges", "archived_bytes")
@@ -205,6 +214,16 @@ class StatusReader:
             return self._published(finished_wave(self._store, self.wave))  # or it says which waves there are
         return status or Status(study=self._study.name, wave=self.wave, is_finished=False, activity="reading the list")
 
+    def read_shard(self, shard: int) -> ShardStatus | None:
+        """Reads one shard alone, as if it had a worker to itself. Returns None once the wave is published."""
+        if (start := read_start(self._store, self.wave)) is None:
+            return None
+        part, timeline = self._read_part(shard)
+        own = shard_status(self._study, part, start.shards[shard], _if_live(part, timeline))
+        alone = Status(study=self._study.name, wave=self.wave, is_finished=False, activity="", shards=[own])
+        self._add_time_left(alone, start, [(part, timeline)])
+        return own
+
     def _under_way(self, start: WaveStart) -> Status:
         study = self._study
         *read, (whole, _) = self._each(self._read_part, [*range(len(start.shards)), None])
@@ -233,11 +252,15 @@ class StatusReader:
         if status.disk and status.disk.will_last and self._store.free_bytes() is not None:
             status.disk = disks[0]  # the store's says more than a worker's
         _add_rates(status)
-        self._add_time_left(status, start, read)
+        if read_stop(self._store, self.wave):
+            is_at_work = whole.worker or any(shard.owner for shard in shards)
+            status.activity = f"{'stopping' if is_at_work else 'stopped'} on request; {status.activity}"
+        else:
+            self._add_time_left(status, start, read)
         return status
 
     def _add_time_left(self, status: Status, start: WaveStart, read: list[tuple[WavePart, Timeline | None]]) -> None:
-        study, last = self._study, self._last_wave(start.started_at)
+        study, last = self._study, self._last_wave(start.started_at) or self._last_pilot
         valid = sum(seeds.counts[State.PENDING] for seeds in start.shards)
         forecaster = Forecaster(
             Patience.of(start.settings),
@@ -247,8 +270,8 @@ class StatusReader:
             last_wave=Habits.of_wave(last) if last and last.settings["mode"] == study.mode else None,
         )
         standings = [
-            standing_of(study, part.head, seeds, timeline, part.now)
-            for (part, timeline), seeds in zip(read, start.shards, strict=True)
+            standing_of(study, part.head, start.shards[shard.shard], timeline, part.now)
+            for (part, timeline), shard in zip(read, status.shards, strict=True)
         ]
         left = forecaster.time_left(standings, most_at_once([part.head for part, _ in read]))
         for shard, seconds in zip(status.shards, left.shards, strict=True):
@@ -287,6 +310,12 @@ class StatusReader:
         )
         _add_tried(status, tried_in(manifest))
         return status
+
+    @cached_property
+    def _last_pilot(self) -> Manifest | None:
+        with suppress(OwnFault):
+            return next(iter(telling_pilots(self._store)), None)
+        return None
 
     def _baseline(self, began: datetime) -> Baseline | None:
         last = self._last_wave(began)

@@ -1,15 +1,14 @@
 """The Dagster resources: one for each study, and one that opens their stores."""
 
 import inspect
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache, wraps
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import dagster as dg
-from pydantic import ConfigDict, Field, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.resources.presence import Presence, present
@@ -18,34 +17,42 @@ from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.store.schemes import open_store
 from crawl_pipeline.storage.wave.machine import Machine
 from crawl_pipeline.study import StudySettings, load_study
-from crawl_pipeline.study.network import Network
-
-if TYPE_CHECKING:
-    from crawl_pipeline.demo.web import Web
 
 T = TypeVar("T")
 
 #: These were fields in 1.0, so run config that was saved from its Launchpad has them.
-_RETIRED_FIELDS: dict[str, Any] = {"closing": bool, "longest_sleep": float, "run": str | None}
+_RETIRED_FIELDS: dict[str, Any] = {"file": Path, "closing": bool, "longest_sleep": float, "run": str | None}
 
 
 class StudyResource(dg.ConfigurableResource["StudyResource"]):
-    """A study file. While a run uses it, it also gives that run's signs of life."""
+    """A study file, read afresh for each stage. While a run uses it, it also gives that run's signs of life."""
 
     model_config = ConfigDict(extra="allow")
 
-    file: str = Field(description="The study file. It is read afresh for each stage.")
+    #: Not config, or the Launchpad would offer it.
+    study_file: dg.ResourceDependency[Path]
 
     def load(self) -> StudySettings:
-        return load_study(self.file)
+        own = load_study(self.study_file)
+        if (file := self._saved().get("file")) is None:
+            return own
+        other = load_study(file)
+        if (other.name, other.store, other.shards) != (own.name, own.store, own.shards):
+            raise BadInput(
+                f"This job belongs to the study in {own.file}, and {file} has another name, store or number of shards. "
+                "Remove `file` from the run's config. To crawl that study, give its file to `crawl-pipeline ui`."
+            )
+        return other
 
     def saved_options(self) -> dict[str, Any]:
         """Returns the options of a `Context` that run config from 1.0 asks for."""
+        return {name: value for name, value in self._saved().items() if name not in ("file", "run")}
+
+    def _saved(self) -> dict[str, Any]:
         given = self.model_extra or {}
         if unknown := given.keys() - _RETIRED_FIELDS.keys():
-            raise BadInput(f"The study resource has only the setting `file`, and not {', '.join(sorted(unknown))}.")
-        options = {name: TypeAdapter(_RETIRED_FIELDS[name]).validate_python(given[name]) for name in given}
-        return {name: value for name, value in options.items() if name != "run"}
+            raise BadInput(f"The study resource has no settings. Remove {', '.join(sorted(unknown))} from the config.")
+        return {name: TypeAdapter(_RETIRED_FIELDS[name]).validate_python(given[name]) for name in given}
 
     @contextmanager
     def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
@@ -94,21 +101,3 @@ def with_studies(*keys: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
 def command_of(run: dg.DagsterRun) -> str | None:
     """Returns the id of the `crawl-pipeline run` or `close` whose worker is executing this very run, if one is."""
     return presence.owner.command if (presence := Presence.of(run)) else None
-
-
-@contextmanager
-def practice_network(study: StudySettings) -> Iterator[Network | None]:
-    """Starts the practice web if the study asks for it, and gives the settings that lead there."""
-    if not study.network.practice_web:
-        yield None
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        yield Network.model_validate(_practice_web().network(Path(folder)))
-
-
-@cache
-def _practice_web() -> "Web":
-    """Starts one practice web for all of this process's passes, since the flaky sites count their requests."""
-    from crawl_pipeline.demo.sites import practice_web  # real studies need not pay for its imports
-
-    return practice_web()

@@ -10,10 +10,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from crawl_pipeline.assets.running import stop_signals
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.resources.presence import has_runs
 from crawl_pipeline.runner.stopping import StopRequests
+from crawl_pipeline.stages.stopping import stop_signals
 
 #: Seconds that runs get to finish their requests and commit, and that Dagster's own services get to end.
 _RUN_GRACE, _SERVICE_GRACE = 120, 3

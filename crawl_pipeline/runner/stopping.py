@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from crawl_pipeline.assets.running import stop_signals
+from crawl_pipeline.stages.stopping import stop_signals
 
 #: One Ctrl-C can arrive twice, when a wrapper such as make passes it on.
 _ECHO_SECONDS = 0.1

@@ -10,7 +10,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Protocol
 
-from crawl_pipeline.assets.running import stop_signals
 from crawl_pipeline.assets.runs import fail_abandoned_runs
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
@@ -33,11 +32,13 @@ from crawl_pipeline.stages.planner import (
     plan_wave,
     room_for_workers,
 )
+from crawl_pipeline.stages.stopping import stop_signals
 from crawl_pipeline.storage.store.disk import check_room, local_faults
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import Command, running_command
 from crawl_pipeline.storage.wave.lease import record_death
 from crawl_pipeline.storage.wave.records import read_manifest, read_start
+from crawl_pipeline.storage.wave.stops import lift_stop, read_stop
 
 #: Seconds that a second Ctrl-C leaves for recording the stop.
 _LAST_SECONDS = 3
@@ -76,6 +77,8 @@ class _Supervisor:
     ) -> None:
         self._context, self._wave, self._command, self._display, self._size = context, wave, command, display, size
         self._stop = stop
+        #: A request to stop the wave that was made before this command, and that it lifts.
+        self._earlier_stop = read_stop(context.store, wave)
         self._next_up: list[Step] = []  # due, and without a worker
         self._attempts_at_start: dict[Step, int] = {}
         self._failures: dict[Step, list[Failure]] = {}
@@ -132,11 +135,18 @@ class _Supervisor:
                 self._workers.start(step := self._next_up.pop(0))
                 self._attempts_at_start[step] = plan.due[step]
             self._tell(plan)
-            for step, ending in self._workers.wait(1.0, until=lambda: bool(self._stop) or self._may_start()):
+            ended = self._workers.wait(1.0, until=lambda: bool(self._stop) or self._may_start())
+            self._heed_stop_request()
+            for step, ending in ended:
                 self._ended(step, ending)
             self._command.beat()
             self._display.refresh()
         return None
+
+    def _heed_stop_request(self) -> None:
+        if not self._stop and read_stop(self._context.store, self._wave) not in (None, self._earlier_stop):
+            self._display.say("The wave has been asked to stop.")
+            self._stop.add(signal.SIGTERM)
 
     def _plan(self) -> Plan:
         plan = plan_wave(self._context, self._wave, self._failures, reported=REPORT not in self._errors)
@@ -177,6 +187,8 @@ class _Supervisor:
         if step == SEEDS:
             self._checked = True
             self._command.accept()
+            if self._earlier_stop:
+                lift_stop(store, self._wave, made_by=self._earlier_stop.at)
 
     def _tell(self, plan: Plan) -> None:
         others = {step: owner for step, owner in plan.owned.items() if step not in self._workers}

@@ -23,11 +23,12 @@ import dagster as dg
 
 from crawl_pipeline.assets.location import study_definitions
 from crawl_pipeline.assets.names import Names, Tag
-from crawl_pipeline.assets.running import StageFailure, stop_signals
+from crawl_pipeline.assets.running import StageFailure
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 from crawl_pipeline.resources.presence import present
 from crawl_pipeline.runner.instance import open_instance
 from crawl_pipeline.stages.planner import FailureKind, Step
+from crawl_pipeline.stages.stopping import stop_signals
 from crawl_pipeline.storage.wave.machine import Machine
 from crawl_pipeline.study import load_study
 

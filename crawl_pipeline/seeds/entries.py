@@ -60,6 +60,21 @@ def read_list(file: Path, seeds: Seeds, *, strip_params: Sequence[str], scratch:
     return SeedList(entries, rows, fingerprint, _describe(table, ranks, rows))
 
 
+def draw_for_pilot(whole: SeedList, size: int) -> SeedList:
+    """Draws valid, distinct entries. The same list gives the same ones, so that two pilots can be compared."""
+    entries = pl.scan_parquet(whole.entries.absolute(), glob=False, hive_partitioning=False)
+    usable = entries.filter(pl.col("problem").is_null())
+    key = shuffle_key(pl.col("seed_row"), 0, "pilot")
+    rows = usable.select("seed_row").bottom_k(size, by=key).collect(engine="streaming")["seed_row"]
+    if rows.is_empty():
+        raise BadInput("No entry of the seed list is a valid address. `crawl-pipeline seeds` shows how it is read.")
+    drawn = usable.filter(pl.col("seed_row").is_in(rows.implode())).collect(engine="streaming").sort("seed_row")
+    drawn = drawn.with_columns(seed_row=pl.int_range(1, len(drawn) + 1, dtype=pl.Int64))
+    drawn.write_parquet(target := whole.entries.with_name("drawn.parquet"))
+    described = f"{whole.described}; {len(drawn):,} of {whole.rows:,} entries drawn for a pilot"
+    return SeedList(target, len(drawn), hashlib.sha256(_fingerprinted(drawn)).hexdigest(), described)
+
+
 def _set_aside(table: CellTable, records: Bins) -> pl.Series:
     """Returns the rank of every record, which is all that choosing among them needs."""
     ranks = pl.Series("rank", [], pl.Int64)

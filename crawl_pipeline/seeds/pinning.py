@@ -28,10 +28,14 @@ def list_file(study: StudySettings, store: Store, pinned: PinnedList | None, scr
 
 def is_as_pinned(study: StudySettings, pinned: PinnedList, file: Path) -> bool:
     """Says whether the bytes and settings are those that were pinned. Then it is not read again, by any release."""
-    with suppress(OSError), file.open("rb") as stream:  # `read_list` says what is wrong with it
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()
-        return (pinned.selection, pinned.source_sha256) == (selection_of(study), digest)
+    with suppress(OSError):  # `read_list` says what is wrong with it
+        return (pinned.selection, pinned.source_sha256) == (selection_of(study), digest_of(file))
     return False
+
+
+def digest_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def selection_of(study: StudySettings) -> dict[str, Any]:

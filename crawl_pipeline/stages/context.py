@@ -44,7 +44,7 @@ def tidy(context: Context, wave: str) -> None:
     store = context.store
     for known in sorted({wave, *context.machine.waves(), *store.folders(layout.WORK)}):
         if manifest := read_manifest(store, known):
-            if not unfinished_waves(store):  # so nobody is pinning a list
+            if not layout.is_pilot(known) and not unfinished_waves(store):  # so nobody is pinning a list
                 store.drop_unfinished("")
                 store.drop_unfinished(layout.pinned_list(manifest.seeds.fingerprint))
             for name in [known, layout.amendment(known)] if manifest.has_pages else [known]:

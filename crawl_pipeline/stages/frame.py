@@ -15,6 +15,7 @@ from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.repair import first_head, repair_segments
 from crawl_pipeline.stages.stage_table import STAGES, FramedStage, Job, PlainStage, stages_of
+from crawl_pipeline.stages.stopping import check_not_stopped, heeding_stops
 from crawl_pipeline.stages.work import Work, check_same_settings
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.ledger.journal import SegmentDamaged
@@ -91,14 +92,14 @@ class _Frame:
         store, machine, setup = context.store, context.machine, current_setup(context.study)
         if done and done.inputs == inputs:
             return done.summary
+        check_not_stopped(context, self._name)
         if context.command is None:
             note_resumption(store, machine, self._name, setup, by=None)
         if set(machine.waves()) - {wave}:  # a machine that published none of them still has their ledgers
             tidy(context, wave)
         first = partial(first_head, context, self._start, self._name, self._part)
-        with own(
-            store, machine, self._name, self._part, command=context.command, setup=setup, first_head=first
-        ) as lease:
+        owning = own(store, machine, self._name, self._part, command=context.command, setup=setup, first_head=first)
+        with owning as lease, heeding_stops(context, self._name):
             if (done := lease.head.stages.get(stage)) and done.inputs == inputs:
                 return done.summary
             if read_manifest(store, wave) != self._amended:

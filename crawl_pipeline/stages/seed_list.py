@@ -1,5 +1,6 @@
 """The stage `seed_list`: pinning the seed list, and beginning a wave with it."""
 
+import logging
 import secrets
 import shutil
 import tempfile
@@ -23,7 +24,8 @@ from crawl_pipeline.outcomes import State
 from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.policy.urls import without_credentials
 from crawl_pipeline.seeds import read_list, split_into_shards
-from crawl_pipeline.seeds.pinning import is_as_pinned, list_file, selection_of
+from crawl_pipeline.seeds.entries import SeedList, draw_for_pilot
+from crawl_pipeline.seeds.pinning import digest_of, is_as_pinned, list_file, selection_of
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import check_same_settings
 from crawl_pipeline.storage.formats import encode, fingerprint, load
@@ -39,8 +41,11 @@ from crawl_pipeline.storage.wave.records import (
     WaveStart,
     read_manifest,
     read_start,
+    unfinished_waves,
 )
 from crawl_pipeline.study import StudySettings, check_wave_name
+
+log = logging.getLogger(__name__)
 
 
 def begin_wave(context: Context, wave: str) -> Summary:
@@ -48,20 +53,39 @@ def begin_wave(context: Context, wave: str) -> Summary:
     study, store = context.study, context.store
     if manifest := read_manifest(store, check_wave_name(wave)):
         return manifest.stages[Stage.SEED_LIST][layout.WHOLE_WAVE]
+    _check_setup(study)
+    with _scratch(context, wave) as scratch:
+        if (start := read_start(store, wave)) is None:
+            return _begin_pinned(context, wave, scratch).summary
+        check_same_settings(study, start)
+        # Another machine need not have the list: the wave runs from its pinned copy.
+        if not study.seeds.repin and (study.seeds.is_url or Path(study.seeds.source).exists()):
+            _read(context, start.seeds, scratch)
+        return start.summary
+
+
+def begin_pilot(context: Context, pilot: str, size: int) -> None:
+    """Begins a pilot with seeds drawn from the list as it is now."""
+    study, store = context.study, context.store
+    _check_setup(study)
+    with _scratch(context, pilot) as scratch:
+        record = None if study.seeds.repin else load(store, layout.STUDY, StudyRecord)
+        file = list_file(study, store, record.seeds if record else None, scratch)
+        drawn = draw_for_pilot(
+            read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=scratch), size
+        )
+        _check_overrides(study, drawn.entries)
+        start = _start(context, pilot, _described(study, drawn, digest_of(file)), drawn.entries, scratch)
+    store.put(layout.wave_start(pilot), encode(start))
+
+
+def _check_setup(study: StudySettings) -> None:
     check_network(study.network)
     allowed_hosts(study)
     LinkScorer.of(study)
     if study.render != "never":
         find_chromium(study.browser.executable)
     OptOuts(study.politeness.opt_out).warn_if_empty()
-    with _scratch(context, wave) as scratch:
-        if (start := read_start(store, wave)) is None:
-            return _begin(context, wave, _pin(context, scratch), scratch).summary
-        check_same_settings(study, start)
-        # Another machine need not have the list: the wave runs from its pinned copy.
-        if not study.seeds.repin and (study.seeds.is_url or Path(study.seeds.source).exists()):
-            _read(context, start.seeds, scratch)
-        return start.summary
 
 
 @contextmanager
@@ -94,14 +118,13 @@ def _pin(context: Context, scratch: Path) -> PinnedList:
 def _read(context: Context, pinned: PinnedList | None, scratch: Path) -> PinnedList:
     """Reads the study's list, which must equal the pinned one if there is one, and otherwise is stored."""
     study, store, seeds = context.study, context.store, context.study.seeds
-    source = without_credentials(seeds.source).partition("?")[0] if seeds.is_url else Path(seeds.source).name
     file = list_file(study, store, pinned, scratch)
     if pinned and is_as_pinned(study, pinned, file):
         return pinned
 
     parsed = read_list(file, seeds, strip_params=study.fetch.strip_params, scratch=scratch)
     if pinned and parsed.fingerprint != pinned.fingerprint:
-        raise _changed(pinned, source, parsed.fingerprint, parsed.rows)
+        raise _changed(pinned, _source_name(study), parsed.fingerprint, parsed.rows)
     _check_overrides(study, parsed.entries)
     if pinned:
         return pinned
@@ -109,8 +132,17 @@ def _read(context: Context, pinned: PinnedList | None, scratch: Path) -> PinnedL
     with store.writer(f"{folder}/source") as stored, file.open("rb") as original:  # a copy: the user may edit theirs
         shutil.copyfileobj(original, stored, 1 << 20)
     store.put_file(f"{folder}/entries.parquet", parsed.entries)
-    selection, now = selection_of(study), datetime.now(UTC)
-    return PinnedList(parsed.fingerprint, parsed.rows, source, stored.file.sha256, selection, parsed.described, now)
+    return _described(study, parsed, stored.file.sha256)
+
+
+def _described(study: StudySettings, read: SeedList, sha256: str) -> PinnedList:
+    source, selection = _source_name(study), selection_of(study)
+    return PinnedList(read.fingerprint, read.rows, source, sha256, selection, read.described, datetime.now(UTC))
+
+
+def _source_name(study: StudySettings) -> str:
+    source = study.seeds.source
+    return without_credentials(source).partition("?")[0] if study.seeds.is_url else Path(source).name
 
 
 def _changed(pinned: PinnedList, source: str, now: str, rows: int) -> BadInput:
@@ -142,20 +174,39 @@ def _check_overrides(study: StudySettings, entries: Path) -> None:
                 ) from None
 
 
-def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> WaveStart:
-    study, store = context.study, context.store
-    shuffle_seed, prefix = secrets.randbits(31), f"{layout.work(wave)}/seeds/{uuid.uuid4().hex}"
+def _begin_pinned(context: Context, wave: str, scratch: Path) -> WaveStart:
+    study, store, pinned = context.study, context.store, _pin(context, scratch)
     with store.local_copy(f"{layout.pinned_list(pinned.fingerprint)}/entries.parquet", scratch) as entries:
         _check_overrides(study, entries)  # `mode` may have changed since the list was pinned
         with suppress(CrawlPipelineError):  # another wave's damaged manifest holds back only those that need it
             Catalogue(store).save()
+        start = _start(context, wave, pinned, entries, scratch)
         if budget := study.freshness.budget:
             not_due, now = scratch / "not-due.parquet", datetime.now(UTC)
             write_not_due(Catalogue(store), now, entries, budget=budget, shards=study.shards, target=not_due)
-            store.put_file(not_due_key(f"{prefix}/"), not_due)
-        files = split_into_shards(entries, shards=study.shards, shuffle_seed=shuffle_seed, folder=scratch)
-        rows = pl.scan_parquet(entries.absolute(), glob=False, hive_partitioning=False)
-        bare_domains = rows.filter(pl.col("problem").is_null()).select(pl.sum("bare")).collect().item()
+            store.put_file(not_due_key(start.shards[0].key), not_due)
+    start.summary["path"] = store.location(layout.pinned_list(pinned.fingerprint))
+    try:
+        store.swap(layout.wave_start(wave), encode(start), None)
+    except Conflict:  # another process began it at the same moment
+        return read_start(store, wave) or start
+    if others := [other for other in unfinished_waves(store) if other != wave]:
+        log.warning(
+            "Wave %s begins while %s is unfinished. If both go on, every site is asked twice. "
+            "Finish the earlier wave, or end it with `crawl-pipeline close`.",
+            wave,
+            ", ".join(others),
+        )
+    return start
+
+
+def _start(context: Context, wave: str, pinned: PinnedList, entries: Path, scratch: Path) -> WaveStart:
+    """Stores the shards' seeds, and returns the record that begins the wave once it is stored too."""
+    study, store = context.study, context.store
+    shuffle_seed, prefix = secrets.randbits(31), f"{layout.work(wave)}/seeds/{uuid.uuid4().hex}"
+    files = split_into_shards(entries, shards=study.shards, shuffle_seed=shuffle_seed, folder=scratch)
+    rows = pl.scan_parquet(entries.absolute(), glob=False, hive_partitioning=False)
+    bare_domains = rows.filter(pl.col("problem").is_null()).select(pl.sum("bare")).collect().item()
     shards = []
     for number, file in enumerate(files):
         context.check_stop()
@@ -173,9 +224,8 @@ def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> Wa
         "settings_fingerprint": fingerprint(settings),
         "shuffle_seed": shuffle_seed,
         "read_as": pinned.described,
-        "path": store.location(layout.pinned_list(pinned.fingerprint)),
     }
-    start = WaveStart(
+    return WaveStart(
         wave=wave,
         started_at=datetime.now(UTC),
         seeds=pinned,
@@ -185,8 +235,3 @@ def _begin(context: Context, wave: str, pinned: PinnedList, scratch: Path) -> Wa
         settings_fingerprint=fingerprint(settings),
         summary=summary,
     )
-    try:
-        store.swap(layout.wave_start(wave), encode(start), None)
-    except Conflict:  # another process began it at the same moment
-        return read_start(store, wave) or start
-    return start

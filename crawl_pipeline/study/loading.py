@@ -1,6 +1,8 @@
 """Reads a study file, with errors that name the key and the fix."""
 
 import os
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,20 +16,58 @@ from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, read_text
 
 MAX_STUDY_BYTES = 4_000_000
 _EXAMPLES = {"name": "top-sites", "contact": "https://example.org/our-crawl", "seeds": "top-1m.csv"}
+_UNQUOTED_CRON = re.compile(r"\b(?:schedule|cron) *:\s+([*@](?:[\w*/ -]|,(?! )){0,100})")
+_FIXED_FOR_PILOTS, _DEEPEST_KEY = ("name", "store", "shards"), 2
+#: The key that a section's value stands for when it is written alone.
+_SHORTHANDS = {"seeds": "source", "sample": "size", "schedule": "cron"}
 
 
 def load_study(path: str | Path) -> StudySettings:
     return study_from(_read_yaml(Path(path)), Path(path))
 
 
-def study_from(settings: dict[str, Any], path: Path) -> StudySettings:
+def load_for_pilot(path: Path, changes: Mapping[str, Any]) -> StudySettings:
+    """Returns the study with some settings changed. Their keys may be dotted, or nested as in the file."""
+    settings = _read_yaml(path)
+    study_from(settings, path)  # so that the file's own errors are not blamed on the changes
+    for key, value in changes.items():
+        first, *inner = str(key).split(".", _DEEPEST_KEY)
+        if first in _FIXED_FOR_PILOTS:
+            raise BadInput(f"A pilot cannot change `{first}`: it has one shard, and belongs to its study and store.")
+        for name in reversed(inner):
+            value = {name: value}
+        settings = _merged(settings, {first: value})
+    return study_from(settings, path, called="The pilot's settings")
+
+
+def setting_from(assignment: str) -> tuple[str, Any]:
+    """Reads `KEY=VALUE`, whose value is written as in a study file."""
+    key, has_value, value = assignment.partition("=")
+    if not has_value or not key.strip():
+        raise BadInput(f"{assignment[:80]!r} is not a setting. Write KEY=VALUE, such as fetch.timeout=10s.")
+    try:
+        return key.strip(), yaml.load(value, _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError):
+        raise BadInput(f"The value of {key[:80]} is not valid YAML. Write it as in a study file.") from None
+
+
+def _merged(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    merged = dict(settings)
+    for key, value in changes.items():
+        if isinstance(value, dict) and (old := merged.get(key)) is not None:
+            value = _merged(old if isinstance(old, dict) else {_SHORTHANDS.get(key, key): old}, value)
+        merged[key] = value
+    return {key: value for key, value in merged.items() if value is not None}
+
+
+def study_from(settings: dict[str, Any], path: Path, called: str | None = None) -> StudySettings:
     """Returns the study that a file at `path` with these settings would describe."""
     file = path.parent.resolve() / path.name
     try:
         return StudySettings.model_validate(settings, context={"file": file, "folder": file.parent})
     except ValidationError as error:
         problems = "".join(f"\n  {_explain(problem)}" for problem in error.errors()[:20])
-        raise BadInput(f"{path} cannot be used:{problems}") from None
+        raise BadInput(f"{called or path} cannot be used:{problems}") from None
 
 
 def check_wave_name(name: str) -> str:
@@ -87,6 +127,8 @@ def _instead_of(file: Path) -> str:
 def _hint(error: Exception, text: str) -> str:
     if (mark := getattr(error, "problem_mark", None)) and text.startswith("\t", mark.index):
         return " Indent with spaces, not tabs."
+    if mark and (cron := _UNQUOTED_CRON.search(text)) and cron.start(1) <= mark.index <= cron.end(1):
+        return f' Put the schedule in quotes: "{cron[1].strip()}".'
     if text.lstrip().startswith("```"):
         return " Remove the lines of ``` that were copied with it."
     for number, line in enumerate(text.splitlines(), 1):

@@ -68,7 +68,7 @@ def test_our_jobs_bring_their_executor_and_leave_a_users_alone(tmp_path):
     merged = dg.Definitions.merge(theirs, location_definitions([write_study(tmp_path / "a.yaml", "a")]))
 
     executors = {job.name: job.executor_def.name for job in merged.resolve_all_job_defs() if job.name[0] != "_"}
-    ours = dict.fromkeys(["a_start_wave", "a_seeds", "a_shard", "a_report"], "in_process")
+    ours = dict.fromkeys(["a_start_wave", "a_pilot", "a_stop_wave", "a_seeds", "a_shard", "a_report"], "in_process")
     assert executors == {"theirs": "multiprocess", **ours}
 
 
@@ -80,10 +80,21 @@ def test_run_config_from_the_first_release_is_still_obeyed(web, study, deploy):
         resource = {"config": {"file": str(deployment.trial.file), **config}}
         return deployment.execute("trial_shard", "0|w1", resources={"study_trial": resource})
 
-    assert "and not closng" in launch(closng=True).get_step_failure_events()[0].step_failure_data.error.message
+    assert "Remove closng" in launch(closng=True).get_step_failure_events()[0].step_failure_data.error.message
     assert launch(closing=True, longest_sleep=60, run=None).success
     deployment.settle()
     assert deployment.trial.wave().reasons() == {"not_attempted": 1}
+
+
+def test_the_launchpad_offers_only_what_may_be_set_and_another_studys_file_is_refused(study, deploy):
+    deployment, other = deploy(study(["a.test"])), study(["b.test"])
+    job = deployment.repository.get_job("trial_start_wave")
+    offered = job.run_config_schema.config_type.fields["resources"].default_value
+    assert offered["study_trial"] == {"config": {}}
+
+    result = deployment.execute("trial_start_wave", resources={"study_trial": {"config": {"file": str(other.file)}}})
+    assert "Remove `file`" in result.failure_data_for_node("start_wave").error.message
+    assert not (other.folder / "data").exists()
 
 
 def test_a_run_with_the_tags_of_a_close_fetches_like_any_other(web, study, deploy):
@@ -92,4 +103,4 @@ def test_a_run_with_the_tags_of_a_close_fetches_like_any_other(web, study, deplo
     (closing,) = deployment.instance.get_runs()
 
     assert deployment.execute("trial_shard", "0|w1", {**closing.tags, "dagster/partition": "0|w1"}).success
-    assert deployment.materialisation("first_pass").metadata["by_reason/nxdomain"].value == 1
+    assert "| nxdomain | 1 |" in deployment.materialisation("first_pass").metadata["not_reached"].value

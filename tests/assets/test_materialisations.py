@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import subprocess
 import sys
@@ -6,8 +7,9 @@ import dagster as dg
 import pytest
 
 from crawl_pipeline.assets.checks import archive_and_index_agree, reach_is_as_before, wave_is_not_empty
-from crawl_pipeline.assets.metadata import escape, stage_metadata, summary_metadata
-from crawl_pipeline.demo.answers import page, reply
+from crawl_pipeline.assets.markdown import LinkCell, escape, markdown_table
+from crawl_pipeline.assets.metadata import stage_metadata
+from crawl_pipeline.demo.answers import in_turn, page, reply
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.stages.frame import run_stage
 from crawl_pipeline.stages.planner import SEEDS
@@ -32,7 +34,7 @@ def test_metadata_checks_warnings_and_data_versions_of_a_wave(web, study, deploy
     first, tables, attrition = (
         deployment.materialisation(stage).metadata for stage in ("first_pass", "tables", "attrition_report")
     )
-    assert first["by_reason/nxdomain"] == dg.MetadataValue.int(1)
+    assert "| nxdomain | 1 |" in first["not_reached"].value
     assert isinstance(first["pages_per_second"], dg.FloatMetadataValue)
     assert tables["dagster/row_count"].value == 2
     assert "reason" in [column.name for column in tables["dagster/column_schema"].schema.columns]
@@ -60,8 +62,10 @@ def test_a_stages_error_is_the_failure_message_and_reaches_the_command_line(stud
     assert failure.user_failure_data.description.startswith("The seed list has changed")
     assert "cannot name a wave" in deployment.start("../w").failure_data_for_node("start_wave").error.message
     assert deployment.instance.get_dynamic_partitions("trial_waves") == ["w1"]
-    with pytest.raises(BadInput, match="The seed list has changed"):
+    assert failure.user_failure_data.description.endswith("Launch this again once that is mended.")
+    with pytest.raises(BadInput, match="The seed list has changed") as refusal:
         deployment.command_runs(SEEDS, "w2")
+    assert "Launch" not in str(refusal.value)
 
 
 def test_the_checks_fail_on_a_lost_file_and_on_a_wave_that_reached_nothing(web, study):
@@ -81,19 +85,65 @@ def test_the_checks_fail_on_a_lost_file_and_on_a_wave_that_reached_nothing(web, 
     assert path in verdict.text
 
 
-def test_any_summary_is_shown():
-    summary = {"n": 1, "flag": True, "none": None, "by": {"a": 2.5, "b": "x"}, "matrix": {"ok": {"ok": 1, "lost": 2}}}
-    metadata = summary_metadata(summary | {"rows": [{"a": [1]}], "notes": ["<b>"], "text": "*as is*"})
-    assert {key: value.value for key, value in metadata.items()} == {
-        "n": 1,
-        "flag": True,
-        "by": "| key | value |\n| --- | --- |\n| a | 2.5 |\n| b | x |",
-        "by/a": 2.5,
-        "matrix": "|  | ok | lost |\n| --- | --- | --- |\n| ok | 1 | 2 |",
-        "rows": "| a |\n| --- |\n| \\[1\\] |",
-        "notes": "| \\# | value |\n| --- | --- |\n| 1 | \\<b\\> |",
-        "text": "*as is*",
-    }
+def test_metadata_leads_with_what_a_person_came_for_and_keeps_its_numbers_from_wave_to_wave(web, study, monkeypatch):
+    monkeypatch.setenv("CRAWL_PIPELINE_VIEWER", "https://viewer.test/")
+    web.site("lost.test", {"/": in_turn(page("A"), reply(status=503))})
+    web.site("gained.test", {"/": in_turn(reply(status=404), page("B"))})
+    web.site("changed.test", {"/": in_turn(page("Apples and pears"), page("Nothing like it"))})
+    trial = study(["http://lost.test/", "http://gained.test/", "http://changed.test/", "http://lost.test/"])
+    trial.crawl("w1")
+    trial.crawl("w2")
+
+    def metadata(stage, wave):
+        shard = 0 if STAGES[stage].job == "shard" else None
+        return stage_metadata(stage, trial.context(), wave, run_stage(stage, trial.context(), wave, shard))
+
+    first, second = ({stage: metadata(stage, wave) for stage in Stage} for wave in ("w1", "w2"))
+    before, after = first[Stage.ATTRITION_REPORT], second[Stage.ATTRITION_REPORT]
+    assert list(after)[:2] == ["reached_percent", "report"]
+    assert (after["reached_percent"], after["report"].url) == (50, "https://viewer.test/trial/waves/w2/")
+    assert before.keys() == after.keys()
+    assert [(each["failed/http_4xx"], each["failed/http_5xx"]) for each in (before, after)] == [(1, 0), (0, 1)]
+    parts = [value for key, value in after.items() if key.startswith("failed/") or key in ("reached", "skipped")]
+    assert sum(parts) == after["seeds"] == 4
+
+    changes = second[Stage.WAVE_COMPARISON]
+    assert list(changes.items())[:3] == [("lost", 1), ("gained", 1), ("changed", 1)]
+    assert changes["changes"].url == "https://viewer.test/trial/changes/w1/w2"
+    for change in ("lost", "gained", "changed"):
+        assert f"[{change}.test](<https://viewer.test/trial/sites/{change}.test>)" in changes[f"top_{change}"].value
+    assert "http\\_503" in changes["top_lost"].value
+
+    assert "nothing to compare" in first[Stage.WAVE_COMPARISON]["note"]
+    assert "`extract`" in first[Stage.PAGES]["note"]
+    assert "retry.attempts" in first[Stage.RETRY_PASSES]["note"]
+    assert not [key for each in second.values() for key in each if "version" in key]
+
+
+def test_a_shards_run_logs_its_progress(web, study, deploy, monkeypatch):
+    async def until_told(hit):
+        while not lines():
+            await asyncio.sleep(0.1)
+        return page("A")
+
+    def lines():
+        logs = [log for run in deployment.instance.get_runs() for log in deployment.instance.all_logs(run.run_id)]
+        return [log.user_message for log in logs if log.user_message.startswith("1 of 2 URLs have their outcome")]
+
+    monkeypatch.setattr("crawl_pipeline.stages.progress.PROGRESS_SECONDS", 0.3)
+    web.site("slow.test", {"/": until_told})
+    deployment = deploy(study(["http://slow.test/", "http://gone.test/"]))
+    launch = deployment.start()
+    deployment.launch(*deployment.tick().run_requests)
+
+    assert "(pass 1)" in lines()[0] and "nxdomain 100.0%" in lines()[0]
+    told = [log.user_message for log in deployment.instance.all_logs(launch.run_id)]
+    assert any(line.endswith("Watch the wave at http://127.0.0.1:3001/trial/waves/w1/") for line in told)
+
+
+def test_a_table_holds_any_value_as_text():
+    rows = [[[1], "<b>", None, LinkCell("[a]", "http://viewer.test/a")]]
+    assert markdown_table("abcd", rows).splitlines()[2] == r"| \[1\] | \<b\> |  | [\[a\]](<http://viewer.test/a>) |"
 
 
 @pytest.mark.parametrize(
@@ -130,5 +180,5 @@ def test_previews_survive_another_worker_publishing_the_wave(study, store_url, m
     monkeypatch.setattr(WaveFiles, "scan", publish_first)
     metadata = stage_metadata(Stage.TABLES, context, "w1", summary)
     assert WaveFiles.scan is scan
-    assert metadata["dagster/row_count"].value == 1
+    assert metadata["dagster/row_count"] == 1
     assert "https://gone.test/" in metadata["preview/outcomes"].value

@@ -45,6 +45,47 @@ def test_a_tick_starts_one_wave_and_is_skipped_loudly_while_that_is_unfinished(w
     assert len(tick(deployment, 3).run_requests) == 1
 
 
+def test_a_scheduled_start_that_fails_is_as_loud_as_one_that_is_skipped(web, study, deploy):
+    posts = []
+    web.site("127.0.0.1", {"/hook": lambda hit: posts.append(hit) or reply()})
+    trial = study(["gone.test"], schedule="@daily", monitoring={"webhook": f"http://127.0.0.1:{web.ports[80]}/hook"})
+    trial.crawl()
+    trial.write_seeds(["b.test"])
+    deployment = deploy(trial)
+    check = dg.AssetCheckKey(deployment.names.asset(Stage.SEED_LIST), "schedule_is_not_held_up")
+    (request,) = tick(deployment, 1).run_requests
+
+    for tags, status in (({}, "SUCCEEDED"), (request.tags, "FAILED")):  # a person sees their own launch fail
+        result = deployment.execute("trial_start_wave", tags=tags, **request.run_config)
+        context = dg.build_run_status_sensor_context(
+            "trial_failed_starts", result.get_run_failure_event(), deployment.instance, result.dagster_run
+        )
+        deployment.repository.get_sensor_def("trial_failed_starts")(context.for_run_failure())
+        record = deployment.instance.get_latest_asset_check_evaluation_record(check)
+        assert record.status.value == status
+    said = record.event.asset_check_evaluation.description
+    assert said.startswith("The scheduled wave 2030-01-01T02-00-00Z failed to start. The seed list has changed")
+    assert len(posts) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "quoted"),
+    [
+        ("schedule: */5 * * * *", "*/5 * * * *"),
+        ("schedule: * 1,2 * * mon  # often", "* 1,2 * * mon"),
+        ("schedule: @daily", "@daily"),
+        ("schedule: {cron: */5 * * * *, timezone: UTC}", "*/5 * * * *"),
+        ("schedule:\r\n  cron: */10 * * * *\r", "*/10 * * * *"),
+    ],
+)
+def test_an_unquoted_schedule_gets_a_hint(study, line, quoted):
+    trial = study(["a.test"])
+    trial.file.write_text(f"{trial.file.read_text()}{line}\n")
+    with pytest.raises(BadInput) as refusal:
+        trial.context()
+    assert str(refusal.value).endswith(f'Put the schedule in quotes: "{quoted}".')
+
+
 @pytest.mark.parametrize("cron", ["0 3 * * MON", "*/15 0-6,22 1,15 jan-mar 1-5", "@daily", "0 0 29 2 *", "0 0 * * 7"])
 def test_text_alone_is_a_cron_in_utc(cron):
     schedule = Schedule.model_validate(cron)

@@ -8,7 +8,7 @@ import msgspec
 import polars as pl
 
 from crawl_pipeline.monitor.amounts import about_size, about_time
-from crawl_pipeline.monitor.baseline import last_wave
+from crawl_pipeline.monitor.baseline import last_wave, telling_pilots
 from crawl_pipeline.monitor.estimate.assumptions import Assumption, Assumptions
 from crawl_pipeline.monitor.estimate.duration import Fleet, duration_of
 from crawl_pipeline.monitor.estimate.model import Patience
@@ -162,8 +162,9 @@ def _bill(
 
 def _crawls_to_learn_from(store: Store) -> list[tuple[str, Manifest, WaveFiles]]:
     """Lists finished crawls, the most telling first, each with its name for people. They may be of any size."""
-    last = last_wave(store)
-    return [(f"wave {last.wave}", last, WaveFiles.published(store, last))] if last else []
+    waves = [(f"wave {last.wave}", last)] if (last := last_wave(store)) else []
+    pilots = [(f"the pilot of {pilot.started_at:%Y-%m-%d %H:%M} UTC", pilot) for pilot in telling_pilots(store)]
+    return [(name, crawl, WaveFiles.published(store, crawl)) for name, crawl in (*waves, *pilots)]
 
 
 def estimate_wave(study: StudySettings, store: Store, fleet: Fleet) -> Estimate:

@@ -59,6 +59,10 @@ def commands(wave: str) -> str:
     return f"{work(wave)}/runs"
 
 
+def stop_request(wave: str) -> str:
+    return f"{work(wave)}/stop.json"
+
+
 def canary_answered(wave: str) -> str:
     return f"{work(wave)}/canary-answered.json"
 

@@ -7,6 +7,7 @@ from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Owner, Stage, Stop, read_head
 from crawl_pipeline.storage.wave.machine import Machine
+from crawl_pipeline.storage.wave.records import read_start
 
 
 class ShardPhase(StrEnum):
@@ -59,3 +60,9 @@ class WavePart:
         if Stage.RETRY_PASSES not in done:
             return ShardPhase.PAUSED if head.progress and head.progress.paused else ShardPhase.FETCHING
         return ShardPhase.EXTRACTING if Stage.WARC_FILES in done else ShardPhase.PACKING
+
+
+def read_parts(store: Store, machine: Machine, wave: str) -> list[WavePart]:
+    """Reads every head of an unfinished wave: the shards', and last that of the stages after them."""
+    start = read_start(store, wave)
+    return [WavePart(store, machine, wave, shard) for shard in [*range(len(start.shards) if start else 0), None]]

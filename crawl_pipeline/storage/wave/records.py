@@ -132,6 +132,11 @@ def unfinished_waves(store: Store) -> list[str]:
     return [wave for wave in begun if store.get(layout.wave_start(wave)) or any(store.list(layout.commands(wave)))]
 
 
+def unfinished_pilots(store: Store) -> list[str]:
+    begun = (pilot for pilot in store.folders(layout.PILOT_WORK) if store.get(layout.wave_start(pilot)))
+    return [pilot for pilot in begun if store.get(layout.manifest(pilot)) is None]
+
+
 def unfinished_wave(store: Store, how_to_choose: str = "Choose one with --wave.") -> str | None:
     """Returns the wave that is meant when none is named, if one is unfinished."""
     unfinished = unfinished_waves(store)
