@@ -72,11 +72,12 @@ def _overview(status: Status) -> dict[str, str]:
         lines["Held"] = f"back to {status.held_back}"
     if status.success is not None:
         lines["Success"] = f"{percent(status.success)} of {counted(status.seeds_tried, 'seed')} tried"
-        if status.is_finished and status.seeds_tried < status.seeds:
-            lines["Success"] += f", {percent(status.seeds_reached / status.seeds)} of the {status.seeds:,} listed"
         if base := status.baseline:
             expected = percent(base.low) if base.low == base.high else f"{base.low * 100:.0f}-{base.high:.0%}"
             lines["Success"] += f"; {base.source} reached {expected}"
+    if status.is_finished and status.seeds_tried < status.seeds:
+        share = percent(status.seeds_reached / status.seeds)
+        lines["Reach"] = f"{share} of {counted(status.seeds, 'seed')} listed, as in the report"
     if status.closed:
         lines["Closed"] = _left_open(status.closed)
     of_all = " (of all URLs, not only seeds)" if status.tried > status.seeds_tried else ""
@@ -93,8 +94,8 @@ def _overview(status: Status) -> dict[str, str]:
 
 
 def _left_open(urls: LeftOpen) -> str:
-    cancelled = "any" if urls.retry_cancelled is None else f"{urls.retry_cancelled:,}"
-    return f"with {counted(urls.not_attempted, 'URL')} never attempted, and {cancelled} due a retry counted as failed"
+    cancelled = "some may have been" if urls.retry_cancelled is None else f"{urls.retry_cancelled:,} still"
+    return f"with {counted(urls.not_attempted, 'URL')} never attempted; of the failed, {cancelled} due a retry"
 
 
 def _alerts(alerts: Iterable[Alert]) -> list[tuple[str, str]]:

@@ -20,4 +20,4 @@ class ChangesSince(NamedTuple):
     reached_in_both: int
     not_compared: Mapping[str, int]  #: by cause, in words
     top: Mapping[str, Sequence[ChangedSite]]  #: by `change`
-    differences: Sequence[str]  #: the settings and conditions that are not the same
+    differences: Mapping[str, Sequence[str]]  #: by kind, the settings and conditions that are not the same

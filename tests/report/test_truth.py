@@ -147,11 +147,12 @@ def test_status_counts_success_by_the_seeds(request, study, name):
 class TestListWithPaths:
     def test_success_is_of_the_seeds_while_it_runs(self, listed):
         assert listed.between_passes["success"] == 5 / 9 and listed.between_passes["done"] > 5
-        assert "77.8% of 9 seeds tried, 70.0% of the 10 listed" in output("status", listed.file, "--wave", "w1")
+        text = output("status", listed.file, "--wave", "w1")
+        assert "77.8% of 9 seeds tried" in text and "70.0% of 10 seeds listed" in text
 
     def test_recoveries_are_of_all_urls(self, listed):
         assert cards(listed.wave())["Recovered"] == ("3", "URLs by a retry; seeds among them: 2")
-        assert "Pass 2 recovered all 2 seeds that it tried." in methods(listed.wave())
+        assert "Pass 2 recovered both seeds that it tried." in methods(listed.wave())
         assert "the passes of different shards could overlap" in methods(listed.wave())
         assert "Names were looked up at" in methods(listed.wave())
 
@@ -229,7 +230,10 @@ class TestSiteCrawl:
         assert list(rows) == ["seed", "page", "file", "requisite", "total"]
 
     def test_the_headline_is_of_its_pages(self, site):
-        assert cards(site.wave())["Pages and files reached"] == ("71.4%", "5 of 7 due; limits kept out 1 more")
+        assert cards(site.wave())["Pages reached"] == (
+            "71.4%",
+            "5 of 7 due, with seeds and files; limits kept out 1 more",
+        )
         assert cards(site.wave())["Recovered"] == ("1", "URL by a retry; seeds among them: 0")
 
     def test_it_names_what_failed(self, site):
@@ -239,7 +243,7 @@ class TestSiteCrawl:
     def test_the_methods_say_which_total_has_the_requisites(self, site):
         for sentence in [
             "we attempted 7 URLs and reached 5, counting the seeds but neither requisites nor paths.",
-            "In 1 scope every attempt failed.",
+            "In 1 scope no attempt reached anything.",
             "The pages needed 2 requisites",
             "retries recovered the only URL that failed at first",
         ]:
@@ -250,7 +254,7 @@ class TestKilledAndClosed:
     def test_what_was_not_fetched_remains(self, killed):
         wave = killed.wave()
         assert wave.reasons() == {"ok": 1, "not_attempted": 15}
-        assert cards(wave)["Pages and files reached"] == ("6.2%", "1 of 16 due")
+        assert cards(wave)["Pages reached"] == ("6.2%", "1 of 16 due, with seeds and files")
         row = table(wave, "The largest scopes")["big.test"]
         assert (row["Attempted"], row["Ended by"], row["Remaining"]) == ("1", "closed", "10")
         assert wave.table("sites")["remaining"].sum() == 15 and "closing the wave left 15." in methods(wave)
@@ -274,7 +278,7 @@ class TestKilledAndClosed:
 
 def test_a_feed_counts_only_the_items_that_were_due(feed):
     assert feed.wave("w2").reasons() == {"ok": 1, "seen_before": 2, "http_404": 1}
-    assert cards(feed.wave("w2"))["Feeds and items reached"] == ("50.0%", "1 of 2 due")
+    assert cards(feed.wave("w2"))["Pages reached"] == ("50.0%", "1 of 2 due, with seeds and feeds")
     assert "We did not fetch 2 items that an earlier wave had." in methods(feed.wave("w2"))
 
 
@@ -282,7 +286,14 @@ def test_the_methods_of_one_refused_address_claim_nothing_that_did_not_happen(re
     text = methods(refused.wave())
     assert "We did not reach the only seed." in text and "cost less than 0.01 USD" in text
     assert re.search(r"took [\d.]+ worker-second", text)
-    assert not re.search("looked up at|bare domain|shuffled|Wilson|Among the seeds reached|had answered", text)
+    assert not re.search("looked up at|bare domain|shuffled|Wilson|Among the seeds reached|answered", text)
+
+
+def test_a_wave_that_nothing_answered_does_not_vouch_for_the_network(new_trial):
+    wave = new_trial(["gone.test", "lost.test"]).crawl()
+    assert "This wave reached nothing at all." in words(wave) and "Distinct sites" not in words(wave)
+    assert "No host answered, so the failures may have been those of our own network" in methods(wave)
+    assert "We reached 0 of 2 seeds" in methods(wave) and "Names were looked up at" in methods(wave)
 
 
 def test_requisites_of_a_list_are_not_called_following_links(site, new_trial):

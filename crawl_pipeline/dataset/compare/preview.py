@@ -1,6 +1,7 @@
 """The changes that a wave's own report shows. They are counted before it is published, and nothing is stored."""
 
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import Path
 
 import msgspec
@@ -36,6 +37,7 @@ def preview_changes(
     table = pl.scan_parquet(parts, glob=False)
     counts = {change.value: 0 for change in ChangeKind} | dict(tally_of(table, "change"))
     unknown = () if changes.records_read == changes.records_needed else _BY_BODY
+    differences = groupby(differences_between(before, after), key=lambda each: each.kind)
     return ChangesSince(
         wave=before.wave,
         counts={change: count for change, count in counts.items() if change not in unknown},
@@ -46,5 +48,5 @@ def preview_changes(
             for change, sites in top_sites(table).items()
             if sites and change not in unknown
         },
-        differences=[f"{each.kind} ({each.key})" for each in differences_between(before, after)],
+        differences={kind: [each.key for each in some] for kind, some in differences},
     )

@@ -58,6 +58,11 @@ class Bias(NamedTuple):
     by_success: ChiSquared | None
     by_time_of_day: ChiSquared | None
 
+    @property
+    def was_tested(self) -> bool:
+        """Whether a test is shown. That of the hour matters only if a seed was put off."""
+        return bool(self.by_rank or self.by_success or (self.by_time_of_day and self.touched.first_attempts.whole))
+
 
 def gap_bias(wave: ReportedWave) -> Bias:
     succeeded, ranks, partial = pl.col("succeeded"), _Ranks(wave.scratch), []

@@ -70,6 +70,7 @@ class Missed(NamedTuple):
     kind: str
     reason: str
     urls: int
+    retry_cancelled: int  #: of those
     examples: list[MissedUrl]  #: the nearest to a seed
 
 
@@ -80,8 +81,8 @@ def missed(wave: ReportedWave) -> list[Missed]:
     for part in wave.files.parts("outcomes"):
         rows = part.filter(is_missed).select(*keys, pl.col("depth").fill_null(0), "url", "referrer", "detail")
         for kind, reason, *example in rows.sort("depth", "url").group_by(keys).head(_EXAMPLES).collect().rows():
-            known = [*examples[kind, reason], MissedUrl(*example)]
-            examples[kind, reason] = sorted(known, key=lambda each: each[:2])[:_EXAMPLES]
-    counts = rows_of(wave.files.scan("outcomes").filter(is_missed).group_by(keys).len())
-    groups = (Missed(kind, reason, urls, examples[kind, reason]) for kind, reason, urls in counts)
+            by_url = {each.url: each for each in (*examples[kind, reason], MissedUrl(*example))}
+            examples[kind, reason] = sorted(by_url.values())[:_EXAMPLES]
+    counts = rows_of(wave.files.outcomes().filter(is_missed).group_by(keys).agg(pl.len(), pl.sum("retry_cancelled")))
+    groups = (Missed(kind, reason, urls, cancelled, examples[kind, reason]) for kind, reason, urls, cancelled in counts)
     return sorted(groups, key=lambda g: (state_of(g.reason), g.kind not in BUDGETED, -g.urls, g.kind, g.reason))

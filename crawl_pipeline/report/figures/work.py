@@ -133,6 +133,7 @@ class Means(NamedTuple):
     """What the crawl turned out to use, of what its settings allowed."""
 
     resolver: bool
+    controls: bool  #: some host answered, and so could show that our network was up
     rendered: int  #: pages
 
 
@@ -142,7 +143,7 @@ def means(wave: ReportedWave) -> Means:
     # A robots.txt shows the lookup of an attempt that was cut off.
     named_hosts = wave.files.scan("index").filter(pl.col("url_host_tld") != "localhost")
     rendered = wave.files.scan("outcomes").drop_nulls("dom_filename")
-    return Means(height(lookups) + height(named_hosts) > 0, height(rendered))
+    return Means(height(lookups) + height(named_hosts) > 0, height(wave.files.scan("index")) > 0, height(rendered))
 
 
 class Effort(NamedTuple):

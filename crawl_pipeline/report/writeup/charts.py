@@ -155,7 +155,9 @@ def passes(figures: WaveFigures) -> Chart | None:
 def ranks(figures: WaveFigures) -> Chart | None:
     buckets = figures.ranks
     label = compact if len({compact(bucket.last) for bucket in buckets}) == len(buckets) else number
-    return _points("Share reached, by rank", [(f"≤{label(bucket.last)}", bucket.reach) for bucket in buckets])
+    return _points(
+        "Share reached, in each bucket of ranks", [(f"≤{label(bucket.last)}", bucket.reach) for bucket in buckets]
+    )
 
 
 def throughput(figures: WaveFigures) -> Chart | None:

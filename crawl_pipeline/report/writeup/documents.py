@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from crawl_pipeline.errors import CrawlPipelineError
-from crawl_pipeline.outcomes import state_of
+from crawl_pipeline.outcomes import NETWORK_FAILURES, state_of
 from crawl_pipeline.report.attrition import LATEX_TABLE, METHODS, REPORT, attrition_rows, left_open, remarks, time_lost
 from crawl_pipeline.report.counts import BESIDES_SEEDS, WITHIN_LIMITS
 from crawl_pipeline.report.figures.bias import HOURS_PER_BLOCK, SIGNIFICANT
@@ -30,6 +30,14 @@ _FILTERS: dict[str, Callable[..., Any]] = {
         *(formatting.duration, formatting.size, formatting.moment, meaning_of, state_of, formatting.markdown_code),
         *(formatting.amount, formatting.noun, formatting.some_of, formatting.time_of, formatting.query_string),
     )
+}
+_GLOBALS = {
+    "Proportion": Proportion,
+    "BESIDES_SEEDS": BESIDES_SEEDS,
+    "HOURS_PER_BLOCK": HOURS_PER_BLOCK,
+    "NETWORK_FAILURES": NETWORK_FAILURES,
+    "SIGNIFICANT": SIGNIFICANT,
+    "WITHIN_LIMITS": WITHIN_LIMITS,
 }
 
 log = logging.getLogger(__name__)
@@ -110,6 +118,5 @@ def _environment(suffix: str) -> Environment:
         **marks,
     )
     environment.filters |= _FILTERS
-    environment.globals |= {"Proportion": Proportion, "SIGNIFICANT": SIGNIFICANT, "HOURS_PER_BLOCK": HOURS_PER_BLOCK}
-    environment.globals |= {"BESIDES_SEEDS": BESIDES_SEEDS, "WITHIN_LIMITS": WITHIN_LIMITS, "LANGUAGE": suffix}
+    environment.globals |= _GLOBALS | {"LANGUAGE": suffix}
     return environment

@@ -63,7 +63,9 @@ def some_of(part: int, whole: int, one: str) -> str:
     """Words a part of a whole as the object of a sentence."""
     if whole <= 1:
         return f"the only {one}" if part else f"no {one}"
-    return f"all {whole:,} {one}s" if part == whole else f"{f'{part:,}' if part else 'none'} of the {whole:,} {one}s"
+    if part == whole:
+        return f"both {one}s" if whole == 2 else f"all {whole:,} {one}s"
+    return f"{f'{part:,}' if part else 'none'} of the {whole:,} {one}s"
 
 
 def percent(share: float) -> str:
