@@ -80,6 +80,9 @@ class Study:
         os.sync()  # what an earlier benchmark wrote must not slow this one's fsync
         return measure([*COMMAND, "run", "study.yaml", "--wave", "w"], self.folder)
 
+    def pilot(self, seeds: int) -> Used:
+        return measure([*COMMAND, "run", "study.yaml", "--pilot", str(seeds)], self.folder)
+
     def start(self) -> subprocess.Popen[bytes]:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         return subprocess.Popen(

@@ -14,7 +14,7 @@ from web import Web
 
 #: What one host that never answers must cost: three timeouts and two waits.
 _ONE_SILENT_HOST = 30 + 60 + 45 + 60 + 67.5
-_SAMPLE_SECONDS = 5
+_SAMPLE_SECONDS, _PILOT_SEEDS = 5, 200
 _CLOSE_ENOUGH = 0.3
 
 
@@ -44,7 +44,9 @@ def _real_job(web: Web, options: Options, size: int, *, may_be_bound_by_processo
     listed = domains.top_list(options.scaled(size), parked=options.scaled(500), on_dead_address=options.scaled(500))
     web.start(listed)
     study = Study(web.folder, [domain.name for domain in listed], politeness={})
-    unaided, served = study.plan(), _servers_cpu()
+    plans = {"before any crawl": study.plan()}
+    study.pilot(_PILOT_SEEDS)
+    plans[f"after a pilot of {_PILOT_SEEDS}"], served = study.plan(), _servers_cpu()
     used, forecasts = _run_watched(study)
     by_processor = used.cpu / len(psutil.Process().cpu_affinity())
     least = max(_ONE_SILENT_HOST, by_processor) if may_be_bound_by_processor else _ONE_SILENT_HOST
@@ -52,8 +54,8 @@ def _real_job(web: Web, options: Options, size: int, *, may_be_bound_by_processo
     yield f"the servers, on the same cores: {_servers_cpu() - served:,.0f} CPU-seconds"
     yield from _check_outcomes(study, listed)
     yield _judge_status([each for each in forecasts if each.truth <= used.seconds / 2])
-    for when, plan in (("before", unaided), ("after", study.plan())):
-        yield f"plan {when} the wave: {Forecast(plan['hours'] * 3600, used.seconds)}"
+    for when, plan in (plans | {"after the wave": study.plan()}).items():
+        yield f"plan {when}: {Forecast(plan['hours'] * 3600, used.seconds)}"
     if options.peers:
         pages, theirs = study.peer("spider.py", "domains")
         reachable = sum(domain.truth[0] == "ok" for domain in listed)

@@ -11,6 +11,7 @@ import polars as pl
 from crawl_pipeline.monitor.baseline import first_attempts
 from crawl_pipeline.monitor.estimate.model import Patience, Silence, packing, report_seconds
 from crawl_pipeline.outcomes import Reason, is_retryable
+from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study import StudySettings
@@ -66,13 +67,14 @@ def learn(name: str, crawl: Manifest, files: WaveFiles) -> Precedent:
     queue, hosts, usual = by_shard.select(pl.col("queue") / _MOST_HOSTS, "hosts", "usual").mean().row(0)
     settings = crawl.setups[0].operating | crawl.settings
     seen = attempts.select(seconds=pl.col("total_time").mean(), ended=pl.col("finished_at").max()).row(0, named=True)
+    shows_overhead = urls <= _MOST_URLS and not layout.is_pilot(crawl.wave)  # a pilot starts no processes
     figures = {
         "urls_per_seed": first["urls"].sum() / first["seeds"].sum(),  # type: ignore[operator]
         "requests_per_url": sum(shard["captures"] for shard in shards.values()) / urls,
         "seconds_per_request": seen["seconds"],
         "stored_per_url": sum(file.size for file in crawl.files) / urls,
         "urls_per_worker_hour": 3600 * urls / len(by_shard) / max(queue + usual, 0.001),
-        "overhead": _overhead(crawl, urls, seen["ended"]) if urls <= _MOST_URLS else None,
+        "overhead": _overhead(crawl, urls, seen["ended"]) if shows_overhead else None,
     }
     return Precedent(
         name=name,

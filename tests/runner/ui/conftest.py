@@ -43,6 +43,13 @@ class Served:
         body = {"query": query, "variables": variables}
         return httpx.post(f"{self.url}/graphql", json=body, timeout=120, trust_env=False).json()["data"]
 
+    def launch(self, job):
+        mutation = """mutation($selector: JobOrPipelineSelector!) {
+            launchRun(executionParams: {selector: $selector}) {__typename}
+        }"""
+        selector = {"repositoryLocationName": "crawl-pipeline", "repositoryName": "__repository__", "jobName": job}
+        assert self.graphql(mutation, selector=selector)["launchRun"]["__typename"] == "LaunchRunSuccess"
+
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
         return self.process.wait()

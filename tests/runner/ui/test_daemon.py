@@ -11,6 +11,7 @@ from crawl_pipeline.demo.answers import page, reply
 from crawl_pipeline.runner.instance import instance_folder
 from crawl_pipeline.storage.wave.heads import read_head
 from crawl_pipeline.storage.wave.machine import usual_workers
+from crawl_pipeline.storage.wave.stops import read_stop
 from tests.runner.terminal import on_terminal
 from tests.runner.waiting import RELEASED_CONFIG, held_in_every_shard
 from tests.services import free_ports
@@ -75,6 +76,27 @@ def test_shards_that_only_wait_let_other_runs_start_on_a_released_instance(web, 
     ui.wait_until(lambda: ui.runs("trial_report") == [("w1", "SUCCESS")])
     assert [status for _, status in ui.runs("trial_shard")] == ["SUCCESS"] * shards
     assert trial.wave().reasons() == {"ok": shards}
+
+
+def test_the_stop_job_stops_every_shard_though_the_run_queue_is_full_and_the_start_job_resumes(web, study, serve):
+    answer, seeds = held_in_every_shard(web, 3)
+    trial = study(seeds, shards=3, fetch={"timeout": "15m"})
+    seed_list(context := trial.context(), "w1")
+    (instance_folder(context.study.state_folder) / "dagster.yaml").write_text(RELEASED_CONFIG.format(2))
+    ui = serve(trial)
+    ui.wait_until(lambda: answer.waiting == 2)
+
+    ui.launch("trial_stop_wave")
+    ui.wait_until(lambda: read_stop(context.store, "w1"))
+    time.sleep(3)  # the workers look once a second
+    answer.released = True
+    ui.wait_until(lambda: [status for _, status in ui.runs("trial_shard")] == ["CANCELED"] * 3)
+    ui.wait_until(lambda: ui.runs("trial_stop_wave") == [(None, "SUCCESS")])
+    assert answer.waiting == 2
+
+    ui.launch("trial_start_wave")
+    ui.wait_until(lambda: ui.runs("trial_report") == [("w1", "SUCCESS")])
+    assert (trial.wave().reasons(), answer.waiting) == ({"ok": 3}, 3)
 
 
 def test_a_closed_terminal_stops_the_ui_and_its_runs_cleanly(web, study):
