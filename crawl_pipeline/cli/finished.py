@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from crawl_pipeline.cli.arguments import StudyFile, WaveOption, open_study
-from crawl_pipeline.cli.terminal import columns, say, show
+from crawl_pipeline.cli.terminal import capitalised, columns, say, show
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 
 
@@ -74,7 +74,7 @@ def show_attrition(context: "Context", wave: str) -> "Attrition":
 
     attrition = read_attrition(context.store, wave)
     title, rows = attrition.title, [row.cells("  ") for row in attrition_rows(attrition)]
-    show(f"{title[0].upper()}{title[1:]} of {attrition.study}\n\n{columns([('', 'seeds', 'share'), *rows], '<>>')}\n")
+    show(f"{capitalised(title)} of {attrition.study}\n\n{columns([('', 'seeds', 'share'), *rows], '<>>')}\n")
     show("\n".join(attrition_notes(attrition)))
     folder = layout.published(wave)
     show(f"\nFiles: {context.store.location(folder)}\nReport: {context.store.location(f'{folder}/{REPORT}')}")

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from crawl_pipeline.cli.status_text import status_line, status_text
-from crawl_pipeline.cli.terminal import plain, say, while_read
+from crawl_pipeline.cli.terminal import capitalised, plain, say, while_read
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.monitor.alerts import Announcer
 from crawl_pipeline.monitor.status import Status, StatusReader
@@ -70,7 +70,7 @@ class ProgressDisplay:
     """Shows progress and alerts for `run`. It starts no thread and uses no Polars, so that workers can fork."""
 
     def __init__(self, context: Context, wave: str) -> None:
-        self._title = f"{'Pilot' if layout.is_pilot(wave) else 'Wave'} {wave} of {context.study.name}"
+        self._title = f"{capitalised(layout.called(wave))} of {context.study.name}"
         self._reader, self._screen = StatusReader(context.study, context.store, wave), Screen(sys.stderr)
         self._announcer = Announcer(context.study, wave, self.say, since=time.time())
         self._due, self._failing = 0.0, False

@@ -17,6 +17,10 @@ def plain(text: str) -> str:
     return _CONTROLS.sub(lambda control: control[0].encode("unicode_escape").decode(), text)
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 @contextmanager
 def while_read(stream: TextIO | None = None) -> Iterator[None]:
     """Ends the block if nobody reads a stream any more, as after `head` or a closed terminal. The command goes on."""

@@ -102,7 +102,7 @@ class Attrition(Versioned):
 
     @property
     def title(self) -> str:
-        return f"pilot {self.wave.removeprefix(layout.PILOT_PREFIX)}" if self.is_pilot else f"wave {self.wave}"
+        return layout.called(self.wave)
 
     @property
     def seconds_interrupted(self) -> float:

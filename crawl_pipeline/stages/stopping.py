@@ -78,7 +78,7 @@ def stop_waves(context: Context, wave: str | None, say: Callable[[str], None]) -
         if read_manifest(context.store, name):  # it ended meanwhile, and the request is all that is left of its work
             tidy(context, name)
         if layout.is_pilot(name):
-            say(f"The pilot {name} is stopped.")
+            say(f"The {layout.called(name)} is stopped.")
     return [name for name in waves if name in unfinished_waves(context.store)]
 
 

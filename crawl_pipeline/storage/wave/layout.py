@@ -29,6 +29,11 @@ def is_pilot(wave: str) -> bool:
     return wave.startswith(PILOT_PREFIX)
 
 
+def called(wave: str) -> str:
+    """Names a wave or a pilot in a sentence."""
+    return f"pilot {wave.removeprefix(PILOT_PREFIX)}" if is_pilot(wave) else f"wave {wave}"
+
+
 def published(wave: str) -> str:
     return f"{PILOTS if is_pilot(wave) else WAVES}/{wave}"
 
