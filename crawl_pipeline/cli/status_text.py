@@ -66,6 +66,8 @@ def _left(status: Status) -> str:
 
 def _overview(status: Status) -> dict[str, str]:
     lines = {"URLs": _counts(status)}
+    if status.running and status.in_flight is not None:
+        lines["URLs"] += f"; {counted(status.in_flight, 'request')} in flight"
     if status.rows_per_hour is not None or status.seconds_left:
         lines["Pace"] = _pace(status)
     if status.held_back:

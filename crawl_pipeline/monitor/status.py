@@ -58,6 +58,7 @@ class Figures(msgspec.Struct, kw_only=True):
     done: int = 0
     failed: int = 0
     skipped: int = 0
+    in_flight: int | None = None  #: requests. The rest of `running` waits for its host or to be recorded.
     #: Over the last `monitoring.window`. None while nothing fetches.
     rows_per_hour: float | None = None
     attempts_per_hour: float | None = None
@@ -137,6 +138,7 @@ def shard_status(study: StudySettings, part: WavePart, seeds: ShardSeeds, timeli
         heartbeat=head.heartbeat or None,
         paused=progress.paused if part.phase == ShardPhase.PAUSED else None,
         held_back=progress.held_back if part.phase == ShardPhase.FETCHING else None,
+        in_flight=progress.requests if part.worker else 0,
         attempts=progress.attempts,
         mix_earlier=dict(+mix),
         pass_number=progress.pass_number,
@@ -244,6 +246,8 @@ class StatusReader:
             mix_earlier=_added(shard.mix_earlier for shard in shards),
             **sums,
         )
+        requests = [shard.in_flight for shard in shards if shard.in_flight is not None]
+        status.in_flight = sum(requests) if requests else None
         status.success = status.seeds_reached / status.seeds_tried if status.seeds_tried else None
         status.alerts = [alert for part, _ in [*read, (whole, None)] if (alert := alert_for(part))]
         status.alerts += [alert for timeline in live if timeline for alert in timeline.alerts]
@@ -301,6 +305,7 @@ class StatusReader:
             seeds=manifest.seeds.rows,
             closed=_left_open(manifest) if manifest.closed else None,
             baseline=self._baseline(manifest.started_at),
+            in_flight=0,
             seconds_left=0,
             attempts=manifest.attempts,
             mix_earlier=dict(first_attempts(manifest)),

@@ -114,8 +114,10 @@ def read_attrition(store: Store, wave: str) -> Attrition:
     key = f"{layout.published(wave)}/attrition.json"
     if (attrition := load(store, key, Attrition)) is None:
         raise Missing.at(store.location(key))
-    if attrition.closed and attrition.attempted is None:  # release 1.0 did not count them
-        attrition.retries_cancelled, attrition.other_retries_cancelled = _cancelled(WaveFiles.named(store, wave))
+    if attrition.closed and attrition.attempted is None:  # release 1.0 did not record what a close cut short
+        files = WaveFiles.named(store, wave)
+        attrition.retries_cancelled, attrition.other_retries_cancelled = _cancelled(files)
+        attrition.interruptions = _marked(attrition.interruptions, _end_of_crawl(files))
     return attrition
 
 
@@ -262,7 +264,7 @@ def count_attrition(
         discovered=tally(outcomes.filter(~IS_SEED), "reason"),
         paths={path: _path(outcomes.filter(kind="path", label=path), scratch) for path in manifest.settings["paths"]},
         dns_recheck=DnsRecheck(sum(rechecks.values()), rechecks.get("resolved", 0) + rechecks.get("no_address", 0)),
-        interruptions=[replace(gap, resumed=ended_at is not None and gap.end <= ended_at) for gap in interruptions],
+        interruptions=_marked(interruptions, ended_at),
         held_back=_held_back(manifest),
         attempted=height(seeds.filter(IS_ATTEMPTED)),
         retries_cancelled=cancelled,
@@ -292,6 +294,10 @@ def _end_of_crawl(files: WaveFiles) -> datetime | None:
     response_end = pl.col("fetch_time") + pl.duration(microseconds=pl.col("fetch_seconds") * 1e6)
     ends = files.scan("attempts").select(pl.col("finished_at").max()), files.scan("index").select(response_end.max())
     return max((end for query in ends for (end,) in rows_of(query) if end), default=None)
+
+
+def _marked(gaps: list[Interruption], ended_at: datetime | None) -> list[Interruption]:
+    return [replace(gap, resumed=ended_at is not None and gap.end <= ended_at) for gap in gaps]
 
 
 def _cancelled(files: WaveFiles) -> tuple[dict[str, int], int]:

@@ -94,7 +94,8 @@ def killed(web, new_trial):
     trial = new_trial(seeds, mode="site", scope={"sitemaps": False}, fetch={"concurrency": 3}, vantage="Oslo")
     process = victim.start(trial)
     wait_until(lambda: "/first" in web.paths("big.test") and web.paths("stuck.test"))
-    time.sleep(1)
+    wait_until(lambda: [status(trial)[key] for key in ("done", "running", "in_flight")] == [1, 6, 2])
+    trial.at_work = output("status", trial.file)
     process.kill()
     process.join()
     time.sleep(1.1)  # so that the close is in another second
@@ -260,6 +261,7 @@ class TestKilledAndClosed:
         assert wave.table("sites")["remaining"].sum() == 15 and "closing the wave left 15." in methods(wave)
 
     def test_only_requests_were_in_flight_and_none_was_made_again(self, killed):
+        assert "6 running, 1 done, 0 failed, 0 skipped; 2 requests in flight" in killed.at_work
         (gap,) = killed.wave().attrition()["interruptions"]
         assert (gap["in_flight"], gap["waiting"], gap["resumed"]) == (2, 4, False)
         assert "Attempts lost: 6, of which 2 had a request in flight" in methods(killed.wave())
