@@ -13,7 +13,7 @@ from crawl_pipeline.assets.schedule import schedule_definitions
 from crawl_pipeline.assets.sensor import wave_sensor
 from crawl_pipeline.assets.stages import stage_assets
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.resources.study import STORE, StudyResource
+from crawl_pipeline.resources.study import STORE, study_resource
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.study import StudySettings, load_study
 
@@ -42,7 +42,7 @@ def study_definitions(study: StudySettings) -> dg.Definitions:
         assets=stage_assets(names),
         asset_checks=[wave_checks(names)],
         jobs=[start, pilot_job(names), stop_job(names), *steps],
-        resources={names.resource: StudyResource(study_file=study.file), **STORE},
+        resources={names.resource: study_resource(study.file), **STORE},
     )
     if study.schedule is None:
         return definitions

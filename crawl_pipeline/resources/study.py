@@ -1,14 +1,15 @@
 """The Dagster resources: one for each study, and one that opens their stores."""
 
 import inspect
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import dagster as dg
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import TypeAdapter
 
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.resources.presence import Presence, present
@@ -24,16 +25,15 @@ T = TypeVar("T")
 _RETIRED_FIELDS: dict[str, Any] = {"file": Path, "closing": bool, "longest_sleep": float, "run": str | None}
 
 
-class StudyResource(dg.ConfigurableResource["StudyResource"]):
-    """A study file, read afresh for each stage. While a run uses it, it also gives that run's signs of life."""
+@dataclass(frozen=True)
+class StudyResource:
+    """A study file, which is read afresh for each stage."""
 
-    model_config = ConfigDict(extra="allow")
-
-    #: Not config, or the Launchpad would offer it.
-    study_file: dg.ResourceDependency[Path]
+    file: Path
+    saved_config: Mapping[str, Any]
 
     def load(self) -> StudySettings:
-        own = load_study(self.study_file)
+        own = load_study(self.file)
         if (file := self._saved().get("file")) is None:
             return own
         other = load_study(file)
@@ -49,20 +49,28 @@ class StudyResource(dg.ConfigurableResource["StudyResource"]):
         return {name: value for name, value in self._saved().items() if name not in ("file", "run")}
 
     def _saved(self) -> dict[str, Any]:
-        given = self.model_extra or {}
+        given = self.saved_config
         if unknown := given.keys() - _RETIRED_FIELDS.keys():
             raise BadInput(f"The study resource has no settings. Remove {', '.join(sorted(unknown))} from the config.")
         return {name: TypeAdapter(_RETIRED_FIELDS[name]).validate_python(given[name]) for name in given}
 
-    @contextmanager
-    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator[Self]:
+
+def study_resource(file: Path) -> dg.ResourceDefinition:
+    """Defines a study's resource. While a run uses it, it also gives that run's signs of life."""
+
+    # Without a default, the Launchpad does not offer it.
+    @dg.resource(config_schema=dg.Field(dict, is_required=False), description=f"The study in {file}.")
+    def resource(context: dg.InitResourceContext) -> Iterator[StudyResource]:
+        study = StudyResource(file, context.resource_config or {})
         with ExitStack() as stack:
             if context.instance and context.run and not command_of(context.run):  # a command's worker gives its own
                 with suppress(CrawlPipelineError):  # the first stage meets the same error, and shows it better
-                    study = self.load()
-                    with local_faults(study.state_folder):
-                        stack.enter_context(present(context.instance, Machine(study), context.run.run_id))
-            yield self
+                    settings = study.load()
+                    with local_faults(settings.state_folder):
+                        stack.enter_context(present(context.instance, Machine(settings), context.run.run_id))
+            yield study
+
+    return resource
 
 
 class StoreResource(dg.ConfigurableResource["StoreResource"]):
@@ -90,7 +98,7 @@ def with_studies(*keys: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
         keyword = inspect.Parameter.KEYWORD_ONLY
         context, *others = inspect.signature(function).parameters.values()
         named = [other.replace(kind=keyword) for other in others if other.annotation is not StudyResource]
-        named += [inspect.Parameter(key, keyword, annotation=StudyResource) for key in keys]
+        named += [inspect.Parameter(key, keyword, annotation=dg.ResourceParam[StudyResource]) for key in keys]
         wrapper.__signature__ = inspect.Signature([context, *named])  # type: ignore[attr-defined]
         wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in (context, *named)}
         return wrapper

@@ -90,7 +90,7 @@ def test_the_launchpad_offers_only_what_may_be_set_and_another_studys_file_is_re
     deployment, other = deploy(study(["a.test"])), study(["b.test"])
     job = deployment.repository.get_job("trial_start_wave")
     offered = job.run_config_schema.config_type.fields["resources"].default_value
-    assert offered["study_trial"] == {"config": {}}
+    assert offered["study_trial"] == {}
 
     result = deployment.execute("trial_start_wave", resources={"study_trial": {"config": {"file": str(other.file)}}})
     assert "Remove `file`" in result.failure_data_for_node("start_wave").error.message

@@ -44,7 +44,7 @@ def test_launch_a_wave_see_a_shard_fail_backfill_it_and_read_the_report(web, stu
     tab.goto(f"{ui.url}{JOBS}/trial_start_wave/playground")
     editor = tab.locator(".CodeMirror").first
     expect(editor).to_contain_text("start_wave")
-    expect(editor).not_to_contain_text("file")
+    expect(editor).not_to_contain_text("resources")
     editor.click()
     tab.keyboard.press("ControlOrMeta+a")
     tab.keyboard.insert_text("ops: {start_wave: {config: {wave: w1}}}")
