@@ -50,9 +50,9 @@ def archive_and_index_agree(store: Store, wave: Manifest) -> Verdict:
 
 
 def wave_is_not_empty(store: Store, wave: Manifest) -> Verdict:
-    """At least one seed was reached."""
+    """At least one URL was reached, unless no seed was due."""
     reached = _reached(wave)
-    return Verdict(reached > 0, f"{reached:,} of {wave.seeds.rows:,} seeds were reached.", {"reached": reached})
+    return Verdict(not wave.is_empty, f"{reached:,} of {wave.seeds.rows:,} seeds were reached.", {"reached": reached})
 
 
 def reach_is_as_before(store: Store, wave: Manifest) -> Verdict:
@@ -112,7 +112,7 @@ def _verdict(problems: list[Problem], figures: Summary) -> Verdict:
 
 
 def _reached(wave: Manifest) -> int:
-    return int(wave.stages[Stage.ATTRITION_REPORT][layout.WHOLE_WAVE]["reached"])
+    return int(wave.attrition["reached"])
 
 
 def _percent(wave: Manifest) -> float:

@@ -24,7 +24,6 @@ from crawl_pipeline.stages.progress import telling_progress
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.stages.stopping import stop_waves
 from crawl_pipeline.storage.store.disk import local_faults
-from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.machine import file_lock
 from crawl_pipeline.storage.wave.records import finished_wave, read_manifest, unfinished_wave, wave_named_by
@@ -105,7 +104,7 @@ def pilot_job(names: Names) -> dg.JobDefinition:
                     yield
 
             name = run_pilot(trial, config.seeds, watching)
-            summary = finished_wave(trial.store, name).stages[Stage.ATTRITION_REPORT][layout.WHOLE_WAVE]
+            summary = finished_wave(trial.store, name).attrition
             context.add_output_metadata(stage_metadata(Stage.ATTRITION_REPORT, trial, name, summary))
             context.log.info(
                 f"The pilot reached {summary['reached']:,} of {summary['seeds']:,} seeds. `crawl-pipeline plan` uses "

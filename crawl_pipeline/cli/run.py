@@ -83,7 +83,7 @@ def close(
 
 def _finish(context: "Context", wave: str, workers: int | None) -> None:
     from crawl_pipeline.stages.context import tidy
-    from crawl_pipeline.storage.wave.records import read_manifest
+    from crawl_pipeline.storage.wave.records import finished_wave, read_manifest
 
     late_error = None
     if read_manifest(context.store, wave):
@@ -98,8 +98,8 @@ def _finish(context: "Context", wave: str, workers: int | None) -> None:
         with ProgressDisplay(context, wave) as display:
             late_error = supervise(context, wave, workers, display)
     tidy(context, wave)
-    reached = show_attrition(context, wave).reached
+    show_attrition(context, wave)
     if late_error:
         raise late_error
-    if not reached:
+    if finished_wave(context.store, wave).is_empty:
         raise CrawlPipelineError("The wave reached nothing at all. Check the reasons above, the list and the network.")

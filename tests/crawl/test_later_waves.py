@@ -138,6 +138,7 @@ def test_a_feeds_ttl_is_kept(web, study):
     trial = study(["http://blog.test/feed"], mode="feed")
     trial.crawl("w1")
     assert trial.crawl("w2").reasons() == {"not_due": 1} and web.paths("blog.test") == ["/feed"]
+    assert not trial.wave("w2").manifest.is_empty
 
 
 def test_items_stay_known_when_their_feed_moves_in_a_repinned_list(web, study):

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.outcomes import Reason, State
 from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
@@ -89,6 +90,12 @@ class Manifest(Versioned):
     def attrition(self) -> Summary:
         """The counts of `attrition.json`."""
         return self.stages[Stage.ATTRITION_REPORT][layout.WHOLE_WAVE]
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it reached nothing at all. To leave alone what is not due is no failure."""
+        reasons = self.attrition["by_reason"].keys() - {Reason.DUPLICATE, Reason.INVALID_URL}
+        return not self.counts[State.DONE] and reasons != {Reason.NOT_DUE}
 
     def start(self) -> WaveStart:
         """Returns how the wave began, less its shards' seeds, which went when it was published."""
