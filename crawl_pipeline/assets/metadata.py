@@ -103,7 +103,7 @@ def _passes(result: _Result) -> Metadata:
     metadata |= result.take("recovered", "reached", "urls", "to_retry")
     if others := Counter({reason: count for reason, count in summary["by_reason"].items() if reason != Reason.OK}):
         rows = [("not yet tried" if reason == "null" else reason, count) for reason, count in others.most_common()]
-        metadata["not_reached"] = _markdown(markdown_table(["reason", "URLs"], rows))
+        metadata["other_outcomes"] = _markdown(markdown_table(["reason", "URLs"], rows))
     metadata |= result.take("attempts", "seconds", "pages_per_second")
     if held := msgspec.convert(summary.get("held_back", {}), dict[Strain, HeldBack]):
         metadata["held_back"] = "; ".join(f"{cost.seconds:,.0f} s, as {why.in_words}" for why, cost in held.items())
@@ -111,7 +111,7 @@ def _passes(result: _Result) -> Metadata:
 
 
 def _warc_files(result: _Result) -> Metadata:
-    note = {} if result.summary["captures"] else {"note": "Nothing to archive: no server answered this shard."}
+    note = {} if result.summary["captures"] else {"note": "Nothing to do: this shard has no response to archive."}
     return (
         note | result.take("captures", "bytes", "files") | {"wave": result.link, "path": _path(result.summary["path"])}
     )
@@ -122,9 +122,12 @@ def _pages(result: _Result) -> Metadata:
         why = "the study does not set `extract`. `crawl-pipeline extract` adds pages to a finished wave"
         return {"note": f"Nothing to do: {why}."}
     metadata = result.take("pages", "links", "items", "feeds", "noindex", "truncated")
+    if not any(metadata.values()) and not result.summary.get("unread"):
+        metadata = {"note": "Nothing to do: this shard reached no page or feed."} | metadata
     metadata["unreadable"] = sum((unread := result.summary.get("unread", {})).values())
     if unread:
         metadata["why_unreadable"] = _markdown(markdown_table(["cause", "captures"], unread.items()))
+        metadata["unread_urls"] = _markdown(markdown_table(["URL", "cause"], result.summary["unread_urls"].items()))
     return metadata | {"wave": result.link}
 
 
@@ -167,7 +170,7 @@ def _attrition_report(result: _Result) -> Metadata:
         "recovered": sum(attrition.reached_by_pass[1:]),
         "attempts": attrition.attempts,
         "stored_bytes": sum(file.size for file in manifest.files),
-        "hours": round((manifest.finished_at - manifest.started_at).total_seconds() / 3600, 3),
+        "elapsed_hours": round((manifest.finished_at - manifest.started_at).total_seconds() / 3600, 3),
         "interruptions": len(attrition.interruptions),
     }
     if left_out := result.summary.get("left_out_of_report"):

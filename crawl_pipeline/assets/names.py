@@ -23,7 +23,7 @@ class Tag:
     ENDING = "crawl-pipeline/ending"  #: an `Ending`; a failed run without one was killed before it could say
     ATTEMPTS = "crawl-pipeline/attempts"  #: on the sensor's runs: those that the step had finished at its launch
     PARTITION, BACKFILL, SENSOR = "dagster/partition", "dagster/backfill", "dagster/sensor_name"
-    SCHEDULE, PRIORITY = "dagster/schedule_name", "dagster/priority"
+    SCHEDULE, PRIORITY, RETRY = "dagster/schedule_name", "dagster/priority", "dagster/retry_number"
     DATA_VERSION = "dagster/data_version"  #: on a materialisation
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,7 +12,6 @@ from pydantic import Field
 from crawl_pipeline.assets.metadata import data_version, stage_metadata
 from crawl_pipeline.assets.names import PILOT_OP, SENSOR, START_OP, STOP_OP, Names, Tag
 from crawl_pipeline.assets.running import stage_context
-from crawl_pipeline.assets.runs import lift_earlier_stop
 from crawl_pipeline.errors import BadInput, Interrupted
 from crawl_pipeline.monitor.links import wave_link
 from crawl_pipeline.monitor.status import StatusReader
@@ -27,6 +27,7 @@ from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.machine import file_lock
 from crawl_pipeline.storage.wave.records import finished_wave, read_manifest, unfinished_wave, wave_named_by
+from crawl_pipeline.storage.wave.stops import read_stop
 from crawl_pipeline.study import check_wave_name
 from crawl_pipeline.study.loading import load_for_pilot
 
@@ -62,10 +63,12 @@ def start_job(names: Names) -> dg.JobDefinition:
                 add_tags(context.instance, context.run.run_id, {Tag.WAVE: wave})
                 summary = run_stage(Stage.SEED_LIST, given, wave)
             names.add_wave(context.instance, wave)
-            lift_earlier_stop(context, given.store, wave)
             version = {Tag.DATA_VERSION: data_version(wave, summary).value}
             seeds, metadata = names.asset(Stage.SEED_LIST), stage_metadata(Stage.SEED_LIST, given, wave, summary)
             context.log_event(dg.AssetMaterialization(seeds, partition=wave, metadata=metadata, tags=version))
+            if read_stop(given.store, wave):
+                context.log.warning(f"Wave {wave} was stopped after this launch. Launch it again to go on.")
+                return
             context.log.info(
                 f"The sensor {SENSOR} now launches the shards of wave {wave}, as runs of {names.job(Job.SHARD)}. "
                 f"{names.stop_job} stops them all. Watch the wave at {wave_link(names.study, wave)}"
@@ -95,7 +98,7 @@ def pilot_job(names: Names) -> dg.JobDefinition:
     ) -> None:
         """Crawls a few seeds, and reports on them."""
         with stage_context(context, study, crawl_store) as given:
-            trial = Context(load_for_pilot(given.study.file, config.settings), given.store, given.stop)
+            trial = replace(given, study=load_for_pilot(given.study.file, config.settings))
 
             @contextmanager
             def watching(name: str) -> Iterator[None]:
@@ -125,8 +128,11 @@ def stop_job(names: Names) -> dg.JobDefinition:
     ) -> None:
         """Asks every shard to stop, and waits until all have."""
         with stage_context(context, study, crawl_store) as given:
-            for wave in stop_waves(given, check_wave_name(config.wave) if config.wave else None, context.log.info):
-                context.log.info(f"Wave {wave} is stopped, and nothing is lost. {names.start_job} resumes it.")
+            for wave in stop_waves(given, config.wave or None, context.log.info):
+                context.log.info(
+                    f"Wave {wave} is stopped, and nothing is lost. {names.start_job} resumes it, "
+                    "and `crawl-pipeline close` ends it as it stands."
+                )
 
     text = f"Stop the wave of {names.study} on every machine. Requests in flight are finished, and nothing is lost."
     return _job(names, names.stop_job, stop_wave, STOP_OP, text, {Tag.PRIORITY: str(_STOP_PRIORITY)})

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import dagster as dg
 
 from crawl_pipeline.assets.names import SENSOR, Ending, Tag
+from crawl_pipeline.assets.runs import asked_at
 from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.resources.presence import add_tags
@@ -42,7 +43,8 @@ def stage_context(
                 options = {"closing": op.run.tags[Tag.COMMAND] == "close", "longest_sleep": SHORT_SLEEP}
             elif op.run.tags.get(Tag.SENSOR) == SENSOR:
                 options = {"longest_sleep": SHORT_SLEEP} | options
-            yield Context(settings, store.open(settings), stop, command, **options)
+            asked = None if command else asked_at(op.instance, op.run)  # a command lifts a stop for itself
+            yield Context(settings, store.open(settings), stop, command, asked, **options)
         except (NotDue, Busy) as later:
             op.log.info(f"{later} This run ends here, and a later one carries on.")
             _tag(op, Ending.DEFERRED)

@@ -11,12 +11,9 @@ import dagster as dg
 
 from crawl_pipeline.assets.names import SENSOR, Ending, Names, Tag, wave_of
 from crawl_pipeline.resources.presence import Presence
-from crawl_pipeline.resources.study import command_of
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import SEEDS, Failure, FailureKind, Step, read_step
-from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.heads import Stage
-from crawl_pipeline.storage.wave.stops import lift_stop, read_stop
 
 RunStatus = dg.DagsterRunStatus
 _STARTING, _STARTED = [RunStatus.NOT_STARTED, RunStatus.STARTING], [RunStatus.STARTED, RunStatus.CANCELING]
@@ -136,11 +133,10 @@ class RunHistory:
         return max((_asked_for(record, self._backfills.get) for record in launches), default=0)
 
 
-def lift_earlier_stop(op: dg.OpExecutionContext, store: Store, wave: str) -> None:
-    """Lets a stopped wave go on if a person has launched this run since. A command lifts a stop for itself."""
-    if _is_by_a_person(op.run) and not command_of(op.run) and read_stop(store, wave):
-        (record,) = op.instance.get_run_records(dg.RunsFilter(run_ids=[op.run.run_id]))
-        lift_stop(store, wave, made_by=_asked_for(record, op.instance.get_backfill))
+def asked_at(instance: dg.DagsterInstance, run: dg.DagsterRun) -> float | None:
+    """Returns when a person, or the schedule, launched a run. Returns None if it was launched for them."""
+    records = instance.get_run_records(dg.RunsFilter(run_ids=[run.run_id])) if _is_by_a_person(run) else []
+    return _asked_for(records[0], instance.get_backfill) if records else None
 
 
 def _asked_for(record: dg.RunRecord, find_backfill: Callable[[str], Any]) -> float:
@@ -150,7 +146,8 @@ def _asked_for(record: dg.RunRecord, find_backfill: Callable[[str], Any]) -> flo
 
 
 def _is_by_a_person(run: dg.DagsterRun) -> bool:
-    return run.tags.get(Tag.SENSOR) != SENSOR or run.parent_run_id is not None  # a re-execution inherits the tag
+    is_reexecuted = run.parent_run_id is not None  # and so has inherited its tags
+    return Tag.RETRY not in run.tags if is_reexecuted else run.tags.get(Tag.SENSOR) != SENSOR
 
 
 def _is_launch(step: Step, run: dg.DagsterRun) -> bool:

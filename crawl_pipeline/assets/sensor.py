@@ -26,7 +26,7 @@ from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.parts import WavePart, read_parts
 from crawl_pipeline.storage.wave.records import read_manifest, unfinished_waves
 from crawl_pipeline.storage.wave.stops import read_stop
-from crawl_pipeline.study import StudySettings, check_wave_name
+from crawl_pipeline.study import StudySettings
 
 #: Dagster's run queue decides how many run at once. This keeps one wave of many shards from filling that queue.
 MOST_QUEUED = 32
@@ -139,7 +139,7 @@ def _pass_on_stops(instance: dg.DagsterInstance, context: Context, names: Names)
         with suppress(BadInput):  # the job says so
             ops: Any = record.dagster_run.run_config.get("ops") or {}
             wave = ((ops.get(STOP_OP) or {}).get("config") or {}).get("wave")
-            request_stops(context, check_wave_name(wave) if wave else None, record.create_timestamp.timestamp())
+            request_stops(context.store, wave or None, record.create_timestamp.timestamp())
 
 
 def _hold(context: Context, names: Names, wave: str, history: RunHistory) -> str | None:

@@ -9,14 +9,13 @@ import dagster as dg
 from crawl_pipeline.assets.metadata import data_version, declared_metadata, stage_metadata
 from crawl_pipeline.assets.names import SENSOR, Names, Tag
 from crawl_pipeline.assets.running import stage_context
-from crawl_pipeline.assets.runs import lift_earlier_stop
 from crawl_pipeline.errors import Busy, Interrupted, NotDue
 from crawl_pipeline.monitor.status import StatusReader
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.effort import telling_effort
 from crawl_pipeline.stages.frame import run_stage
-from crawl_pipeline.stages.planner import SEEDS, Step, read_step
+from crawl_pipeline.stages.planner import Step, read_step
 from crawl_pipeline.stages.practice import practice_network
 from crawl_pipeline.stages.progress import telling_progress
 from crawl_pipeline.stages.stage_table import STAGES, Job
@@ -56,12 +55,7 @@ def _asset(names: Names, stage: Stage, after: list[dg.AssetsDefinition]) -> dg.A
         with stage_context(context.op_execution_context, study, crawl_store, names.after_a_failure) as given:
             key = str(context.partition_key)
             shard, _, wave = key.partition("|") if row.job == Job.SHARD else ("", "", key)
-            step = Step(row.job, int(shard) if shard else None)
-            if step != SEEDS:
-                lift_earlier_stop(context.op_execution_context, given.store, check_wave_name(wave))
-            summary = _run(context, given, stage, wave, step)
-            if step == SEEDS:  # only now, since a launch that is refused resumes nothing
-                lift_earlier_stop(context.op_execution_context, given.store, wave)
+            summary = _run(context, given, stage, check_wave_name(wave), Step(row.job, int(shard) if shard else None))
             metadata = stage_metadata(stage, given, wave, summary)
             result = dg.MaterializeResult(metadata=metadata, data_version=data_version(key, summary))
         if result:

@@ -1,5 +1,6 @@
 """The arguments that several commands share."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,9 +28,10 @@ def wave_option(help: str) -> typer.models.OptionInfo:
 
 
 def open_study(file: Path) -> "Context":
+    asked_at = time.time()  # before the imports, which take a while
     from crawl_pipeline.stages.context import Context
     from crawl_pipeline.storage.store.schemes import open_store
     from crawl_pipeline.study import load_study
 
     study = load_study(file)
-    return Context(study, open_store(study))
+    return Context(study, open_store(study), asked_at=asked_at)

@@ -2,9 +2,10 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from crawl_pipeline.cli.finished import show_attrition
 from crawl_pipeline.cli.progress import ProgressDisplay
@@ -14,21 +15,23 @@ from crawl_pipeline.runner.stopping import StopRequests
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.pilot import run_pilot
 from crawl_pipeline.stages.stopping import handling_stop_signals
-from crawl_pipeline.storage.store.schemes import open_store
 from crawl_pipeline.storage.wave.machine import beating
 from crawl_pipeline.study.loading import load_for_pilot, setting_from
 
 _REFRESH_SECONDS = 0.5
 
 
-def try_study(file: Path, size: int, assignments: list[str]) -> None:
-    study = load_for_pilot(file, dict(map(setting_from, assignments)))
-    context, requests = Context(study, open_store(study)), StopRequests()
+def try_study(context: Context, size: int, assignments: list[str]) -> None:
+    file, requests = context.study.file, StopRequests()
+    context = replace(context, study=load_for_pilot(file, dict(map(setting_from, assignments))))
 
     def on_signal(number: int, *_: object) -> None:
+        if not requests:
+            _say_at_once("Finishing the requests in flight. Press Ctrl-C again to stop at once.")
         requests.add(number)
         context.stop.set()
-        if requests.at_once:  # the next pilot closes this one
+        if requests.at_once:
+            _say_at_once("Stopped. The next pilot closes this one, and reports on it.")
             os._exit(Interrupted.exit_status)
 
     @contextmanager
@@ -43,5 +46,11 @@ def try_study(file: Path, size: int, assignments: list[str]) -> None:
         raise Interrupted("Stopped. The pilot was closed as it stood.")
     if not reached:
         raise CrawlPipelineError("The pilot reached nothing at all. Check the reasons above, the list and the network.")
-    named = shlex.quote(str(file))
+    named = shlex.quote(os.path.relpath(file))
     say(f"\nTo estimate a wave from it: crawl-pipeline plan {named}\nTo start one: crawl-pipeline run {named}")
+
+
+def _say_at_once(text: str) -> None:
+    """Writes past the stream's buffer, which a signal handler may have interrupted."""
+    with suppress(OSError):
+        os.write(sys.stderr.fileno(), f"{text}\n".encode())

@@ -41,23 +41,26 @@ def run(
     ] = None,
 ) -> None:
     """Run or resume a wave, or try the study with a pilot. A finished wave is left untouched."""
+    context = open_study(study)
     from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
 
     if pilot is None:
         if settings:
             raise BadInput("--set is only for a --pilot. A wave takes its settings from the study file.")
-        context = open_study(study)
         _finish(context, wave or unfinished_wave(context.store) or wave_named_by(datetime.now(UTC)), workers)
     elif wave:
         raise BadInput("A pilot is not a wave, and is named by its time. Give --pilot or --wave, not both.")
     else:
         from crawl_pipeline.cli.pilot import try_study
 
-        try_study(study, pilot, settings or [])
+        try_study(context, pilot, settings or [])
 
 
 def stop(
-    study: StudyFile, wave: Annotated[str | None, wave_option("Default: every unfinished wave and pilot.")] = None
+    study: StudyFile,
+    wave: Annotated[
+        str | None, typer.Option(metavar="W", help="A wave or pilot. Default: all that are unfinished.")
+    ] = None,
 ) -> None:
     """Stop a wave on every machine. It returns when every shard has finished its requests and committed."""
     from crawl_pipeline.stages.stopping import handling_stop_signals, stop_waves
@@ -65,8 +68,9 @@ def stop(
     context = open_study(study)
     with handling_stop_signals(lambda *_: context.stop.set()):
         for name in stop_waves(context, wave, say):
-            resume = f"crawl-pipeline run {shlex.quote(str(study))} --wave {name}"
-            show(f"Wave {name} is stopped, and nothing is lost. To resume: {resume}")
+            named = f"{shlex.quote(str(study))} --wave {name}"
+            show(f"Wave {name} is stopped, and nothing is lost.\nTo go on fetching: crawl-pipeline run {named}")
+            show(f"To end it as it stands: crawl-pipeline close {named}")
 
 
 def close(

@@ -1,6 +1,7 @@
 """The Dagster resources: one for each study, and one that opens their stores."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import dagster as dg
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.resources.presence import Presence, present
@@ -52,7 +53,16 @@ class StudyResource:
         given = self.saved_config
         if unknown := given.keys() - _RETIRED_FIELDS.keys():
             raise BadInput(f"The study resource has no settings. Remove {', '.join(sorted(unknown))} from the config.")
-        return {name: TypeAdapter(_RETIRED_FIELDS[name]).validate_python(given[name]) for name in given}
+        try:
+            return {name: TypeAdapter(_RETIRED_FIELDS[name]).validate_python(_value(given[name])) for name in given}
+        except ValidationError as error:
+            raise BadInput(f"Remove the study resource's config: {error.errors()[0]['msg']}.") from None
+
+
+def _value(configured: Any) -> Any:
+    """Reads `{env: NAME}`, as Dagster does for a field that it knows."""
+    is_variable = isinstance(configured, dict) and "env" in configured
+    return os.environ.get(str(configured["env"])) if is_variable else configured
 
 
 def study_resource(file: Path) -> dg.ResourceDefinition:

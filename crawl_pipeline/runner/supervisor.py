@@ -32,13 +32,13 @@ from crawl_pipeline.stages.planner import (
     plan_wave,
     room_for_workers,
 )
-from crawl_pipeline.stages.stopping import stop_signals
+from crawl_pipeline.stages.stopping import accept_start, stop_signals
 from crawl_pipeline.storage.store.disk import check_room, local_faults
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import Command, running_command
 from crawl_pipeline.storage.wave.lease import record_death
 from crawl_pipeline.storage.wave.records import read_manifest, read_start
-from crawl_pipeline.storage.wave.stops import lift_stop, read_stop
+from crawl_pipeline.storage.wave.stops import read_stop
 
 #: Seconds that a second Ctrl-C leaves for recording the stop.
 _LAST_SECONDS = 3
@@ -77,8 +77,7 @@ class _Supervisor:
     ) -> None:
         self._context, self._wave, self._command, self._display, self._size = context, wave, command, display, size
         self._stop = stop
-        #: A request to stop the wave that was made before this command, and that it lifts.
-        self._earlier_stop = read_stop(context.store, wave)
+        self._asked_at = context.asked_at or time.time()
         self._next_up: list[Step] = []  # due, and without a worker
         self._attempts_at_start: dict[Step, int] = {}
         self._failures: dict[Step, list[Failure]] = {}
@@ -91,6 +90,8 @@ class _Supervisor:
         self._workers = Workers(assignment, display.say)
         self._file = shlex.quote(os.path.relpath(context.study.file))
         self._resume = f"To resume: crawl-pipeline {'close' if context.closing else 'run'} {self._file} --wave {wave}"
+        self._uncompared = f"Wave {wave} is published, but was not checked and compared with the wave before."
+        self._compare = f"crawl-pipeline compare {self._file} EARLIER_WAVE {wave}"
 
     def signal_handlers(self) -> dict[signal.Signals, Callable[..., None]]:
         return {
@@ -104,6 +105,8 @@ class _Supervisor:
             plan = self._work()
         finally:
             self._stop_workers()
+        if plan is None and read_manifest(self._context.store, self._wave):
+            return Interrupted(f"Stopped. {self._uncompared} To compare it: {self._compare}")
         if plan is None:
             raise Interrupted(f"Stopped. Nothing is lost. {self._resume}")
         if plan.is_finished:
@@ -113,10 +116,7 @@ class _Supervisor:
         if (count := plan.given_up.get(failed[0], 0)) > 1 and not isinstance(error, BadInput):
             error = CrawlPipelineError(f"{failed[0]} failed {count} times: {error}")
         if read_manifest(self._context.store, self._wave):
-            return CrawlPipelineError(
-                f"{error}\nWave {self._wave} is published, but was not checked and compared with the wave before. "
-                f"Mend the cause, then run: crawl-pipeline compare {self._file} EARLIER_WAVE {self._wave}"
-            )
+            return CrawlPipelineError(f"{error}\n{self._uncompared} Mend the cause, then run: {self._compare}")
         if isinstance(error, BadInput):
             raise error
         steps = ", ".join(map(str, failed))
@@ -144,7 +144,9 @@ class _Supervisor:
         return None
 
     def _heed_stop_request(self) -> None:
-        if not self._stop and read_stop(self._context.store, self._wave) not in (None, self._earlier_stop):
+        request = read_stop(self._context.store, self._wave)
+        has_lifted = self._checked and not self._context.closing  # whatever was there before this command
+        if request and not self._stop and (has_lifted or request.is_later_than(self._asked_at)):
             self._display.say("The wave has been asked to stop.")
             self._stop.add(signal.SIGTERM)
 
@@ -187,8 +189,8 @@ class _Supervisor:
         if step == SEEDS:
             self._checked = True
             self._command.accept()
-            if self._earlier_stop:
-                lift_stop(store, self._wave, made_by=self._earlier_stop.at)
+            accept_start(self._context, self._wave)
+            self._heed_stop_request()
 
     def _tell(self, plan: Plan) -> None:
         others = {step: owner for step, owner in plan.owned.items() if step not in self._workers}

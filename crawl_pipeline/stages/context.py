@@ -23,6 +23,8 @@ class Context:
     stop: threading.Event = field(default_factory=threading.Event)
     #: The id of the `crawl-pipeline run` or `close` on whose behalf the work is done, if any.
     command: str | None = None
+    #: When a person asked for the work, if one did. It lifts a stop of the wave that was requested before then.
+    asked_at: float | None = None
     #: End the wave as it stands instead of fetching.
     closing: bool = False
     #: A retry pass that is further away than this many seconds is left for a later process.

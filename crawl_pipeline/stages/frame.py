@@ -15,7 +15,7 @@ from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.stages.repair import first_head, repair_segments
 from crawl_pipeline.stages.stage_table import STAGES, FramedStage, Job, PlainStage, stages_of
-from crawl_pipeline.stages.stopping import check_not_stopped, heeding_stops
+from crawl_pipeline.stages.stopping import check_not_stopped, heeding_stops, lift_earlier_stop
 from crawl_pipeline.stages.work import Work, check_same_settings
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.ledger.journal import SegmentDamaged
@@ -92,6 +92,7 @@ class _Frame:
         store, machine, setup = context.store, context.machine, current_setup(context.study)
         if done and done.inputs == inputs:
             return done.summary
+        lift_earlier_stop(context, self._name)
         check_not_stopped(context, self._name)
         if context.command is None:
             note_resumption(store, machine, self._name, setup, by=None)

@@ -27,6 +27,7 @@ from crawl_pipeline.seeds import read_list, split_into_shards
 from crawl_pipeline.seeds.entries import SeedList, draw_for_pilot
 from crawl_pipeline.seeds.pinning import digest_of, is_as_pinned, list_file, selection_of
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.stopping import accept_start
 from crawl_pipeline.stages.work import check_same_settings
 from crawl_pipeline.storage.formats import encode, fingerprint, load
 from crawl_pipeline.storage.store.base import Conflict
@@ -56,12 +57,14 @@ def begin_wave(context: Context, wave: str) -> Summary:
     _check_setup(study)
     with _scratch(context, wave) as scratch:
         if (start := read_start(store, wave)) is None:
-            return _begin_pinned(context, wave, scratch).summary
-        check_same_settings(study, start)
-        # Another machine need not have the list: the wave runs from its pinned copy.
-        if not study.seeds.repin and (study.seeds.is_url or Path(study.seeds.source).exists()):
-            _read(context, start.seeds, scratch)
-        return start.summary
+            start = _begin_pinned(context, wave, scratch)
+        else:
+            check_same_settings(study, start)
+            # Another machine need not have the list: the wave runs from its pinned copy.
+            if not study.seeds.repin and (study.seeds.is_url or Path(study.seeds.source).exists()):
+                _read(context, start.seeds, scratch)
+    accept_start(context, wave)
+    return start.summary
 
 
 def begin_pilot(context: Context, pilot: str, size: int) -> None:
@@ -71,12 +74,12 @@ def begin_pilot(context: Context, pilot: str, size: int) -> None:
     with _scratch(context, pilot) as scratch:
         record = None if study.seeds.repin else load(store, layout.STUDY, StudyRecord)
         file = list_file(study, store, record.seeds if record else None, scratch)
-        drawn = draw_for_pilot(
-            read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=scratch), size
-        )
-        _check_overrides(study, drawn.entries)
+        whole = read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=scratch)
+        _check_overrides(study, whole.entries)
+        drawn = draw_for_pilot(whole, size)
         start = _start(context, pilot, _described(study, drawn, digest_of(file)), drawn.entries, scratch)
     store.put(layout.wave_start(pilot), encode(start))
+    accept_start(context, pilot)
 
 
 def _check_setup(study: StudySettings) -> None:

@@ -8,12 +8,14 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 from crawl_pipeline.stages.context import Context, tidy
+from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import open_commands
 from crawl_pipeline.storage.wave.machine import beating
 from crawl_pipeline.storage.wave.parts import ShardPhase, read_parts
 from crawl_pipeline.storage.wave.records import finished_wave, read_manifest, unfinished_pilots, unfinished_waves
-from crawl_pipeline.storage.wave.stops import read_stop, request_stop
+from crawl_pipeline.storage.wave.stops import lift_stop, read_stop, request_stop, stop_since
+from crawl_pipeline.study import check_wave_name
 
 _REMIND_SECONDS = 15
 
@@ -33,10 +35,22 @@ def handling_stop_signals(handler: Callable[..., object]) -> Iterator[None]:
         yield
 
 
+def lift_earlier_stop(context: Context, wave: str) -> None:
+    """Lets the wave go on, if a person has asked for this work since it was stopped. Call it once the checks pass."""
+    if context.asked_at is not None and not context.closing:
+        lift_stop(context.store, wave, launched_at=context.asked_at)
+
+
+def accept_start(context: Context, wave: str) -> None:
+    """Lifts a stop from before this start, and passes on to the wave one that came while it was beginning."""
+    lift_earlier_stop(context, wave)
+    if context.asked_at is not None and (request := stop_since(context.store, None, context.asked_at)):
+        request_stop(context.store, wave, request.at)
+
+
 def check_not_stopped(context: Context, wave: str) -> None:
-    """Raises `Interrupted` if this process, or the whole wave, has been asked to stop."""
-    is_ending = context.closing and layout.is_pilot(wave)  # which is how a pilot stops
-    if not is_ending and read_stop(context.store, wave):
+    """Raises `Interrupted` if this process or the whole wave is to stop. Closing fetches nothing, and so may go on."""
+    if not context.closing and read_stop(context.store, wave):
         context.stop.set()
     context.check_stop()
 
@@ -54,32 +68,34 @@ def heeding_stops(context: Context, wave: str) -> Iterator[None]:
         yield
 
 
-def request_stops(context: Context, wave: str | None, at: float) -> list[str]:
-    """Asks this wave to stop, or else all that are unfinished and the pilots. Returns those that were asked."""
-    store, waves = context.store, unfinished_waves(context.store)
+def request_stops(store: Store, wave: str | None, at: float) -> list[str]:
+    """Asks this wave or pilot to stop, or else all of them. Returns those that were found unfinished."""
     if wave is None:
-        waves += unfinished_pilots(store)
-    elif wave in waves:
-        waves = [wave]
+        request_stop(store, None, at)  # first, so that a wave which is not listed yet finds it
     else:
+        check_wave_name(wave.removeprefix(layout.PILOT_PREFIX))
+    waves = [name for name in (*unfinished_waves(store), *unfinished_pilots(store)) if wave in (None, name)]
+    if wave and not waves:
         finished_wave(store, wave)  # or it says which waves there are
-        return []
     for name in waves:
         request_stop(store, name, at)
     return waves
 
 
-def stop_waves(context: Context, wave: str | None, say: Callable[[str], None]) -> list[str]:
-    """Stops what `request_stops` names, and waits for every worker. Returns the waves that are left unfinished."""
-    if not (waves := request_stops(context, wave, time.time())):
-        say(f"Wave {wave} is finished." if wave else f"No wave of {context.study.name} is under way.")
+def stop_waves(context: Context, wave: str | None, say: Callable[[str], None]) -> Iterator[str]:
+    """Stops what `request_stops` names, and waits for every worker. Yields the waves that are left unfinished."""
+    if not (waves := request_stops(context.store, wave, context.asked_at or time.time())):
+        nothing = f"No wave of {context.study.name} is under way. One that is just being started stays stopped."
+        say(f"The {layout.called(wave)} is finished." if wave else nothing)
     for name in waves:
         _wait_for_workers(context, name, say)
-        if read_manifest(context.store, name):  # it ended meanwhile, and the request is all that is left of its work
-            tidy(context, name)
-        if layout.is_pilot(name):
-            say(f"The {layout.called(name)} is stopped.")
-    return [name for name in waves if name in unfinished_waves(context.store)]
+        if read_manifest(context.store, name):
+            tidy(context, name)  # of the request
+            say(f"The {layout.called(name)} has ended, and has its report.")
+        elif layout.is_pilot(name):
+            say(f"The {layout.called(name)} sends no more requests.")
+        else:
+            yield name
 
 
 def _wait_for_workers(context: Context, wave: str, say: Callable[[str], None]) -> None:

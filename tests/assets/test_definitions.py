@@ -72,7 +72,7 @@ def test_our_jobs_bring_their_executor_and_leave_a_users_alone(tmp_path):
     assert executors == {"theirs": "multiprocess", **ours}
 
 
-def test_run_config_from_the_first_release_is_still_obeyed(web, study, deploy):
+def test_run_config_from_the_first_release_is_still_obeyed(web, study, deploy, monkeypatch):
     deployment = deploy(study(["a.test"]))
     deployment.start()
 
@@ -81,7 +81,9 @@ def test_run_config_from_the_first_release_is_still_obeyed(web, study, deploy):
         return deployment.execute("trial_shard", "0|w1", resources={"study_trial": resource})
 
     assert "Remove closng" in launch(closng=True).get_step_failure_events()[0].step_failure_data.error.message
-    assert launch(closing=True, longest_sleep=60, run=None).success
+    assert "valid boolean" in launch(closing="maybe").get_step_failure_events()[0].step_failure_data.error.message
+    monkeypatch.setenv("SAVED_FILE", str(deployment.trial.file))
+    assert launch(file={"env": "SAVED_FILE"}, closing=True, longest_sleep=60, run=None).success
     deployment.settle()
     assert deployment.trial.wave().reasons() == {"not_attempted": 1}
 
@@ -103,4 +105,4 @@ def test_a_run_with_the_tags_of_a_close_fetches_like_any_other(web, study, deplo
     (closing,) = deployment.instance.get_runs()
 
     assert deployment.execute("trial_shard", "0|w1", {**closing.tags, "dagster/partition": "0|w1"}).success
-    assert "| nxdomain | 1 |" in deployment.materialisation("first_pass").metadata["not_reached"].value
+    assert "| nxdomain | 1 |" in deployment.materialisation("first_pass").metadata["other_outcomes"].value

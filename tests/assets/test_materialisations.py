@@ -34,7 +34,7 @@ def test_metadata_checks_warnings_and_data_versions_of_a_wave(web, study, deploy
     first, tables, attrition = (
         deployment.materialisation(stage).metadata for stage in ("first_pass", "tables", "attrition_report")
     )
-    assert "| nxdomain | 1 |" in first["not_reached"].value
+    assert "| nxdomain | 1 |" in first["other_outcomes"].value
     assert isinstance(first["pages_per_second"], dg.FloatMetadataValue)
     assert tables["dagster/row_count"].value == 2
     assert "reason" in [column.name for column in tables["dagster/column_schema"].schema.columns]

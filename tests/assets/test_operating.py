@@ -59,7 +59,7 @@ def test_the_stop_job_waits_for_the_request_in_flight_and_only_a_person_resumes(
     assert len(answered) == 1
     launching.join()
 
-    assert "Wave w1 is stopped, and nothing is lost. trial_start_wave resumes it." in said(begun, result)
+    assert "Wave w1 is stopped, and nothing is lost. trial_start_wave resumes it" in said(begun, result)
     assert "was stopped on request; launch trial_start_wave" in begun.tick().skip_message
     assert len(web.paths("a.test")) == 1
     web.site("a.test", {"/1": page("A"), "/2": page("A")})
@@ -79,13 +79,14 @@ def test_a_stop_job_that_waits_for_a_place_stops_the_wave_through_the_sensor(beg
 
 def test_a_stop_is_lifted_by_a_later_launch_that_is_not_refused(begun):
     context = begun.trial.context()
-    request_stops(context, None, time.time() + 60)
-    begun.start()
-    assert read_stop(context.store, "w1")
+    request_stops(context.store, "w1", time.time() + 50)
+    assert "was stopped after this launch" in said(begun, begun.start(), logging.WARNING)
 
-    request_stops(context, None, time.time())
+    context.store.delete([layout.stop_request("w1")])
+    request_stops(context.store, "w1", time.time())
+    assert not begun.execute("trial_report", "w1").success
     begun.trial.configure(fetch={"timeout": "7s"})
-    assert not begun.start().success
+    assert not begun.start().success and not begun.execute("trial_shard", "0|w1").success
     assert read_stop(context.store, "w1")
     begun.trial.configure(fetch={"timeout": "20s"})
     assert begun.execute("trial_shard", "0|w1").success

@@ -33,6 +33,7 @@ def test_a_pilot_pins_nothing_and_feeds_the_plan(web, study):
     assert {key.partition("/")[0] for key, _ in store.list("")} == {"pilots"}
     plan = json.loads(trial.command("plan", "study.yaml", "--json").stdout)
     assert any("the pilot of" in assumption["source"] for assumption in plan["assumptions"])
+    assert any("another list" in warning for warning in plan["warnings"])
 
     trial.write_seeds(seeds)
     trial.configure(shards=3)
@@ -40,6 +41,7 @@ def test_a_pilot_pins_nothing_and_feeds_the_plan(web, study):
     assert [each.wave for each in finished_waves(store)] == ["w1"]
 
 
+@pytest.mark.parametrize("store_url", ["local", pytest.param("seaweed", marks=pytest.mark.services)], indirect=True)
 def test_a_pilot_and_the_waves_know_nothing_of_each_other(web, study, store_url):
     trial = study(sites(web, 6), store=store_url, revisit=True, shards=2)
     first = trial.wave(run_pilot(trial.context(), 3))
@@ -59,18 +61,18 @@ def test_a_pilot_that_is_stopped_or_killed_keeps_what_it_fetched(web, study):
         await asyncio.sleep(0.2)
         return page("A")
 
-    web.site("a.test", {f"/{n}": slowly for n in range(500)})
-    trial = study([f"http://a.test/{n}" for n in range(500)])
+    trial = study([])
     store = trial.context().store
 
-    def started():
-        asked = len(web.hits)
+    def started(host):
+        web.site(host, {f"/{n}": slowly for n in range(500)})
+        trial.write_seeds([f"http://{host}/{n}" for n in range(500)])
         process = trial.start("run", "study.yaml", "--pilot", 500)
-        wait_until(lambda: len(web.hits) > asked + 6)
+        wait_until(lambda: len(web.paths(host)) > 6)
         return process
 
-    kill(started())
-    process = started()
+    kill(started("a.test"))
+    process = started("b.test")
     assert trial.command("stop", "study.yaml").returncode == 0
     asked = len(web.hits)
     assert (process.wait(), len(web.hits), unfinished_pilots(store)) == (130, asked, [])

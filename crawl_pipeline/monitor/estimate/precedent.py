@@ -18,7 +18,7 @@ from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: A crawl with other values of these says little about the next one.
-_ALIKE = ("mode", "requisites", "paths", "feeds.fetch_items")
+_ALIKE = ("mode", "requisites", "paths", "render", "feeds.fetch_items")
 #: Of a larger crawl, only a sample of the seeds is read.
 _MOST_URLS = 2_000_000
 #: The queue for room is judged by when this share of the hosts had begun. The last may have been taken back.

@@ -170,9 +170,8 @@ def _crawls_to_learn_from(store: Store) -> list[tuple[str, Manifest, WaveFiles]]
 def estimate_wave(study: StudySettings, store: Store, fleet: Fleet) -> Estimate:
     record, crawls = load(store, layout.STUDY, StudyRecord), _crawls_to_learn_from(store)
     pinned = record.seeds if record and not study.seeds.repin else None
-    assume = Assumptions(
-        next((learn(name, crawl, files) for name, crawl, files in crawls if is_alike(study, crawl)), None)
-    )
+    alike = next((each for each in crawls if is_alike(study, each[1])), None)
+    assume = Assumptions(learn(*alike) if alike else None)
     with local_faults(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
         file = list_file(study, store, pinned, Path(folder))
         if pinned and is_as_pinned(study, pinned, file):
@@ -183,6 +182,8 @@ def estimate_wave(study: StudySettings, store: Store, fleet: Fleet) -> Estimate:
             entries = pl.scan_parquet(seeds.entries, glob=False)
             has_changed = pinned is not None and pinned.fingerprint != seeds.fingerprint
         work = workload_of(study, entries, assume)
+        if alike and layout.is_pilot(alike[1].wave) and not is_as_pinned(study, alike[1].seeds, file):
+            work.warnings.append(f"These figures are from {alike[0]}, which drew its seeds from another list.")
     found = estimate(study, work, fleet, assume, store.free_bytes())
     if crawls and not assume.precedent:
         found.warnings.append(f"The figures of {crawls[0][0]} are not used, since it was another kind of crawl.")

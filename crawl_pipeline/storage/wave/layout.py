@@ -64,8 +64,8 @@ def commands(wave: str) -> str:
     return f"{work(wave)}/runs"
 
 
-def stop_request(wave: str) -> str:
-    return f"{work(wave)}/stop.json"
+def stop_request(wave: str | None) -> str:
+    return f"{work(wave) if wave else WORK}/stop.json"
 
 
 def canary_answered(wave: str) -> str:
