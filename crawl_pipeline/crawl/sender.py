@@ -22,6 +22,7 @@ from crawl_pipeline.policy.pacing import Pace
 from crawl_pipeline.policy.sites import site_of
 from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.storage.gate.turns import TurnRequest
+from crawl_pipeline.storage.ledger.changes import NO_ANSWER, UnansweredRequest, note, url_hash
 
 _HOLD_MARGIN = 5.0
 #: Of a request that was refused with the rest of its address.
@@ -161,6 +162,8 @@ class Sender:
             if error.partial:
                 self.paces.learn(error.partial, visit, way.pace, way.address, may_repeat=False)
                 self.throttle.observe(error.partial, timeout, error)
+            elif not error.is_ours:
+                self._note_unanswered(request.url, time.time() - (time.monotonic() - began), error)
             raise
         port.answered()
         self.throttle.observe(exchange, timeout)
@@ -168,3 +171,7 @@ class Sender:
             visit.opened[request.url.origin] = exchange.timings
             self.known.answered(exchange)
         return exchange
+
+    def _note_unanswered(self, url: Url, began: float, error: FetchError) -> None:
+        unanswered = UnansweredRequest(url.href, began, error.phase == Phase.RESPONSE, error.reason, error.detail)
+        self.recorder.add(note(NO_ANSWER, f"{began:.6f} {url_hash(url.href)}", unanswered))

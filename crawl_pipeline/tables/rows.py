@@ -1,4 +1,4 @@
-"""The rows of `outcomes`, `attempts`, `headers`, `index` and `sites`, from a shard's ledger and its sealed changes."""
+"""The rows of the crawl's tables, from a shard's ledger and its sealed changes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -7,15 +7,25 @@ from functools import lru_cache
 from typing import Any
 
 import polars as pl
+from msgspec.structs import asdict
 
 from crawl_pipeline.archive.cdxj import surt
 from crawl_pipeline.outcomes import Reason, State
 from crawl_pipeline.policy.media import charset, media_type
 from crawl_pipeline.policy.sites import is_address, registered_domain, site_of
 from crawl_pipeline.policy.urls import InvalidUrl, parse, split
-from crawl_pipeline.storage.ledger.changes import BUDGETED, RENDERINGS, Attempted, Captured, Hop, Kind
+from crawl_pipeline.storage.ledger.changes import (
+    BUDGETED,
+    NO_ANSWER,
+    RENDERINGS,
+    Attempted,
+    Captured,
+    Hop,
+    Kind,
+    UnansweredRequest,
+)
 from crawl_pipeline.storage.ledger.ledger import Ledger, ScopeTally, UrlRow
-from crawl_pipeline.tables.schemas import ATTEMPTS, HEADERS, INDEX, INT, OUTCOMES, SITES, TEXT
+from crawl_pipeline.tables.schemas import ATTEMPTS, HEADERS, INDEX, INT, OUTCOMES, SITES, TEXT, UNANSWERED
 from crawl_pipeline.tables.writing import TableWriter
 
 #: A `url_id` is the shard times this, plus the URL's place in the shard's ledger.
@@ -62,9 +72,11 @@ class Rows:
         self._parts["headers"].add_frame(_header_rows(hops))
 
     def finish(self) -> None:
-        """Adds the URLs that were never attempted and the scopes, and closes every table."""
+        """Adds the URLs that were never attempted, the unanswered requests and the scopes, and closes every table."""
         for url in self._ledger.unattempted():
             self._parts["outcomes"].add(self._outcome(url, None))
+        for _, request in self._ledger.notes(NO_ANSWER, UnansweredRequest):
+            self._parts["unanswered"].add(UNANSWERED.new_row(site=site_of(split(request.url).host), **asdict(request)))
         if "sites" in self._parts:
             for row in _site_rows(self._ledger, self._truncated_requisites, self._scopes_due_retries):
                 self._parts["sites"].add(row)

@@ -198,6 +198,17 @@ INDEX = table(
     ("original_length", BIG, "Its length."),
 )
 
+UNANSWERED = table(
+    "unanswered",
+    "One row per request that got no response head, whatever it was for. With `index`, these are all of a wave's.",
+    ("url", TEXT, "What was asked for."),
+    ("site", TEXT, "Its site."),
+    ("time", TIME, "When the request began."),
+    ("sent", FLAG, "False if it failed in connecting or in the TLS handshake, so that the server never saw the URL."),
+    ("reason", TEXT, "How it ended."),
+    ("detail", TEXT, "The cause in words."),
+)
+
 PAGES = table(
     "pages",
     "With `extract`: one row per distinct page that was reached.",
@@ -263,4 +274,4 @@ ITEMS = table(
 )
 
 
-TABLES = {each.name: each for each in (OUTCOMES, ATTEMPTS, HEADERS, INDEX, PAGES, LINKS, SITES, ITEMS)}
+TABLES = {each.name: each for each in (OUTCOMES, ATTEMPTS, HEADERS, INDEX, UNANSWERED, PAGES, LINKS, SITES, ITEMS)}

@@ -14,6 +14,8 @@ HELD_BACK = "held back"
 RESTED = "rested"
 #: The topic of the notes that say when each pass ended. It is stored, and so keeps its old word for a pass.
 PASS_ENDED = "round ended"
+#: The topic of the `UnansweredRequest` notes.
+NO_ANSWER = "no answer"
 
 
 class Kind(StrEnum):
@@ -238,6 +240,16 @@ class AddressRests(msgspec.Struct):
 
     seconds: float = 0  #: in all
     until: float = 0  #: of the latest rest, by the wall clock
+
+
+class UnansweredRequest(_Record):
+    """A request that got no response head, and so left no record in the archive."""
+
+    url: str
+    time: float
+    sent: bool  #: false if it failed in connecting or in the TLS handshake
+    reason: str
+    detail: str
 
 
 class Noted(_Change):
