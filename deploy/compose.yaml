@@ -19,6 +19,7 @@ x-image: &image
     CRAWL_PIPELINE_DATABASE: postgresql+psycopg2://dagster:${POSTGRES_PASSWORD:?set it to random letters and digits}@postgres/dagster
     CRAWL_PIPELINE_BROKER: redis://:${VALKEY_PASSWORD:?set it to random letters and digits}@valkey:6379/0
     CRAWL_PIPELINE_GATE: redis://:${VALKEY_PASSWORD}@valkey:6379/1
+    CRAWL_PIPELINE_VIEWER: ${CRAWL_PIPELINE_VIEWER:-http://127.0.0.1:${VIEWER_PORT:-3001}}
     CRAWL_PIPELINE_RUNS: ${RUNS:-4}
     CRAWL_PIPELINE_WORKER_RUNS: ${WORKER_RUNS:-2}
 
@@ -37,6 +38,12 @@ services:
     command: [dagster-webserver, --host, 0.0.0.0, --port, "3000", --workspace, /opt/crawl-pipeline/workspace.yaml]
     # The UI has no login, and whoever reaches it can start crawls.
     ports: ["127.0.0.1:${UI_PORT:-3000}:3000"]
+
+  viewer:
+    <<: *dagster
+    command: [crawl-pipeline, view, --host, 0.0.0.0, --port, "3001"]
+    # It has no login either, and shows all that the studies have stored.
+    ports: ["127.0.0.1:${VIEWER_PORT:-3001}:3001"]
 
   daemon:
     <<: *dagster

@@ -1,5 +1,6 @@
 # Values for Dagster's Helm chart, version 1.13.27. Each run is a Kubernetes job.
 # docs/deployment.md says how to make the two secrets and the config map that these name.
+# The chart has no place for a service of ours, so the viewer is in viewer.yaml.
 global:
   postgresqlSecretName: crawl-pipeline-postgresql
 generatePostgresqlPasswordSecret: false

@@ -3,6 +3,8 @@
 import ast
 import graphlib
 import re
+import subprocess
+import sys
 from collections import Counter
 from importlib import import_module
 
@@ -28,6 +30,11 @@ def test_no_files_import_each_other():
     graph = grimp.build_graph("crawl_pipeline", cache_dir=None)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(FILES)
+
+
+def test_the_viewer_loads_without_dagster():
+    code = "import sys, crawl_pipeline.viewer.server; sys.exit('dagster' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=CHECKOUT).returncode == 0
 
 
 def test_no_type_name_is_defined_twice():

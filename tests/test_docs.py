@@ -19,7 +19,7 @@ from tests.web import Web
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 #: These never end by themselves. Their own tests run them.
-ENDLESS = re.compile(r" ui\b|--watch|--serve")
+ENDLESS = re.compile(r" (ui|view)\b|--watch|--serve")
 
 
 def blocks(*languages):

@@ -23,12 +23,14 @@ def compose_config(secrets):
 
 
 @pytest.mark.services
-def test_the_stack_publishes_only_the_ui_and_sets_what_dagster_reads():
+def test_the_stack_publishes_only_the_ui_and_the_viewer_and_sets_what_dagster_reads():
     result = compose_config(SECRETS)
     assert result.returncode == 0, result.stderr
     services = json.loads(result.stdout)["services"]
     published = [(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", [])]
-    assert published == [("webserver", "127.0.0.1")]
+    assert sorted(published) == [("viewer", "127.0.0.1"), ("webserver", "127.0.0.1")]
+    addresses = {services[name]["environment"]["CRAWL_PIPELINE_VIEWER"] for name in ("viewer", "daemon", "worker")}
+    assert addresses == {f"http://127.0.0.1:{services['viewer']['ports'][0]['published']}"}
     readers = ("dagster.yaml", "dagster_celery_config.py", "studies/example.yaml")
     read = {name for file in readers for name in re.findall(r"CRAWL_PIPELINE_\w+", (DEPLOY / file).read_text())}
     for name in ("webserver", "daemon", "worker"):
@@ -58,6 +60,19 @@ def test_the_helm_values_match_the_project():
     (location,) = yaml.safe_load((CHECKOUT / "workspace.yaml").read_text())["load_from"]
     assert deployment["dagsterApiGrpcArgs"] == ["--module-name", location["python_module"]["module_name"]]
     assert f'"{deployment["volumeMounts"][0]["mountPath"]}"]' in (DEPLOY / "Dockerfile").read_text()
+
+
+def test_the_viewer_in_kubernetes_has_the_image_secret_and_studies_of_the_runs():
+    (runs,) = yaml.safe_load((DEPLOY / "helm-values.yaml").read_text())["dagster-user-deployments"]["deployments"]
+    deployment, service = yaml.safe_load_all((DEPLOY / "viewer.yaml").read_text())
+    pod = deployment["spec"]["template"]
+    (viewer,) = pod["spec"]["containers"]
+    assert viewer["image"] == "{repository}:{tag}".format_map(runs["image"])
+    assert [source["secretRef"] for source in viewer["envFrom"]] == runs["envSecrets"]
+    assert (pod["spec"]["volumes"], viewer["volumeMounts"]) == (runs["volumes"], runs["volumeMounts"])
+    assert viewer["args"] == yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["viewer"]["command"]
+    assert service["spec"]["selector"] == pod["metadata"]["labels"] and service["spec"]["type"] == "ClusterIP"
+    assert str(service["spec"]["ports"][0]["targetPort"]) == viewer["args"][-1]
 
 
 def test_the_example_study_shares_its_gate(monkeypatch):

@@ -32,7 +32,9 @@ def write_table(rows: pl.LazyFrame, format: str, file: BinaryIO) -> None:
     if format == "parquet":
         _write_parquet(rows, file)
     else:
-        file.writelines(text.encode() for text in {"csv": _csv, "jsonl": _json_lines, "json": _json}[format](rows))
+        file.writelines(
+            text.encode() for text in {"csv": csv_pieces, "jsonl": _json_lines, "json": _json}[format](rows)
+        )
 
 
 def flattened(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -116,7 +118,8 @@ def _write_parquet(rows: pl.LazyFrame, file: BinaryIO) -> None:
             raise watched.fault
 
 
-def _csv(rows: pl.LazyFrame) -> Iterator[str]:
+def csv_pieces(rows: pl.LazyFrame) -> Iterator[str]:
+    """Yields CSV in which no cell is a formula to a spreadsheet, or can steer a terminal."""
     safe = neutralised(cs.string().as_expr()).str.replace_many(list(_ESCAPES), list(_ESCAPES.values()), leftmost=True)
     names = pl.DataFrame([rows.collect_schema().names()], orient="row")
     yield names.with_columns(safe).write_csv(include_header=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from crawl_pipeline.outcomes import NETWORK_FAILURES
-from crawl_pipeline.storage.ledger.changes import RESTED, AddressRests
+from crawl_pipeline.storage.ledger.changes import RESTED, AddressRests, Change, decode_changes
 
 
 def count_spread(path: Path, pass_number: int) -> tuple[int, int, int, int]:
@@ -32,6 +32,15 @@ def read_rests(path: Path) -> dict[str, AddressRests]:
     with _reading(path) as db:
         rows = db.execute("SELECT key, value FROM notes WHERE topic = ?", (RESTED,))
         return {address: msgspec.json.decode(value, type=AddressRests) for address, value in rows}
+
+
+def read_unsealed(path: Path) -> dict[int, list[Change]]:
+    """Returns the changes that are committed here and not yet in the store, by segment."""
+    unsealed: dict[int, list[Change]] = {}
+    with _reading(path) as db:
+        for segment, changes in db.execute("SELECT segment, changes FROM unsealed ORDER BY rowid").fetchall():
+            unsealed.setdefault(segment, []).extend(decode_changes(changes))
+    return unsealed
 
 
 def _reading(path: Path) -> closing[sqlite3.Connection]:

@@ -1,0 +1,86 @@
+"""The comparison of two waves for a reader who may not write: the stored one, or else one made in a local folder."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+from polars import col
+
+from crawl_pipeline.dataset.compare.changes import Changes
+from crawl_pipeline.dataset.compare.comparing import FOLDER, Finished, StoredComparison
+from crawl_pipeline.dataset.compare.results import CHANGES, ChangeKind, Comparison, Counts, count_changes
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.storage.formats import load
+from crawl_pipeline.storage.store.base import MANIFEST
+from crawl_pipeline.study import StudySettings
+
+_REACHED_IN_BOTH = col("change").is_in([ChangeKind.UNCHANGED.value, ChangeKind.CHANGED.value])
+#: The rows behind each of a comparison's counts.
+COUNTED = {kind.value: col("change") == kind.value for kind in ChangeKind} | {
+    "text_changed": col("text_changed"),
+    "headers_changed": col("headers_changed").list.len() > 0,
+    "final_url_changed": _REACHED_IN_BOTH & (col("final_url_before") != col("final_url_after")),
+    "stayed": col("listed_before") & col("listed_after"),
+    "left": col("listed_before") & ~col("listed_after"),
+    "joined": ~col("listed_before") & col("listed_after"),
+}
+_BY_VALUE = ("cause", "kind", "site", "reason_before", "reason_after")
+
+
+class ComparedWaves(NamedTuple):
+    counts: Counts
+    rows: pl.LazyFrame  #: of `changes`
+
+    def select(self, query: Mapping[str, str]) -> pl.LazyFrame:
+        """Picks rows by `change`, `header`, or the value of a column. An empty value stands for null."""
+        rows = self.rows
+        for key, value in query.items():
+            if key == "change" and value in COUNTED:
+                rows = rows.filter(COUNTED[value])
+            elif key == "change":
+                raise BadInput(f"There is no change {value[:50]!r}. The changes are: {', '.join(COUNTED)}.")
+            elif key == "header":
+                rows = rows.filter(col("headers_changed").list.contains(pl.lit(value)))
+            elif key in _BY_VALUE:
+                rows = rows.filter(col(key) == value if value else col(key).is_null())
+            else:
+                raise BadInput(f"Changes cannot be picked by {key[:50]!r}. Use change, header, {', '.join(_BY_VALUE)}.")
+        return rows
+
+
+def stored_comparison(study: StudySettings, before: Finished, after: Finished) -> ComparedWaves | None:
+    """Finds a stored comparison of the waves as they are now."""
+    store, prefix = before.store, f"{before.manifest.wave}--{after.manifest.wave}--"
+    for name in store.stamps(FOLDER, MANIFEST):
+        result = load(store, f"{FOLDER}/{name}/{MANIFEST}", Comparison) if name.startswith(prefix) else None
+        if result and _still_holds(result, study, before, after):
+            return ComparedWaves(result.counts, StoredComparison(result, store, f"{FOLDER}/{name}").table(CHANGES.name))
+    return None
+
+
+def compare_in(
+    folder: Path, study: StudySettings, before: Finished, after: Finished, check_stop: Callable[[], None]
+) -> ComparedWaves:
+    """Compares two waves as `compare` does, and leaves the rows in a local folder."""
+    headers, parts = _headers(study), []
+    for number, rows in enumerate(Changes(before.files, after.files, headers, folder, check_stop)):
+        parts.append(folder / f"changes-{number}.parquet")
+        rows.cast(CHANGES.schema).write_parquet(parts[-1])
+    changes = pl.scan_parquet(parts, glob=False)
+    return ComparedWaves(count_changes(changes, headers), changes)
+
+
+def _still_holds(result: Comparison, study: StudySettings, before: Finished, after: Finished) -> bool:
+    # Release 1.0, which stored no `top`, took the retries that a close had cancelled for losses.
+    is_misjudged = not result.top and (before.manifest.closed or after.manifest.closed)
+    return (
+        (result.before, result.after) == (before.side, after.side)
+        and (result.text_from == "pages") == (before.manifest.has_pages and after.manifest.has_pages)
+        and list(result.counts.by_header) == _headers(study)
+        and not is_misjudged
+    )
+
+
+def _headers(study: StudySettings) -> list[str]:
+    return list(dict.fromkeys(name.lower() for name in study.compare.headers))

@@ -1,0 +1,42 @@
+"""What a person asks about: a whole site, or one URL."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from ipaddress import IPv6Address
+from typing import NamedTuple
+
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.policy.sites import spellings_of
+from crawl_pipeline.policy.urls import MAX_URL_LENGTH, parse, split
+from crawl_pipeline.seeds.addresses import read_address
+
+_ONE_LABEL = re.compile(r"[a-z][a-z0-9-]{0,62}", re.IGNORECASE | re.ASCII)
+
+
+class Subject(NamedTuple):
+    """A site or, if it has `urls`, one URL on it."""
+
+    name: str
+    site: str
+    urls: tuple[str, ...] = ()  #: the ways in which the tables may spell it
+
+
+def read_subject(text: str, strip_params: Sequence[str] = ()) -> Subject:
+    """Reads a host as its whole site, and anything with a scheme or a path as one URL."""
+    if len(text) > MAX_URL_LENGTH:
+        raise BadInput(f"A site or URL has at most {MAX_URL_LENGTH:,} characters.")
+    text = text.strip()
+    if _ONE_LABEL.fullmatch(text):  # no list takes it for a domain, but it is the site of `http://intranet/`
+        return Subject(text.lower(), text.lower())
+    with suppress(ValueError):
+        text = f"[{IPv6Address(text)}]"
+    address = read_address(text, strip_params)
+    if not (address.url and address.site):
+        raise BadInput(f"Cannot look up {address.input[:100]!r}: {address.detail}. Give a name such as example.org.")
+    url = split(address.url)
+    if not address.bare:
+        return Subject(url.href, address.site, (url.href, parse(text).href))
+    if url.target == "/":
+        return Subject(address.site, address.site)
+    return Subject(url.authority + url.target, address.site, tuple(spellings_of(url)))

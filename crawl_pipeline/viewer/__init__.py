@@ -1,0 +1,1 @@
+"""Read-only web pages about studies: their waves, sites, captures and changes. `app.py` lists the routes."""

@@ -1,0 +1,1 @@
+"""The pages. Each is a function from a `PageRequest` to a response."""

@@ -1,0 +1,86 @@
+"""Long lists, a page at a time or whole as CSV."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import polars as pl
+from starlette.responses import Response, StreamingResponse
+
+from crawl_pipeline.dataset.export.files import csv_pieces
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.viewer.addresses import with_query
+from crawl_pipeline.viewer.request import NoSuchPage, PageRequest
+
+ROWS_PER_PAGE = 100
+#: What a list shows of `outcomes`, and its order: by rank, and then as in the seed list and as discovered.
+URL_COLUMNS = ("url", "input", "kind", "state", "reason", "detail", "retry_cancelled", "final_url", "fetched_at")
+URL_ORDER = ("rank", "seed_row", "url_id")
+_MOST_DIGITS = 9
+
+
+@dataclass(frozen=True)
+class Pager:
+    """Where one page stands in a list. Its addresses are relative to the page itself."""
+
+    number: int
+    total: int  #: of the rows on all pages
+    size: int
+    query: dict[str, str]
+
+    @classmethod
+    def of(cls, request: PageRequest, total: int, size: int) -> "Pager":
+        text = request.query.get("page", "1")
+        if not (text.isascii() and text.isdecimal() and len(text) <= _MOST_DIGITS and int(text)):
+            raise BadInput(f"A page is a number from 1, with at most {_MOST_DIGITS} digits.")
+        pager = cls(int(text), total, size, selection(request))
+        if pager.number > pager.last:
+            raise NoSuchPage(f"There is no page {pager.number:,}: the last is {pager.last:,}.")
+        return pager
+
+    @property
+    def last(self) -> int:
+        return max(math.ceil(self.total / self.size), 1)
+
+    @property
+    def rows(self) -> slice:
+        return slice((self.number - 1) * self.size, min(self.number * self.size, self.total))
+
+    @property
+    def csv(self) -> str:
+        return with_query("", self.query | {"format": "csv"})
+
+    def link(self, number: int) -> str:
+        return with_query("", self.query | {"page": str(number)})
+
+
+def selection(request: PageRequest) -> dict[str, str]:
+    """Returns the parameters that say which rows a list has."""
+    return {key: value for key, value in request.query.items() if key not in ("page", "format")}
+
+
+def first_rows(rows: pl.LazyFrame, order: Sequence[str], count: int, skip: int = 0) -> pl.DataFrame:
+    return rows.sort(order, nulls_last=True).slice(skip, count).collect()
+
+
+def height_of(rows: pl.LazyFrame) -> int:
+    return int(rows.select(pl.len()).collect().item())
+
+
+def listing(
+    request: PageRequest, rows: pl.LazyFrame, shown: Sequence[str], order: Sequence[str], name: str, **context: Any
+) -> Response:
+    """Answers with a page of the `shown` columns, or with every row and column as `<name>.csv`."""
+    match request.query.get("format"):
+        case "csv":
+            pieces = csv_pieces(rows)
+            opening = [next(pieces), next(pieces, "")]  # so that a table that cannot be read gives an error page
+            headers = {"Content-Disposition": f'attachment; filename="{request.study.settings.name}-{name}.csv"'}
+            return StreamingResponse(chain(opening, pieces), headers=headers, media_type="text/csv")
+        case None:
+            pager = Pager.of(request, height_of(rows), ROWS_PER_PAGE)
+            page = first_rows(rows.select(*dict.fromkeys([*shown, *order])), order, pager.size, pager.rows.start)
+            return request.render("list.html", pager=pager, rows=page.to_dicts(), **context)
+    raise BadInput("The only format is csv.")
