@@ -52,7 +52,7 @@ def crawl(folder: Path, store: str) -> Trial:
             answer, style = answers.get(number % 100, article(0)), reply("p { margin: 1em }", content_type="text/css")
             routes = {"/": redirect("/home", **HEADERS), "/home": answer} if number % 2 else {"/": answer}
             web.site(f"site{number}.test", routes | {"/style.css": style})
-        trial = Trial(folder, web, [f"http://site{number}.test/" for number in range(SITES)], store=store)
+        trial = Trial(folder, web, [f"{number + 1},http://site{number}.test/" for number in range(SITES)], store=store)
         for wave in ("w1", "w2"):
             trial.crawl(wave)
         seed_list(trial.context(), "w3")
@@ -141,6 +141,7 @@ def finished_pages(trial: Trial, urls: int) -> dict[str, str]:
         "a capture's text": f"waves/w2/capture/text?url={url}",
         "the page itself": f"waves/w2/capture/framed?url={url}",
         "a comparison": "changes/w1/w2",
+        "its unchanged URLs, a late page": f"changes/w1/w2/urls?change=unchanged&page={urls // 200}",
         "its lost URLs": "changes/w1/w2/urls?change=lost",
         "a difference in text": f"changes/w1/w2/text?url={url}",
         "CSV of those with a reason": "waves/w2/urls?reason=nxdomain&format=csv",

@@ -79,4 +79,4 @@ def _no_route(request: Request, _: Exception) -> Response:
 
 def _problem(request: PageRequest, status: int, message: str) -> Response:
     title = {400: "That cannot be shown", 404: "Not found", 500: "The store cannot be read"}[status]
-    return request.render("problem.html", status, title=title, message=message)
+    return request.render("problem.html", status, title=title, text=message)

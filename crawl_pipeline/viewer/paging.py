@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from starlette.responses import Response, StreamingResponse
@@ -16,7 +16,18 @@ from crawl_pipeline.viewer.request import NoSuchPage, PageRequest
 
 ROWS_PER_PAGE = 100
 #: What a list shows of `outcomes`, and its order: by rank, and then as in the seed list and as discovered.
-URL_COLUMNS = ("url", "input", "kind", "state", "reason", "detail", "retry_cancelled", "final_url", "fetched_at")
+URL_COLUMNS = (
+    "url",
+    "input",
+    "kind",
+    "state",
+    "reason",
+    "detail",
+    "retry_cancelled",
+    "status",
+    "final_url",
+    "fetched_at",
+)
 URL_ORDER = ("rank", "seed_row", "url_id")
 _MOST_DIGITS = 9
 
@@ -61,26 +72,45 @@ def selection(request: PageRequest) -> dict[str, str]:
     return {key: value for key, value in request.query.items() if key not in ("page", "format")}
 
 
-def first_rows(rows: pl.LazyFrame, order: Sequence[str], count: int, skip: int = 0) -> pl.DataFrame:
-    return rows.sort(order, nulls_last=True).slice(skip, count).collect()
+def first_rows(rows: pl.LazyFrame, order: Sequence[str], count: int) -> pl.DataFrame:
+    return rows.sort(order, nulls_last=True, maintain_order=True).head(count).collect()
 
 
 def height_of(rows: pl.LazyFrame) -> int:
     return int(rows.select(pl.len()).collect().item())
 
 
-def listing(
-    request: PageRequest, rows: pl.LazyFrame, shown: Sequence[str], order: Sequence[str], name: str, **context: Any
-) -> Response:
-    """Answers with a page of the `shown` columns, or with every row and column as `<name>.csv`."""
+class RowList(NamedTuple):
+    """Rows to list, and how."""
+
+    rows: pl.LazyFrame
+    shown: Sequence[str]
+    order: Sequence[str]  #: rows that are equal in these stay as they are stored
+    key: str = "url_id"  #: the column that tells the rows apart
+    source: pl.LazyFrame | None = None  #: the table that they were picked from, if picking is slow
+
+
+def listing(request: PageRequest, listed: RowList, name: str, **context: Any) -> Response:
+    """Answers with a page of the list, or with every row and column as `<name>.csv`."""
     match request.query.get("format"):
         case "csv":
-            pieces = csv_pieces(rows)
+            pieces = csv_pieces(listed.rows)
             opening = [next(pieces), next(pieces, "")]  # so that a table that cannot be read gives an error page
             headers = {"Content-Disposition": f'attachment; filename="{request.study.settings.name}-{name}.csv"'}
             return StreamingResponse(chain(opening, pieces), headers=headers, media_type="text/csv")
         case None:
-            pager = Pager.of(request, height_of(rows), ROWS_PER_PAGE)
-            page = first_rows(rows.select(*dict.fromkeys([*shown, *order])), order, pager.size, pager.rows.start)
-            return request.render("list.html", pager=pager, rows=page.to_dicts(), **context)
+            pager, rows = _page(request, listed)
+            return request.render("list.html", pager=pager, rows=rows.to_dicts(), **context)
     raise BadInput("The only format is csv.")
+
+
+def _page(request: PageRequest, listed: RowList) -> tuple[Pager, pl.DataFrame]:
+    """Sorts only the columns of the order, and reads the others for one page."""
+    rows, shown, order, key, source = listed
+    keys = rows.select(*{*order, key}).collect()
+    pager = Pager.of(request, keys.height, ROWS_PER_PAGE)
+    for column in reversed(order):  # several times as fast as one sort by them all
+        keys = keys.sort(column, nulls_last=True, maintain_order=True)
+    wanted = keys[key][pager.rows]
+    page = (rows if source is None else source).filter(pl.col(key).is_in(wanted.implode()))
+    return pager, first_rows(page.select(*{*shown, *order}), order, pager.size)

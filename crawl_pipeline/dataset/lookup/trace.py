@@ -10,6 +10,7 @@ from polars import col
 from crawl_pipeline.dataset.lookup.subject import Subject
 from crawl_pipeline.dataset.lookup.waves import StoredWave
 from crawl_pipeline.outcomes import Reason, State
+from crawl_pipeline.policy.sites import is_address, site_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.report.figures.reach import meaning_of
 from crawl_pipeline.tables.schemas import INT, TEXT, TIME, UNANSWERED
@@ -39,9 +40,12 @@ def cause_of(outcome: Mapping[str, Any]) -> str:
     """Says in words why a row of `outcomes` ended as it did, or where it stands."""
     if not outcome["reason"]:
         return "not attempted yet"
+    meaning = (
+        f"reached, with status {outcome['status']}" if outcome["reason"] == Reason.OK else meaning_of(outcome["reason"])
+    )
     retry = "to be tried again" if outcome["state"] == State.PENDING else None
     cancelled = "the wave was closed before its retry" if outcome["retry_cancelled"] else None
-    return "; ".join(filter(None, (meaning_of(outcome["reason"]), outcome["detail"], retry, cancelled)))
+    return "; ".join(filter(None, (meaning, outcome["detail"], retry, cancelled)))
 
 
 class Trace:
@@ -56,7 +60,7 @@ class Trace:
         return self.wave.manifest is not None and not self._files.has(UNANSWERED.name)
 
     def outcomes(self) -> pl.LazyFrame:
-        return self._files.outcomes().filter(self._is_own)
+        return self._of_one_url.lazy() if self._subject.urls else self._files.outcomes().filter(self._is_own)
 
     def arrivals(self) -> pl.LazyFrame:
         """Returns the outcomes of other sites or URLs whose redirects ended here."""
@@ -67,16 +71,14 @@ class Trace:
     def requests(self) -> pl.LazyFrame:
         """Returns the `REQUESTS` to the site, whichever seed they served. For a URL, its own and its robots.txt's."""
         site = self._subject.site
-        is_on_site = col("url_host_private_domain").fill_null(col("url_host_name")) == site
-        answered = (
-            self._files.scan("index").filter(is_on_site).select("url", "role", time="fetch_time", status="fetch_status")
-        )
+        is_wanted = col("url").is_in(self._asked_urls) if self._subject.urls else None
+        is_on_site = col("url_host_name" if is_address(site) else "url_host_private_domain") == site
+        index = self._files.scan("index").filter(is_on_site if is_wanted is None else is_wanted)
+        answered = index.select("url", "role", time="fetch_time", status="fetch_status")
         unanswered = self._inferred(answered) if self.is_inferred else self._files.scan("unanswered").filter(site=site)
-        failed = unanswered.select(
-            "time", "url", error=pl.concat_str("reason", "detail", separator=": ", ignore_nulls=True)
-        )
-        requests = pl.concat([answered, failed], how="diagonal").select(REQUESTS.names()).cast(REQUESTS)
-        return requests.filter(col("url").is_in(self._asked_urls)) if self._subject.urls else requests
+        error = pl.concat_str("reason", "detail", separator=": ", ignore_nulls=True)
+        failed = unanswered.filter(True if is_wanted is None else is_wanted).select("time", "url", error=error)
+        return pl.concat([answered, failed], how="diagonal").select(REQUESTS.names()).cast(REQUESTS)
 
     def stories(self, outcomes: list[dict[str, Any]]) -> Iterator[UrlStory]:
         """Adds their attempts and responses to a few rows of `outcomes`."""
@@ -98,9 +100,14 @@ class Trace:
         return col("url").is_in(urls) if (urls := self._subject.urls) else col("site") == self._subject.site
 
     @cached_property
+    def _of_one_url(self) -> pl.DataFrame:
+        return self._files.outcomes().filter(self._is_own).collect()
+
+    @property
     def _asked_urls(self) -> list[str]:
-        ends = self.outcomes().select("variant", "final_url").unique().collect()
+        ends = self._of_one_url.select("variant", "final_url").unique()
         urls = {*self._subject.urls, *(url for row in ends.rows() for url in row if url)}
+        urls = {url for url in urls if site_of(split(url).host) == self._subject.site}
         return [*urls, *(f"{split(url).origin}/robots.txt" for url in urls)]
 
     def _inferred(self, answered: pl.LazyFrame) -> pl.LazyFrame:

@@ -11,11 +11,11 @@ from crawl_pipeline.dataset.lookup.comparison import ComparedWaves
 from crawl_pipeline.dataset.lookup.waves import StoredWave
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.viewer.difference import MAX_LINES, difference
-from crawl_pipeline.viewer.paging import first_rows, listing, selection
+from crawl_pipeline.viewer.paging import RowList, first_rows, listing, selection
 from crawl_pipeline.viewer.request import NoSuchPage, PageRequest
 
 _SHOWN = ("url", "site", "change", "cause", "text_changed", "headers_changed", "reason_before", "reason_after")
-_ORDER = ("rank", "url")
+_ORDER = ("rank",)
 _TOP = 10
 
 
@@ -41,7 +41,9 @@ def urls(request: PageRequest) -> Response:
     words = (value if key == "change" else f"{key}: {value or 'none'}" for key, value in query.items())
     title = ", ".join(words).replace("_changed", " changed").replace("_compared", " compared") or "All URLs"
     name = f"{before.name}-{after.name}-changes"
-    return listing(request, rows, _SHOWN, _ORDER, name, title=title, of="changes", **_names(request))
+    return listing(
+        request, RowList(rows, _SHOWN, _ORDER, key="url"), name, title=title, of="changes", **_names(request)
+    )
 
 
 def page_difference(request: PageRequest) -> Response:

@@ -11,7 +11,7 @@ from crawl_pipeline.dataset.lookup.subject import Subject
 from crawl_pipeline.dataset.lookup.trace import REQUESTS, Trace, UrlStory
 from crawl_pipeline.dataset.lookup.waves import READS_AT_ONCE, ListedWave, list_waves
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.viewer.paging import URL_COLUMNS, URL_ORDER, Pager, first_rows, height_of, listing
+from crawl_pipeline.viewer.paging import URL_COLUMNS, URL_ORDER, Pager, RowList, first_rows, height_of, listing
 from crawl_pipeline.viewer.request import NoSuchPage, PageRequest
 
 WAVES_PER_PAGE = 12
@@ -76,14 +76,16 @@ def rows_in_wave(request: PageRequest) -> Response:
     name, trace = f"{wave.name}-{table}", Trace(wave, subject)
     if table == "requests":
         title, rows = f"Requests to {subject.name}", trace.requests().sort("time")
-        return listing(request, rows, REQUESTS.names(), ["time"], name, title=title, wave=wave, of="requests")
+        return listing(
+            request, RowList(rows, REQUESTS.names(), ["time"], key="time"), name, title=title, wave=wave, of="requests"
+        )
     if table == "outcomes":
         title, rows = f"URLs of {subject.name}", trace.outcomes()
     elif table == "arrivals":
         title, rows = f"URLs that were redirected to {subject.name}", trace.arrivals()
     else:
         raise NoSuchPage("A site's lists are outcomes, arrivals and requests.")
-    return listing(request, rows, URL_COLUMNS, URL_ORDER, name, title=title, wave=wave, of="outcomes")
+    return listing(request, RowList(rows, URL_COLUMNS, URL_ORDER), name, title=title, wave=wave, of="outcomes")
 
 
 def _section(request: PageRequest, wave: ListedWave, subject: Subject) -> _WaveSection:

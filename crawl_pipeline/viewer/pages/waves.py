@@ -7,7 +7,7 @@ from crawl_pipeline.report.attrition import METHODS, read_attrition
 from crawl_pipeline.report.selection import describe, select_urls
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.catalogue import Catalogue
-from crawl_pipeline.viewer.paging import URL_COLUMNS, URL_ORDER, listing, selection
+from crawl_pipeline.viewer.paging import URL_COLUMNS, URL_ORDER, RowList, listing, selection
 from crawl_pipeline.viewer.request import NoSuchPage, PageRequest
 from crawl_pipeline.viewer.stored_report import linked_report
 
@@ -34,9 +34,9 @@ def methods(request: PageRequest) -> Response:
 def urls(request: PageRequest) -> Response:
     wave, query = request.wave(), selection(request)
     tables = wave.tables()
-    rows = select_urls(tables, query)
+    rows = RowList(select_urls(tables, query), URL_COLUMNS, URL_ORDER, source=tables.outcomes())
     context = {"title": describe(query), "wave": wave, "of": "outcomes", "shards_left_out": tables.shards_left_out}
-    return listing(request, rows, URL_COLUMNS, URL_ORDER, f"{wave.name}-urls", **context)
+    return listing(request, rows, f"{wave.name}-urls", **context)
 
 
 def _previous(wave: StoredWave) -> str | None:
