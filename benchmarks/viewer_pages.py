@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 import httpx
 import polars as pl
+import psutil
 from isal import isal_zlib
 from msgspec.structs import replace
 
@@ -149,19 +150,18 @@ def finished_pages(trial: Trial, urls: int) -> dict[str, str]:
     }
 
 
-def measure(client: httpx.Client, pages: dict[str, str]) -> None:
+def measure(client: httpx.Client, server: psutil.Process, pages: dict[str, str]) -> None:
+    """Prints the time of a page's first request, the median of three more, and the processor time of the last."""
     for label, path in pages.items():
         times = []
         for _ in range(4):
-            started = time.perf_counter()
+            started, used = time.perf_counter(), sum(server.cpu_times()[:2])
             with client.stream("GET", path) as response:
                 size = sum(map(len, response.raise_for_status().iter_bytes()))
             times.append(time.perf_counter() - started)
-        verdict = "" if max(times) < 1 else "  over a second"
-        print(
-            f"{label:<32}{times[0]:6.2f} s, then {statistics.median(times[1:]):5.2f} s {size:>13,} B{verdict}",
-            flush=True,
-        )
+        first, later, cpu = times[0], statistics.median(times[1:]), sum(server.cpu_times()[:2]) - used
+        verdict = "" if max(first, later) < 1 else "  over a second"
+        print(f"{label:<32}{first:6.2f} s, then {later:.2f} s, CPU {cpu:.2f} s {size:>12,} B{verdict}", flush=True)
 
 
 def main(urls: int, store: str, folder: Path) -> None:
@@ -169,14 +169,18 @@ def main(urls: int, store: str, folder: Path) -> None:
     for wave in ("w1", "w2"):
         enlarge_finished(trial, wave, shards)
     wave_comparison(trial.context(), "w2")
-    trial.start("view", "study.yaml", "--port", port)
+    server = psutil.Process(trial.start("view", "study.yaml", "--port", port).pid)
     transport = httpx.HTTPTransport(retries=8)
     try:
-        with httpx.Client(base_url=f"http://127.0.0.1:{port}/trial/", transport=transport, timeout=600) as client:
+        with httpx.Client(
+            base_url=f"http://127.0.0.1:{port}/trial/", transport=transport, timeout=600, trust_env=False
+        ) as client:
             client.get("")
-            measure(client, finished_pages(trial, urls))
+            measure(client, server, finished_pages(trial, urls))
             enlarge_unfinished(trial, "w3", shards)
-            measure(client, {"a running wave": "waves/w3/", "a site, with the running wave": "sites/0-7-site7.test"})
+            measure(
+                client, server, {"a running wave": "waves/w3/", "a site, with the running wave": "sites/0-7-site7.test"}
+            )
     finally:
         trial.end()
 

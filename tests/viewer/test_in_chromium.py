@@ -160,5 +160,5 @@ def test_dagsters_links_lead_to_each_kind_of_page(second_wave, tab):
     click(changes, "text changed")
     expect(changes.locator(".prose ins")).to_have_text("ten")
     changes.close()
-    tab.get_by_role("row", name="top_lost").get_by_text("Show Markdown").click()
-    expect(follow("sites/shop.test").get_by_text("status 410 Gone")).to_be_visible()
+    click(tab, "shop.test")
+    expect(tab.get_by_text("status 410 Gone")).to_be_visible()
