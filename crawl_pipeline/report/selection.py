@@ -210,7 +210,7 @@ _KEYS: dict[str, _Key] = {
     "reached_in": _Key(_number, _reached_in, "that were first reached in pass {}".format),
     "recovered": _flag_among(_recovered, "that a retry recovered", "that no retry recovered"),
     "state": _equal(
-        col("state"), _one_of([State.DONE.value, State.FAILED.value, State.SKIPPED.value]), "that ended {}"
+        col("state"), _one_of([State.DONE.value, State.FAILED.value, State.SKIPPED.value]), "whose state is {}"
     ),
     "reason": _Key(
         _several(_reason),

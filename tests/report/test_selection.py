@@ -22,7 +22,7 @@ def files(tmp_path_factory):
     ("query", "ids", "heading"),
     [
         ({}, [1, 2, 3, 4, 5, 6], "All URLs"),
-        ({"kind": "seed", "state": "done"}, [1, 2], "Seeds that ended done"),
+        ({"kind": "seed", "state": "done"}, [1, 2], "Seeds whose state is done"),
         ({"reason": "http_503,nxdomain"}, [3, 4], "URLs with the reason http_503 or nxdomain"),
         ({"rank_to": "30", "rank_from": "2"}, [2, 3], "URLs from rank 2 and up to rank 30"),
         ({"reached_in": "2"}, [2], "URLs that were first reached in pass 2"),
