@@ -13,7 +13,7 @@ ui: $(VENV)/installed
 	$(BIN)/crawl-pipeline ui
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist loadfile -m "not services"
+	$(BIN)/pytest -n 4 --dist loadfile -m "not services"
 
 # The tests that need Chromium, PostgreSQL, Redis, SeaweedFS or nftables. Each skips, saying why, if its program is missing.
 test-services: $(VENV)/installed-dev

@@ -62,7 +62,7 @@ class Past:
 
     def seen_at(self, number):
         """What a wave that begins then is told of each URL: when it was reached, its ETag, and its body's wave."""
-        start, seen = SimpleNamespace(started_at=hour(number)), {}
+        start, seen = SimpleNamespace(wave=f"w{number}", started_at=hour(number)), {}
         with open_history(self.study, self.store, start, 0, Path(tempfile.mkdtemp(dir=self.folder))) as history:
             for url in URLS:
                 reached, capture = history.reached(url), history.capture(url)

@@ -123,6 +123,7 @@ class SimulatedWave:
         table = table.cast({name: kind for name, kind in ATTEMPTS.schema.items() if name in table.columns})
         first = Counter(each.reason for _, each in rows if each.number == 1)
         manifest = SimpleNamespace(
+            wave="w1",
             settings=self.study.measurement_settings(),
             setups=[Setup(0, {}, self.study.operating_settings())],
             stages={
