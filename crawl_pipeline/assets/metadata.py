@@ -21,7 +21,8 @@ from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Stage, Summary, read_head
 from crawl_pipeline.storage.wave.records import finished_wave, read_manifest
-from crawl_pipeline.tables.schemas import OUTCOMES, Table
+from crawl_pipeline.tables.schemas.crawl import OUTCOMES
+from crawl_pipeline.tables.schemas.table import Table
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 PREVIEW_ROWS = 5

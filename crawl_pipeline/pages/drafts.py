@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from crawl_pipeline.parse.signatures import BANDS
-from crawl_pipeline.tables.schemas import BIG, FLAG, INT, TEXT, table
+from crawl_pipeline.tables.schemas.table import BIG, FLAG, INT, TEXT, table
 
 #: The folder of a shard's `pages`, `links`, `items` and `signatures`. Another shard may have the same URLs, and
 #: `duplicate_group` still holds each page's own digest.

@@ -26,7 +26,7 @@ from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.parse_cache import ParseCache
 from crawl_pipeline.storage.store.base import Missing
 from crawl_pipeline.storage.wave.heads import Summary
-from crawl_pipeline.tables.schemas import ITEMS, LINKS, PAGES
+from crawl_pipeline.tables.schemas.content import ITEMS, LINKS, PAGES
 from crawl_pipeline.tables.wave_files import WaveFiles
 from crawl_pipeline.tables.writing import TableWriter
 

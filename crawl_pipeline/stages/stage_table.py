@@ -9,7 +9,9 @@ from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.wave.heads import Stage, Summary
 from crawl_pipeline.storage.wave.records import Manifest
-from crawl_pipeline.tables.schemas import INDEX, OUTCOMES, PAGES, Table
+from crawl_pipeline.tables.schemas.content import PAGES
+from crawl_pipeline.tables.schemas.crawl import INDEX, OUTCOMES
+from crawl_pipeline.tables.schemas.table import Table
 
 
 class Job(StrEnum):

@@ -12,7 +12,8 @@ from crawl_pipeline.storage.store.base import Conflict, Missing
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Commit, Stage, Summary
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest
-from crawl_pipeline.tables.schemas import LINKS, PAGES, TABLES
+from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.schemas.content import LINKS, PAGES
 from crawl_pipeline.tables.wave_files import WaveFiles
 from crawl_pipeline.tables.writing import write_part
 

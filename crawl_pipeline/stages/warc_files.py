@@ -9,7 +9,8 @@ from crawl_pipeline.storage.ledger.journal import SegmentDamaged, sealed_changes
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.tables.rows import Rows
-from crawl_pipeline.tables.schemas import ATTEMPTS, HEADERS, INDEX, OUTCOMES, SITES, UNANSWERED
+from crawl_pipeline.tables.schemas.crawl import ATTEMPTS, HEADERS, INDEX, OUTCOMES, SITES, UNANSWERED
+from crawl_pipeline.tables.schemas.rendering import RENDERING_TABLES
 from crawl_pipeline.tables.writing import TableWriter
 
 
@@ -20,6 +21,8 @@ def pack(work: Work) -> Summary:
             raise SegmentDamaged(f"The segments of {work.lease.part} end before each URL has its outcome")
         work.check_room(work.size_of_segments())
         tables = [OUTCOMES, ATTEMPTS, HEADERS, INDEX, UNANSWERED]
+        if settings["render"] != "never":
+            tables += RENDERING_TABLES
         if settings["mode"] != "list" or settings["requisites"]:
             tables.append(SITES)
             journal.ledger.assign_scopes(Terms.of(settings))  # not the study file's: it may differ at `close`

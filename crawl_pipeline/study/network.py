@@ -115,6 +115,7 @@ class Browser(Section):
     pages_each: int = Field(200, ge=1, description="A browser is replaced after this many pages.")
     max_memory: Size = written("1GB", gt=0, description="Or when its processes together use more than this.")
     timeout: Duration = written("30s", gt=0, description="For one rendering. It grows by `retry.timeout_factor`.")
+    wait: Duration = written("0s", le=300, description="The least time that a page is watched after it has loaded.")
     per_host: int = Field(4, ge=1, le=16, description="Subresource requests in flight to one host, over all shards.")
     max_requests: int = Field(300, ge=0, le=10_000, description="Subresources that one page may ask for.")
     screenshot: bool = Field(False, description="Also archive a picture of the first screen.")

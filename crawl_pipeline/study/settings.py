@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
+from crawl_pipeline.study.code import Analyses
 from crawl_pipeline.study.following import Feeds, Files, Focus, Freshness, Limits, Scope
 from crawl_pipeline.study.monitoring import Monitoring, Prices
 from crawl_pipeline.study.network import Browser, Fetch, Network, Politeness, Retry, is_url
@@ -47,9 +48,10 @@ UNRECORDED = (
     "monitoring",
     "prices",
     "compare",
+    "analyses",
 )
 #: Settings that release 1.0 lacked, each with the value that its waves were in effect crawled under.
-_LATER_SETTINGS = {"fetch.follow_forwards": False}
+_LATER_SETTINGS = {"fetch.follow_forwards": False, "browser.wait": "0s"}
 
 
 def in_effect(recorded: Mapping[str, Any]) -> dict[str, Any]:
@@ -139,6 +141,7 @@ class StudySettings(Section):
     render: Literal["never", "auto", "always"] = Field(
         "never", description="Render pages in Chromium. `auto`: only those that look like script shells."
     )
+    analyses: Analyses = Field({}, description="`table: file.py:name`: your functions from a capture to rows.")
     schedule: Schedule | None = Field(None, description="When Dagster starts waves. Text alone is its `cron`.")
     vantage: str | None = Field(None, max_length=200, description="Where you crawl from, in your own words.")
     canary: str | None = Field(None, description="A URL that you control, to tell your own outage from the web's.")

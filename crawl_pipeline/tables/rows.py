@@ -25,7 +25,9 @@ from crawl_pipeline.storage.ledger.changes import (
     UnansweredRequest,
 )
 from crawl_pipeline.storage.ledger.ledger import Ledger, ScopeTally, UrlRow
-from crawl_pipeline.tables.schemas import ATTEMPTS, HEADERS, INDEX, INT, OUTCOMES, SITES, TEXT, UNANSWERED
+from crawl_pipeline.tables.rendering_rows import add_rendering_rows
+from crawl_pipeline.tables.schemas.crawl import ATTEMPTS, HEADERS, INDEX, OUTCOMES, SITES, UNANSWERED
+from crawl_pipeline.tables.schemas.table import INT, TEXT
 from crawl_pipeline.tables.writing import TableWriter
 
 #: A `url_id` is the shard times this, plus the URL's place in the shard's ledger.
@@ -64,6 +66,7 @@ class Rows:
             self._parts["attempts"].add(self._attempt(url, attempt))
             if attempt.number == url.attempts:
                 self._parts["outcomes"].add(outcome := self._outcome(url, attempt))
+                add_rendering_rows(self._parts, outcome.url_id, attempt)
                 if outcome.retry_cancelled:
                     self._scopes_due_retries.add(url.scope)
                 hops += self._hops(url, attempt.trail.hops)

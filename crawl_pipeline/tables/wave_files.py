@@ -12,7 +12,8 @@ from crawl_pipeline.outcomes import Reason, is_retryable
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, finished_wave
-from crawl_pipeline.tables.schemas import OUTCOMES, TABLES
+from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.schemas.crawl import OUTCOMES
 
 _RETRYABLE = [str(reason) for reason in (*Reason, *(f"http_{n}" for n in range(400, 600))) if is_retryable(reason)]
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from crawl_pipeline.tables.schemas import TIME, Table
+from crawl_pipeline.tables.schemas.table import TIME, Table
 
 _BATCH_ROWS = 5000
 _BATCH_CHARACTERS = 4_000_000

@@ -19,7 +19,7 @@ from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest, PinnedList
 from crawl_pipeline.study import StudySettings
-from crawl_pipeline.tables.schemas import HEADERS, INDEX, OUTCOMES
+from crawl_pipeline.tables.schemas.crawl import HEADERS, INDEX, OUTCOMES
 
 URLS = [f"http://a.test/{number}" for number in range(6)]
 

@@ -14,7 +14,7 @@ from crawl_pipeline.outcomes import State, is_retryable
 from crawl_pipeline.policy.sites import shard_of
 from crawl_pipeline.storage.wave.heads import Commit, Head, Owner, Progress, Setup, Stage
 from crawl_pipeline.storage.wave.records import ShardSeeds
-from crawl_pipeline.tables.schemas import ATTEMPTS
+from crawl_pipeline.tables.schemas.crawl import ATTEMPTS
 
 FINISHING = 3
 

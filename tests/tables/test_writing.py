@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from crawl_pipeline.tables import writing
-from crawl_pipeline.tables.schemas import ITEMS
+from crawl_pipeline.tables.schemas.content import ITEMS
 
 
 def written(folder, rows):

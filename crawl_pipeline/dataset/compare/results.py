@@ -13,7 +13,7 @@ from crawl_pipeline.storage.formats import Versioned
 from crawl_pipeline.storage.wave.heads import differences
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.study.settings import in_effect
-from crawl_pipeline.tables.schemas import BIG, FLAG, INT, TEXT, table
+from crawl_pipeline.tables.schemas.table import BIG, FLAG, INT, TEXT, table
 
 _KINDS = ("list", "completeness", "settings", "vantage", "software", "operation")
 #: What a site can see of who is asking, and from where.

@@ -13,7 +13,8 @@ from crawl_pipeline.outcomes import Reason, State
 from crawl_pipeline.policy.sites import is_address, site_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.report.figures.reach import meaning_of
-from crawl_pipeline.tables.schemas import INT, TEXT, TIME, UNANSWERED
+from crawl_pipeline.tables.schemas.crawl import UNANSWERED
+from crawl_pipeline.tables.schemas.table import INT, TEXT, TIME
 
 #: `role` is as in `index`, and `error` says why a request got no answer.
 REQUESTS = pl.Schema({"time": TIME, "url": TEXT, "status": INT, "role": TEXT, "error": TEXT})

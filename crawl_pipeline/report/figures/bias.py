@@ -24,7 +24,7 @@ from crawl_pipeline.report.figures.statistics import (
 )
 from crawl_pipeline.report.interruptions import Interruption
 from crawl_pipeline.tables.bins import Bins, portions
-from crawl_pipeline.tables.schemas import TIME
+from crawl_pipeline.tables.schemas.table import TIME
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: Stricter than the customary 0.05, since three tests are made.

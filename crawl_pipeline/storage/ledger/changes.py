@@ -8,6 +8,8 @@ from enum import StrEnum
 
 import msgspec
 
+from crawl_pipeline.storage.ledger.page_activity import PageActivity
+
 #: The topic of the notes that say what each strain has cost the shard.
 HELD_BACK = "held back"
 #: The topic of the `AddressRests` notes, by address.
@@ -144,6 +146,7 @@ class Findings(msgspec.Struct, omit_defaults=True, gc=False):
     render_error: str | None = None
     parked: str | None = None
     forwards_to: str | None = None
+    activity: PageActivity | None = None
 
 
 class SpellingAnswer(_Record):

@@ -1,51 +1,14 @@
-"""A wave's tables: the name, type and meaning of every column."""
+"""The tables of what was asked for, and what answered."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
-
-import msgspec
 import polars as pl
 
-TEXT, INT, BIG, FLAG, SECONDS = pl.String(), pl.Int32(), pl.Int64(), pl.Boolean(), pl.Float64()
-TIME = pl.Datetime("us", "UTC")
-
+from crawl_pipeline.tables.schemas.table import BIG, FLAG, INT, SECONDS, TEXT, TIME, table
 
 _URL = (
     ("url_id", BIG, "The URL's key within the wave; joins `outcomes`, `attempts` and `headers`."),
     ("seed_row", BIG, "The entry of the seed list, from 1. For a discovered URL, the seed that it came from."),
     ("url", TEXT, "The canonical URL. Null for an invalid seed."),
 )
-
-
-class Column(NamedTuple):
-    name: str
-    type: pl.DataType
-    meaning: str
-
-
-@dataclass(frozen=True)
-class Table:
-    """A table's name and columns. The reference page and Dagster's metadata are made from these descriptions."""
-
-    name: str
-    row: str  #: what one row is
-    columns: tuple[Column, ...]
-
-    @property
-    def schema(self) -> pl.Schema:
-        return pl.Schema({column.name: column.type for column in self.columns})
-
-    @cached_property
-    def new_row(self) -> type[Any]:
-        """Makes a row from values by column name. A column that is left out is null, and an unknown one an error."""
-        fields = [(column.name, Any, None) for column in self.columns]
-        return msgspec.defstruct(self.name, fields, kw_only=True, gc=False)
-
-
-def table(name: str, row: str, *columns: tuple[str, pl.DataType, str]) -> Table:
-    return Table(name, row, tuple(Column(*column) for column in columns))
-
 
 OUTCOMES = table(
     "outcomes",
@@ -209,34 +172,6 @@ UNANSWERED = table(
     ("detail", TEXT, "The cause in words."),
 )
 
-PAGES = table(
-    "pages",
-    "With `extract`: one row per distinct page that was reached.",
-    ("url", TEXT, "The page's URL after redirects; joins `outcomes.final_url`."),
-    ("url_id", BIG, "The outcome that it was read from."),
-    ("site", TEXT, "The site of `url`."),
-    ("fetched_at", TIME, "When it was asked for."),
-    ("title", TEXT, "Its title."),
-    ("text", TEXT, "Its main content, with a blank line between headings and paragraphs. Null if `noindex`."),
-    ("language", TEXT, "ISO 639-1, or null if unsure."),
-    ("json_ld", pl.List(TEXT), "Its schema.org JSON-LD scripts, each as valid JSON. Empty if `noindex`."),
-    ("duplicate_group", TEXT, "Equal for exact and near copies across the wave. Never null."),
-    ("noindex", FLAG, "Whether the page asks not to be indexed, in a meta tag or `X-Robots-Tag`."),
-    ("inherited", FLAG, "Whether it was read from an earlier wave's capture, because this one is a revisit."),
-    ("truncated", FLAG, "Whether its body, text or links went past a limit, so that only their start was read."),
-)
-
-LINKS = table(
-    "links",
-    "With `extract`: one row per distinct target and kind of link on each page, in scope or not.",
-    ("source", TEXT, "The linking page's URL after redirects."),
-    ("target", TEXT, "The canonical URL that it leads to."),
-    ("text", TEXT, "The link's text."),
-    ("kind", TEXT, "`link`, `frame`, `refresh`, `canonical`, `feed`, or the kind of requisite."),
-    ("nofollow", FLAG, "Whether the link or its page says `nofollow`."),
-    ("inherited", FLAG, "As in `pages`."),
-)
-
 SITES = table(
     "sites",
     "In site and feed mode, and with `requisites`: one row per scope.",
@@ -259,19 +194,4 @@ SITES = table(
     ("requisites_truncated", BIG, "And the ones that are there only in part."),
 )
 
-ITEMS = table(
-    "items",
-    "In feed mode: one row per item of each feed that was reached.",
-    ("feed", TEXT, "The feed's URL after redirects."),
-    ("id", TEXT, "The item's own identifier; failing that its URL, or a digest."),
-    ("url", TEXT, "Its canonical URL; joins `outcomes.url`."),
-    ("title", TEXT, "Its title."),
-    ("author", TEXT, "Its author."),
-    ("published", TIME, "When it was published."),
-    ("updated", TIME, "When it was last changed."),
-    ("content", TEXT, "Its content as the feed gives it, usually HTML."),
-    ("inherited", FLAG, "As in `pages`."),
-)
-
-
-TABLES = {each.name: each for each in (OUTCOMES, ATTEMPTS, HEADERS, INDEX, UNANSWERED, PAGES, LINKS, SITES, ITEMS)}
+CRAWL_TABLES = (OUTCOMES, ATTEMPTS, HEADERS, INDEX, UNANSWERED, SITES)

@@ -1,0 +1,49 @@
+"""The tables of what pages and feeds say."""
+
+import polars as pl
+
+from crawl_pipeline.tables.schemas.table import BIG, FLAG, TEXT, TIME, table
+
+PAGES = table(
+    "pages",
+    "With `extract`: one row per distinct page that was reached.",
+    ("url", TEXT, "The page's URL after redirects; joins `outcomes.final_url`."),
+    ("url_id", BIG, "The outcome that it was read from."),
+    ("site", TEXT, "The site of `url`."),
+    ("fetched_at", TIME, "When it was asked for."),
+    ("title", TEXT, "Its title."),
+    ("text", TEXT, "Its main content, with a blank line between headings and paragraphs. Null if `noindex`."),
+    ("language", TEXT, "ISO 639-1, or null if unsure."),
+    ("json_ld", pl.List(TEXT), "Its schema.org JSON-LD scripts, each as valid JSON. Empty if `noindex`."),
+    ("duplicate_group", TEXT, "Equal for exact and near copies across the wave. Never null."),
+    ("noindex", FLAG, "Whether the page asks not to be indexed, in a meta tag or `X-Robots-Tag`."),
+    ("inherited", FLAG, "Whether it was read from an earlier wave's capture, because this one is a revisit."),
+    ("truncated", FLAG, "Whether its body, text or links went past a limit, so that only their start was read."),
+)
+
+LINKS = table(
+    "links",
+    "With `extract`: one row per distinct target and kind of link on each page, in scope or not.",
+    ("source", TEXT, "The linking page's URL after redirects."),
+    ("target", TEXT, "The canonical URL that it leads to."),
+    ("text", TEXT, "The link's text."),
+    ("kind", TEXT, "`link`, `frame`, `refresh`, `canonical`, `feed`, or the kind of requisite."),
+    ("nofollow", FLAG, "Whether the link or its page says `nofollow`."),
+    ("inherited", FLAG, "As in `pages`."),
+)
+
+ITEMS = table(
+    "items",
+    "In feed mode: one row per item of each feed that was reached.",
+    ("feed", TEXT, "The feed's URL after redirects."),
+    ("id", TEXT, "The item's own identifier; failing that its URL, or a digest."),
+    ("url", TEXT, "Its canonical URL; joins `outcomes.url`."),
+    ("title", TEXT, "Its title."),
+    ("author", TEXT, "Its author."),
+    ("published", TIME, "When it was published."),
+    ("updated", TIME, "When it was last changed."),
+    ("content", TEXT, "Its content as the feed gives it, usually HTML."),
+    ("inherited", FLAG, "As in `pages`."),
+)
+
+CONTENT_TABLES = (PAGES, LINKS, ITEMS)
