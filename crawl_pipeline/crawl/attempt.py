@@ -116,6 +116,8 @@ class Fetcher:
             if not error or exchange.status in REDIRECTS:  # a browser does not wait for a redirect's body either
                 return exchange
         assert error
+        if not exchange:
+            visit.add_unanswered(url, error)
         visit.findings.not_requested |= error.not_requested
         own = FetchError(error.reason, where + error.detail, error.phase, cause=error)  # other attempts may share it
         own.host = error.host

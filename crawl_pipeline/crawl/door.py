@@ -48,6 +48,7 @@ class Door:
             answer = await self._shared.get(request, visit, partial(self._answer, request, visit), patience)
         else:
             answer = await self._answer(request, visit)
+        self._sender.sightings.add(visit, request.url.host, answer.tls)  # it may have come to another attempt
         if answer.error and (doubt := answer.error.doubt):
             visit.doubts.append(doubt)
         return answer

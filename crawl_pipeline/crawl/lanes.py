@@ -16,6 +16,7 @@ from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.outages import OutageWatch
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.scheduler import NotNow, PassControl
+from crawl_pipeline.crawl.sightings import Sightings
 from crawl_pipeline.crawl.spellings import carry_over
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import CrawlPipelineError
@@ -43,6 +44,7 @@ class Lanes:
     ledger: Ledger
     frontier: Frontier
     recorder: Recorder
+    sightings: Sightings
     control: PassControl
     door: Door
     fetcher: Fetcher
@@ -181,6 +183,7 @@ class Lanes:
             next_trail=next_trail,
         )
         self.recorder.add(attempted, *changes, then=lambda: self.frontier.give_back(pending))
+        self.sightings.record(visit)
 
     def _park(self, visit: Visit) -> None:
         pending, host = visit.pending, visit.waits_for
@@ -190,6 +193,7 @@ class Lanes:
         self.recorder.add(
             Parked(pending.id, host, visit.trail), then=lambda: self.frontier.give_back(pending, due_at=host)
         )
+        self.sightings.record(visit)
 
     async def _screen(self, pending: PendingUrl) -> list[Change] | None:
         if pending.trail:

@@ -4,6 +4,7 @@ Each part calls only those that are built before it:
 
     Lanes -> Fetcher -> explorers -> Door -> Robots -> Sender -> Paces -> Scheduler -> PassControl
     PassControl -> Recorder, OutageWatch -> Controls -> KnownHosts -> Throttle
+    Lanes, Door, Sender -> Sightings -> Recorder
 """
 
 import asyncio
@@ -38,6 +39,7 @@ from crawl_pipeline.crawl.requests import Requests
 from crawl_pipeline.crawl.robots import Robots
 from crawl_pipeline.crawl.scheduler import PassControl, Scheduler
 from crawl_pipeline.crawl.sender import Sender
+from crawl_pipeline.crawl.sightings import Sightings
 from crawl_pipeline.crawl.throttle import TICK_SECONDS, Throttle
 from crawl_pipeline.errors import BadInput, Interrupted, OwnFault
 from crawl_pipeline.net.client import Client
@@ -110,6 +112,7 @@ class _Pass:
         self._watch = OutageWatch(study, self._controls, throttle)
         self._control = PassControl(stop, journal.lease, self._recorder, self._watch, throttle)
         self._scheduler = Scheduler(gate, journal, self._control, max_wait=study.politeness.max_wait)
+        sightings = Sightings(ledger, self._recorder, resolver)
         sender = Sender(
             delay=study.politeness.delay,
             recorder=self._recorder,
@@ -120,6 +123,7 @@ class _Pass:
             opt_outs=opt_outs,
             known=self._known,
             throttle=throttle,
+            sightings=sightings,
         )
         self._door = Door(study, requests, sender, Robots(ledger, study.agent, requests, sender), client.route)
         explorers = list(self._explorers(history))
@@ -131,6 +135,7 @@ class _Pass:
             ledger=ledger,
             frontier=self._frontier,
             recorder=self._recorder,
+            sightings=sightings,
             control=self._control,
             door=self._door,
             fetcher=Fetcher(study, self._door, history, explorers),

@@ -13,6 +13,7 @@ from crawl_pipeline.crawl.paces import Paces
 from crawl_pipeline.crawl.ports import Port, Ports
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.scheduler import Scheduler
+from crawl_pipeline.crawl.sightings import Sightings
 from crawl_pipeline.crawl.throttle import Throttle
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.client import Client
@@ -64,11 +65,13 @@ class Sender:
     opt_outs: OptOuts
     known: KnownHosts
     throttle: Throttle
+    sightings: Sightings
     _ports: Ports = field(default_factory=Ports)
 
     async def send(self, request: Request, visit: Visit) -> Exchange:
         """Waits for the host's turn, and sends the request. Raises `FetchError` or `NotNow`."""
         self.check_opt_outs(request.url)
+        self.sightings.add(visit, request.url.host)
         addresses, lookup_time = await self.lookups.addresses(request.url.host, visit)
         way, timeout = self._way(request, addresses), request.timeout
         request.timeout, request.on_connect = max(timeout - lookup_time, 0.001), way.on_connect
@@ -151,6 +154,7 @@ class Sender:
                 exchange = await self.client.send(request, way.addresses)
         except FetchError as error:
             error.host, error.since = request.url.host, began
+            self.sightings.add(visit, error.host, error.peer.tls if error.peer else None)
             error.was_hurried = error.reason == Reason.TIMEOUT and request.answer_timeout < visit.timeout
             if error.is_ours:
                 self.known.found_no_route(way.addresses)
@@ -170,6 +174,7 @@ class Sender:
         if exchange.timings.connect is not None:
             visit.opened[request.url.origin] = exchange.timings
             self.known.answered(exchange)
+            self.sightings.add(visit, request.url.host, exchange.tls)
         return exchange
 
     def _note_unanswered(self, url: Url, began: float, error: FetchError) -> None:

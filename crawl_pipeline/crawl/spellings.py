@@ -15,7 +15,7 @@ from crawl_pipeline.outcomes import Reason, is_retryable
 from crawl_pipeline.policy.fate import Event, Facts, Fate, best_failure, fate_of
 from crawl_pipeline.policy.sites import site_of, spellings_of
 from crawl_pipeline.policy.urls import split
-from crawl_pipeline.storage.ledger.changes import Findings, SpellingAnswer, Trail
+from crawl_pipeline.storage.ledger.changes import Findings, OtherHop, SpellingAnswer, Trail
 
 _WHOLE = 0.9  # of a timeout, from which a request's own lookup has been taken
 _SHARE_OF_EACH = 1 / 4
@@ -52,7 +52,8 @@ async def try_spellings(visit: Visit, follow: Callable[[Visit], Awaitable[FetchE
     if fate is Fate.END_WITH_FIRST_ANSWER:
         _restore(visit, min(visit.trail.set_aside, key=lambda each: each.trail.spelling))
     else:
-        _, visit.reason, visit.detail = best_failure(visit.trail.failures)
+        _, visit.reason, visit.detail = best = best_failure(visit.trail.failures)
+        visit.trail.spelling = visit.trail.failures.index(best)
 
 
 def carry_over(visit: Visit) -> Trail | None:
@@ -85,6 +86,8 @@ def _set_aside(visit: Visit, error: FetchError | None, *, next_url: str) -> None
     following = Trail(ended.started, next_url, ended.spelling + 1, [*ended.failures, failure], dns_time=ended.dns_time)
     following.unsettled = ended.unsettled or (error is not None and error.root.is_passing)
     following.set_aside, ended.set_aside = ended.set_aside, []
+    answered = [OtherHop(ended.spelling, hop.url, hop.server, hop.status) for hop in ended.hops]
+    following.other_hops, ended.other_hops = ended.other_hops + answered, []
     if ended.hops:
         following.set_aside.append(
             SpellingAnswer(visit.reason, visit.detail, ended, visit.connection(), visit.findings)
@@ -103,6 +106,7 @@ def _restore(visit: Visit, answer: SpellingAnswer) -> None:
         now.unsettled,
     )
     trail.set_aside = [each for each in now.set_aside if each is not answer]
+    trail.other_hops = [hop for hop in now.other_hops if hop.spelling != trail.spelling or hop.status is None]
     visit.findings = replace(answer.findings, dns_recheck=visit.findings.dns_recheck)
     visit.trail, visit.reason, visit.detail = trail, answer.reason, answer.detail
     visit.earlier_connection = answer.connection

@@ -10,9 +10,9 @@ import msgspec
 
 from crawl_pipeline.archive.reader import inherited_headers
 from crawl_pipeline.net.content import Content, StoredResponse
-from crawl_pipeline.net.exchange import Exchange, FetchError, Timings
+from crawl_pipeline.net.exchange import Exchange, FetchError, Peer, Timings, Tls
 from crawl_pipeline.net.headers import Fields
-from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason
 from crawl_pipeline.parse.feeds import Feed, read_feed
 from crawl_pipeline.parse.html import Document, is_html, parse_html
 from crawl_pipeline.parse.link_list import Link
@@ -20,8 +20,8 @@ from crawl_pipeline.parse.links import PageLinks, links_of, merged_links
 from crawl_pipeline.parse.signs import Signs
 from crawl_pipeline.parse.text import Page, read_page
 from crawl_pipeline.policy.strain import Doubt
-from crawl_pipeline.policy.urls import canonical_href
-from crawl_pipeline.storage.ledger.changes import Captured, Connection, Findings, Hop, Original, Trail
+from crawl_pipeline.policy.urls import Url, canonical_href
+from crawl_pipeline.storage.ledger.changes import Captured, Connection, Findings, Hop, Original, OtherHop, Server, Trail
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
 
@@ -35,6 +35,11 @@ class Answer(msgspec.Struct):
     exchange: Exchange | None
     error: FetchError | None = None
     capture: Captured | None = None  #: once the first of the attempts that share it has been recorded
+
+    @property
+    def tls(self) -> Tls | None:
+        met = self.exchange or (self.error and self.error.peer)
+        return met.tls if met else None
 
 
 class Fetched(NamedTuple):
@@ -95,11 +100,19 @@ class Visit(msgspec.Struct):
         return next((each for each in reversed(self.unarchived) if each.trail is self.trail), None)
 
     def add(self, exchange: Exchange, answer: Answer) -> None:
-        self.trail.hops.append(hop := Hop(exchange.url.href, exchange.status, exchange.headers.text))
+        hop = Hop(exchange.url.href, exchange.status, exchange.headers.text, server=_server(exchange))
+        self.trail.hops.append(hop)
         self.unarchived.append(Fetched(exchange, answer, hop, self.trail))
         if tls := exchange.tls:
             self.trail.tls_problem = tls.problem or self.trail.tls_problem
             self.trail.chain_repaired |= tls.chain_repaired
+
+    def add_unanswered(self, url: Url, error: FetchError) -> None:
+        """Adds a hop that the network failed, mostly at its robots.txt. One that a rule of ours forbade is none."""
+        if error.reason in NETWORK_FAILURES:
+            server = _server(error.peer) if error.peer and error.peer.origin == url.origin else None
+            hop = OtherHop(self.trail.spelling, url.href, server, None, error.reason, error.detail)
+            self.trail.other_hops.append(hop)
 
     def note(self, signs: Signs) -> None:
         found = self.findings
@@ -120,6 +133,10 @@ class Visit(msgspec.Struct):
         if not last.tls:
             return Connection(last.address, *times)
         return Connection(last.address, *times, last.tls.version, last.tls.issuer, last.tls.expires)
+
+
+def _server(met: Exchange | Peer) -> Server:
+    return Server(met.address, tls.version, tls.cipher, tls.chain) if (tls := met.tls) else Server(met.address)
 
 
 @dataclass

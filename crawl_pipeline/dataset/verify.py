@@ -1,4 +1,4 @@
-"""Checking a finished wave: its checksums, and that outcomes, index and WARC files agree."""
+"""Checking a finished wave: its checksums, and that its tables and WARC files agree."""
 
 import hashlib
 from collections.abc import Iterator
@@ -38,6 +38,7 @@ def verify_wave(store: Store, manifest: Manifest) -> list[Problem]:
     if any(file.path in bad and file.path.endswith(".parquet") for file in manifest.files):
         return problems  # the checks below would only trip over the same damage
     problems += check_seeds(files, manifest.seeds.rows) + check_pointers(files)
+    problems += _check_connections(files)
     problems += _check_totals(files, manifest, skip=bad)
     for path in manifest.paths("warc"):
         if path not in bad:
@@ -75,6 +76,32 @@ def check_pointers(files: WaveFiles) -> list[Problem]:
     if lost := height(outcomes.filter(pl.col("warc_filename").is_null(), state="done")):
         problems.append(Problem("outcomes", f"{lost} URLs are done, but have no record"))
     return problems
+
+
+def _check_connections(files: WaveFiles) -> Iterator[Problem]:
+    """Checks that joins to `hops`, `certificates` and `dns` neither lose nor multiply rows, if the wave has them."""
+    if files.has("hops"):
+        hops, key = files.scan("hops"), ["url_id", "hop"]
+        if repeats := _repeats(hops, *key):
+            yield Problem("hops", f"{repeats} rows repeat a hop")
+        responses = files.scan("headers").filter(position=0).select(*key, "status")
+        if lost := height(responses.join(hops, on=[*key, "status"], how="anti")):
+            yield Problem("hops", f"{lost} responses in `headers` have no row")
+    if files.has("hops") and files.has("certificates"):
+        sent = files.scan("hops").select(sha256=pl.col("chain").explode()).drop_nulls().unique()
+        if lost := height(sent.join(files.scan("certificates"), on="sha256", how="anti")):
+            yield Problem("certificates", f"{lost} that a chain in `hops` names have no row")
+        if repeats := _repeats(files.scan("certificates"), "sha256"):
+            yield Problem("certificates", f"{repeats} rows repeat a certificate")
+    stored = (part.select("sha256", "der").drop_nulls().collect() for part in files.parts("certificates"))
+    if wrong := sum(hashlib.sha256(der).hexdigest() != digest for part in stored for digest, der in part.iter_rows()):
+        yield Problem("certificates", f"{wrong} rows have a `sha256` that is not that of their `der`")
+    if files.has("dns") and (repeats := _repeats(files.scan("dns"), "host", "name", "type", "value")):
+        yield Problem("dns", f"{repeats} rows repeat a record")
+
+
+def _repeats(rows: pl.LazyFrame, *key: str) -> int:
+    return height(rows) - height(rows.select(key).unique())
 
 
 def _check_files(store: Store, manifest: Manifest) -> Iterator[Problem]:

@@ -2,7 +2,9 @@
 
 import asyncio
 import socket
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from types import FrameType
 from typing import NamedTuple
 
 import pycares
@@ -15,6 +17,15 @@ _TICK = 0.1
 _FLAGS = pycares.ARES_FLAG_EDNS | pycares.ARES_FLAG_STAYOPEN
 
 
+class Record(NamedTuple):
+    """An address or an alias in an answer. Names are in lower case, without a final dot."""
+
+    name: str
+    type: str
+    value: str
+    ttl: int
+
+
 class Reply(NamedTuple):
     """The answer to one query, for one family of addresses."""
 
@@ -22,6 +33,7 @@ class Reply(NamedTuple):
     addresses: tuple[str, ...] = ()
     ttl: int = 0
     fault: OwnFault | None = None
+    records: tuple[Record, ...] = ()
 
     @property
     def is_verdict(self) -> bool:
@@ -76,6 +88,8 @@ class Channel:
             self._waiting -= 1
             if code in (None, codes.ARES_ENOTFOUND, codes.ARES_ENODATA):
                 self.answered.add(name)
+            if code == codes.ARES_ENOTFOUND:
+                result = _withheld_result(sys._getframe(1))
             if not future.done():
                 future.set_result(_reply(result, code))
 
@@ -131,11 +145,28 @@ def _reply(result: pycares.DNSResult | None, code: int | None) -> Reply:
     if result is None:
         # c-ares reports a socket that it could not open as a server that it could not reach.
         return Reply(code, fault=_no_socket() if code in (codes.ARES_ECONNREFUSED, codes.ARES_ENOMEM) else None)
-    records = [record.data for record in result.answer]
-    addresses = [data.addr for data in records if isinstance(data, pycares.ARecordData | pycares.AAAARecordData)]
-    if not addresses:
-        return Reply(codes.ARES_ENODATA)
-    return Reply(None, tuple(dict.fromkeys(addresses)), min(record.ttl for record in result.answer))
+    records = tuple(_records(result))
+    addresses = tuple(dict.fromkeys(record.value for record in records if record.type != "CNAME"))
+    if code or not addresses:
+        return Reply(code or codes.ARES_ENODATA, records=records)
+    return Reply(None, addresses, min(record.ttl for record in result.answer), records=records)
+
+
+def _records(result: pycares.DNSResult) -> Iterator[Record]:
+    for record in result.answer:
+        match record.data:
+            case pycares.ARecordData(addr=address):
+                yield Record(record.name.lower(), "A", address, record.ttl)
+            case pycares.AAAARecordData(addr=address):
+                yield Record(record.name.lower(), "AAAA", address, record.ttl)
+            case pycares.CNAMERecordData(cname=target):
+                yield Record(record.name.lower(), "CNAME", target.lower(), record.ttl)
+
+
+def _withheld_result(caller: FrameType) -> pycares.DNSResult | None:
+    """Reads an NXDOMAIN answer, which holds the aliases that led nowhere. pycares has it, but does not pass it on."""
+    message = caller.f_locals.get("dnsrec")
+    return pycares.parse_dnsrec(message)[0] if message else None  # type: ignore[no-untyped-call]
 
 
 def _no_socket() -> OwnFault | None:

@@ -3,11 +3,12 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import pkcs7
-from cryptography.x509.oid import AuthorityInformationAccessOID
+from cryptography.x509.oid import AuthorityInformationAccessOID, PublicKeyAlgorithmOID
 
 _MOST_IN_ONE_FILE = 10
 _LONGEST_URL = 1000
@@ -18,13 +19,41 @@ _FORMATS: tuple[Callable[[bytes], list[x509.Certificate]], ...] = (
     pkcs7.load_der_pkcs7_certificates,
     pkcs7.load_pem_pkcs7_certificates,
 )
-_UNREADABLE = (ValueError, TypeError, KeyError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension)
+_UNREADABLE = (
+    ValueError,
+    TypeError,
+    KeyError,
+    UnsupportedAlgorithm,
+    x509.InvalidVersion,
+    x509.DuplicateExtension,
+    x509.UnsupportedGeneralNameType,
+)
+_KEY_TYPES = {
+    PublicKeyAlgorithmOID.RSAES_PKCS1_v1_5: "RSA",
+    PublicKeyAlgorithmOID.RSASSA_PSS: "RSA",
+    PublicKeyAlgorithmOID.EC_PUBLIC_KEY: "EC",
+    PublicKeyAlgorithmOID.DSA: "DSA",
+    PublicKeyAlgorithmOID.ED25519: "Ed25519",
+    PublicKeyAlgorithmOID.ED448: "Ed448",
+}
+
+
+@dataclass
+class CertificateFields:
+    """What a certificate says. A field that cannot be read is None, and costs none of the others."""
+
+    subject: str | None = None
+    issuer: str | None = None
+    names: list[str] | None = None
+    not_before: float | None = None
+    not_after: float | None = None
+    key_type: str | None = None
 
 
 @contextmanager
 def if_readable() -> Iterator[None]:
     """Leaves the block at a certificate that OpenSSL accepts and this stricter reader does not."""
-    with suppress(*_UNREADABLE, x509.UnsupportedGeneralNameType), warnings.catch_warnings(action="ignore"):
+    with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
         yield
 
 
@@ -38,6 +67,33 @@ def read_certificates(files: Iterable[bytes]) -> list[x509.Certificate]:
                 found += [each for each in loaded if None not in (each.issuer, each.subject)]  # names are read lazily
                 break
     return found
+
+
+def read_fields(der: bytes) -> CertificateFields:
+    fields = CertificateFields()
+    with if_readable():
+        certificate = x509.load_der_x509_certificate(der)
+        with suppress(*_UNREADABLE):
+            fields.subject = certificate.subject.rfc4514_string()
+        with suppress(*_UNREADABLE):
+            fields.issuer = certificate.issuer.rfc4514_string()
+        with suppress(*_UNREADABLE):
+            fields.names = _names(certificate)
+        with suppress(*_UNREADABLE):
+            fields.not_before = certificate.not_valid_before_utc.timestamp()
+        with suppress(*_UNREADABLE):
+            fields.not_after = certificate.not_valid_after_utc.timestamp()
+        algorithm = certificate.public_key_algorithm_oid
+        fields.key_type = _KEY_TYPES.get(algorithm, algorithm.dotted_string)
+    return fields
+
+
+def _names(certificate: x509.Certificate) -> list[str]:
+    try:
+        names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    except x509.ExtensionNotFound:
+        return []
+    return [*names.get_values_for_type(x509.DNSName), *map(str, names.get_values_for_type(x509.IPAddress))]
 
 
 def missing_issuer_url(chain: Sequence[x509.Certificate]) -> str | None:

@@ -93,9 +93,10 @@ class Client:
             # The server may close an idle connection just as we use it, or spoil it with late stray bytes.
             if timings.connect is None and not parser.begun and error.reason != Reason.TIMEOUT:
                 raise _Stale from None
+            error.peer = self.route.peer(request, connection)
             if parser.head is None:
                 raise
-            failure = error.reason, error.detail
+            failure = error.remembered()
         finally:
             if parser.reusable and not connection.closed and not self._closed:
                 self._pool.put(url, connection)
@@ -123,8 +124,10 @@ class Client:
             tls=connection.tls,
         )
         if failure is not None:
-            exchange.truncated = "time" if failure[0] == Reason.TIMEOUT else "disconnect"
-            raise FetchError(*failure, partial=exchange)
+            exchange.truncated = "time" if failure.reason == Reason.TIMEOUT else "disconnect"
+            cut_short = FetchError(failure.reason, failure.detail, partial=exchange)
+            cut_short.peer = failure.peer
+            raise cut_short
         return exchange
 
 

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pycares
-from cachetools import TLRUCache
+from cachetools import LRUCache, TLRUCache
 from pycares import errno as codes
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.net.ares import Channel, Reply
+from crawl_pipeline.net.ares import Channel, Record, Reply
 from crawl_pipeline.net.dial import has_route
 from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
@@ -52,6 +52,13 @@ class DnsAnswer(NamedTuple):
     reason: Reason = Reason.OK
     detail: str = ""
     is_silence: bool = False
+
+
+class DnsRecords(NamedTuple):
+    """The records in one lookup's answers for A and AAAA, each once."""
+
+    time: float
+    records: list[Record]
 
 
 @dataclass(slots=True)
@@ -114,6 +121,7 @@ class Resolver:
         self._cache: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, lambda _, answer, now: now + answer.ttl)
         self._failures: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, self._cache.ttu)
         self._lookups: dict[str, _Lookup] = {}
+        self._untaken: LRUCache[str, DnsRecords] = LRUCache(MAX_CACHED)
 
     def cached(self, host: str) -> tuple[str, ...] | None:
         """Returns the addresses, if they are known without waiting."""
@@ -145,6 +153,10 @@ class Resolver:
             with closing(Channel(self.servers[1:] + self.servers[:1], patient=True)) as channel:
                 answer = await self._ask(channel, host, min(timeout, _PATIENCE))
         return "resolved" if answer.addresses else answer.reason.value
+
+    def take_records(self, host: str) -> DnsRecords | None:
+        """Returns the records of the host's latest answer that had any, unless they have been taken already."""
+        return self._untaken.pop(host, None)
 
     def forget_failures(self) -> None:
         self._failures.clear()
@@ -206,7 +218,11 @@ class Resolver:
         tally.sent, tally.lost = tally.sent + 2, tally.lost + 2 - verdicts
         if replies[0].addresses:
             self.last_found = host
-        return _combine(*replies)
+        answer = _combine(*replies)
+        records = {record[:3]: record for reply in replies for record in reply.records}
+        if records and (answer.addresses or answer.reason != Reason.DNS_ERROR):
+            self._untaken[host] = DnsRecords(time.time(), list(records.values()))
+        return answer
 
     def _start_control(self) -> asyncio.Task[None]:
         if self._control is None or self._control.done():

@@ -60,13 +60,25 @@ class Timings(msgspec.Struct):
 
 
 class Tls(msgspec.Struct):
-    """What a connection's TLS handshake showed."""
+    """What a connection's TLS handshake showed, as far as it got."""
 
-    version: str
+    version: str | None  #: known once it is complete
+    cipher: str | None
+    chain: tuple[str, ...]  #: the hex SHA-256 of each certificate that was sent, leaf first
+    #: Those certificates in DER, by that digest. Whoever stores them empties it, since this may be remembered for long.
+    certificates: dict[str, bytes]
     issuer: str | None
     expires: float | None
     problem: str | None = None  #: the fault that `insecure_tls` overlooked
     chain_repaired: bool = False
+
+
+class Peer(msgspec.Struct):
+    """The server that accepted a connection on which a request then failed."""
+
+    origin: str
+    address: str | None  #: unknown through a proxy
+    tls: Tls | None
 
 
 class Exchange(msgspec.Struct):
@@ -139,6 +151,8 @@ class FetchError(Exception):
     challenge: str | None = None
     #: Where the issuer that the server's chain lacks can be had, if that has not been tried yet.
     issuer_url: str | None = None
+    #: The server that this request met, or the request that it depended on, if it got as far as one.
+    peer: Peer | None = None
 
     def __init__(
         self,
@@ -159,6 +173,7 @@ class FetchError(Exception):
         self.is_passing = not is_lasting and reason in NETWORK_FAILURES and is_retryable(reason)
         self.is_lookup = phase == Phase.DNS
         self._cause = cause
+        self.peer = cause.peer if cause else None
 
     @classmethod
     def unrequested(

@@ -12,7 +12,7 @@ from cachetools import LRUCache
 
 from crawl_pipeline.net.connection import HttpConnection, Meter
 from crawl_pipeline.net.dial import dial
-from crawl_pipeline.net.exchange import FetchError, Phase, Request, Timings, shortage
+from crawl_pipeline.net.exchange import FetchError, Peer, Phase, Request, Timings, shortage
 from crawl_pipeline.net.headers import Headers, ResponseHead, request_bytes
 from crawl_pipeline.net.parser import ResponseParser, discard
 from crawl_pipeline.net.proxy import Proxy
@@ -51,6 +51,9 @@ class Route:
             problem = error.detail
         return await secure(self.contexts.lenient, problem)
 
+    def peer(self, request: Request, connection: HttpConnection) -> Peer:
+        return Peer(request.url.origin, None if self.proxy else connection.address, connection.tls)
+
     async def check_proxy(self, proxy: Proxy) -> None:
         """Raises if the proxy is to blame for a failure that could also be the site's."""
         connection = await self._connect_to_proxy(proxy)
@@ -72,8 +75,11 @@ class Route:
         except FetchError as error:
             if (completion := self.issuers.get(error.issuer_url or "")) is None:
                 raise
+            peer = error.peer
         if isinstance(completion, FetchError):
-            raise FetchError(completion.reason, completion.detail, Phase.TLS, cause=completion)
+            refusal = FetchError(completion.reason, completion.detail, Phase.TLS, cause=completion)
+            refusal.peer = peer
+            raise refusal
         try:
             return await secure(completion)
         except FetchError as error:
@@ -94,10 +100,11 @@ class Route:
         with _closed_on_failure(connection):
             layer = TlsLayer(context, request.url.host)
             try:
-                async with asyncio.timeout(deadline - began):
-                    await connection.start_tls(layer)
-            except TimeoutError:
-                raise FetchError(Reason.TIMEOUT, "no TLS handshake in time", Phase.TLS) from None
+                await _shake_hands(connection, layer, deadline - began)
+            except FetchError as error:
+                connection.tls = layer.describe(problem)
+                error.peer = self.peer(request, connection)
+                raise
             timings.tls = time.monotonic() - began
             connection.tls = layer.describe(problem)
         return connection
@@ -146,6 +153,14 @@ class Route:
             fault = shortage(error) or proxy.fault("cannot be reached (its name does not resolve)")
         self._proxy_addresses = ()
         raise fault
+
+
+async def _shake_hands(connection: HttpConnection, layer: TlsLayer, timeout: float) -> None:
+    try:
+        async with asyncio.timeout(timeout):
+            await connection.start_tls(layer)
+    except TimeoutError:
+        raise FetchError(Reason.TIMEOUT, "no TLS handshake in time", Phase.TLS) from None
 
 
 async def _open_tunnel(proxy: Proxy, connection: HttpConnection, request: Request, deadline: float) -> None:

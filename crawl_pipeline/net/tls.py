@@ -1,5 +1,7 @@
 """TLS over memory buffers. Unlike the event loop's own, it is small when idle, and it nests inside a proxy's TLS."""
 
+import _ssl
+import hashlib
 import ssl
 from collections.abc import Sequence
 from functools import cached_property
@@ -158,12 +160,24 @@ class TlsLayer:
         return b"".join(pieces)
 
     def describe(self, problem: str | None) -> Tls:
+        """Says what the handshake showed, even if it failed. No session is resumed, so each is sent its own chain."""
+        sent, cipher = self._chain(verified=False), self._session.cipher()
+        chain = tuple(hashlib.sha256(certificate).hexdigest() for certificate in sent)
         issuer = expires = None
         with if_readable():
-            certificate = x509.load_der_x509_certificate(self._session.getpeercert(binary_form=True) or b"")
-            expires = certificate.not_valid_after_utc.timestamp()
-            issuer = certificate.issuer.rfc4514_string()[:500]
-        return Tls(self._session.version() or "", issuer, expires, problem, chain_repaired=self._roots is not None)
+            leaf = x509.load_der_x509_certificate(sent[0] if sent else b"")
+            expires = leaf.not_valid_after_utc.timestamp()
+            issuer = leaf.issuer.rfc4514_string()[:500]
+        return Tls(
+            version=self._session.version(),
+            cipher=cipher[0] if cipher else None,
+            chain=chain,
+            certificates=dict(zip(chain, sent, strict=True)),
+            issuer=issuer,
+            expires=expires,
+            problem=problem,
+            chain_repaired=self._roots is not None,
+        )
 
     def _handshake(self) -> None:
         self._session.do_handshake()
@@ -181,7 +195,7 @@ class TlsLayer:
         """Returns the chain in DER, leaf first: as OpenSSL completed and checked it, or as it was sent."""
         session = self._session._sslobj  # type: ignore[attr-defined]  # Python makes these public from 3.13
         chain = session.get_verified_chain() if verified else session.get_unverified_chain()
-        return [ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in chain or ()]
+        return [certificate.public_bytes(_ssl.ENCODING_DER) for certificate in chain or ()]
 
     def _failure(self, error: ssl.SSLError) -> FetchError:
         if isinstance(error, ssl.SSLCertVerificationError):

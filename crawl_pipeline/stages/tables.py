@@ -12,6 +12,7 @@ from crawl_pipeline.storage.store.base import Conflict, Missing
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Commit, Stage, Summary
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest
+from crawl_pipeline.tables.connection_joining import joined_parts
 from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.schemas.content import LINKS, PAGES
 from crawl_pipeline.tables.wave_files import WaveFiles
@@ -23,6 +24,7 @@ def join(work: Work) -> Summary:
     for head in heads:  # the shards' files become the wave's without being copied
         work.files |= head.stages[Stage.WARC_FILES].files
     _add_later_columns(work)
+    _join_connections(work, [work.readable(head.stages[Stage.WARC_FILES].files) for head in heads])
     _write_cdxj(work, work.readable(work.files))
     return _join_content(work, [head.stages[Stage.PAGES] for head in heads]) | _sizes(work)
 
@@ -62,10 +64,17 @@ def _add_later_columns(work: Work) -> None:
         if table := TABLES.get(path.partition("/")[0]):
             part = work.readable({path: work.files[path]}).scan(table.name)
             if part.collect_schema().names() != table.schema.names():
-                write_part(
-                    part.match_to_schema(table.schema, missing_columns="insert").collect(), work.scratch / "part"
-                )
-                work.keep(path, work.scratch / "part")
+                _keep_part(work, path, part.match_to_schema(table.schema, missing_columns="insert"))
+
+
+def _join_connections(work: Work, shards: Sequence[WaveFiles]) -> None:
+    for path, rows in joined_parts(shards):
+        _keep_part(work, path, rows)
+
+
+def _keep_part(work: Work, path: str, rows: pl.LazyFrame) -> None:
+    write_part(rows.collect(), work.scratch / "part")
+    work.keep(path, work.scratch / "part")
 
 
 def _changed(manifest: Manifest) -> Busy:

@@ -8,7 +8,9 @@ from crawl_pipeline.storage.ledger.changes import Attempted, Captured
 from crawl_pipeline.storage.ledger.journal import SegmentDamaged, sealed_changes
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Summary
+from crawl_pipeline.tables.connection_rows import CertificateRows, dns_rows
 from crawl_pipeline.tables.rows import Rows
+from crawl_pipeline.tables.schemas.connections import CERTIFICATES, CONNECTION_TABLES, DNS
 from crawl_pipeline.tables.schemas.crawl import ATTEMPTS, HEADERS, INDEX, OUTCOMES, SITES, UNANSWERED
 from crawl_pipeline.tables.schemas.rendering import RENDERING_TABLES
 from crawl_pipeline.tables.writing import TableWriter
@@ -20,7 +22,7 @@ def pack(work: Work) -> Summary:
         if journal.ledger.next_pass():
             raise SegmentDamaged(f"The segments of {work.lease.part} end before each URL has its outcome")
         work.check_room(work.size_of_segments())
-        tables = [OUTCOMES, ATTEMPTS, HEADERS, INDEX, UNANSWERED]
+        tables = [OUTCOMES, ATTEMPTS, HEADERS, INDEX, UNANSWERED, *CONNECTION_TABLES]
         if settings["render"] != "never":
             tables += RENDERING_TABLES
         if settings["mode"] != "list" or settings["requisites"]:
@@ -29,6 +31,7 @@ def pack(work: Work) -> Summary:
         parts = {table.name: TableWriter(table, f"shard-{shard:04d}", work.scratch, work.keep) for table in tables}
         with Packer(store, work.prefix, f"{work.context.study.name}-{wave}-{shard:04d}", _warcinfo(work)) as packer:
             rows = Rows(journal.ledger, wave, shard, packer.place, parts)
+            certificates = CertificateRows(journal.ledger, parts[CERTIFICATES.name])
             for segment in work.lease.head.segments(wave, work.lease.part):
                 work.context.check_stop()
                 changes = sealed_changes(store, segment)
@@ -36,6 +39,9 @@ def pack(work: Work) -> Summary:
                 packer.add(segment, captures)
                 rows.add_captures(captures)
                 rows.add_attempts([change for change in changes if isinstance(change, Attempted)])
+                certificates.add(changes)
+            for row in dns_rows(journal.ledger):
+                parts[DNS.name].add(row)
             rows.finish()
     work.files |= packer.files
     return {

@@ -25,6 +25,7 @@ from crawl_pipeline.storage.ledger.changes import (
     UnansweredRequest,
 )
 from crawl_pipeline.storage.ledger.ledger import Ledger, ScopeTally, UrlRow
+from crawl_pipeline.tables.connection_rows import hop_rows
 from crawl_pipeline.tables.rendering_rows import add_rendering_rows
 from crawl_pipeline.tables.schemas.crawl import ATTEMPTS, HEADERS, INDEX, OUTCOMES, SITES, UNANSWERED
 from crawl_pipeline.tables.schemas.table import INT, TEXT
@@ -56,7 +57,7 @@ class Rows:
                 self._parts["index"].add(_index_row(capture, self._place(capture), self._wave, self._shard))
 
     def add_attempts(self, attempts: Sequence[Attempted]) -> None:
-        """Adds a row for each attempt and, for a URL's last, its outcome and headers."""
+        """Adds a row for each attempt and, for a URL's last, its outcome, hops and headers."""
         urls = {url.id: url for url in self._ledger.urls([attempt.url_id for attempt in attempts])}
         hops: list[dict[str, Any]] = []
         for attempt in attempts:
@@ -66,6 +67,8 @@ class Rows:
             self._parts["attempts"].add(self._attempt(url, attempt))
             if attempt.number == url.attempts:
                 self._parts["outcomes"].add(outcome := self._outcome(url, attempt))
+                for row in hop_rows(outcome, attempt):
+                    self._parts["hops"].add(row)
                 add_rendering_rows(self._parts, outcome.url_id, attempt)
                 if outcome.retry_cancelled:
                     self._scopes_due_retries.add(url.scope)

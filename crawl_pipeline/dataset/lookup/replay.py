@@ -22,10 +22,11 @@ from crawl_pipeline.storage.ledger.ledger import SEED_COLUMNS, IllegalTransition
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.tables.rows import IDS_PER_SHARD, Rows
+from crawl_pipeline.tables.schemas.connections import HOPS
 from crawl_pipeline.tables.schemas.crawl import ATTEMPTS, HEADERS, INDEX, OUTCOMES, UNANSWERED
 from crawl_pipeline.tables.writing import TableWriter
 
-_TABLES = (OUTCOMES, ATTEMPTS, HEADERS, INDEX, UNANSWERED)
+_TABLES = (OUTCOMES, ATTEMPTS, HOPS, HEADERS, INDEX, UNANSWERED)
 
 
 def segment_path(shard: int, number: int) -> str:

@@ -4,6 +4,7 @@ Changes and their records are JSON arrays, so a new field goes at the end of its
 """
 
 import hashlib
+from collections.abc import Sequence
 from enum import StrEnum
 
 import msgspec
@@ -18,6 +19,10 @@ RESTED = "rested"
 PASS_ENDED = "round ended"
 #: The topic of the `UnansweredRequest` notes.
 NO_ANSWER = "no answer"
+#: The topic of the notes that hold a certificate in DER, by its SHA-256. The ledger keeps only their keys.
+CERTIFICATE = "certificate"
+#: The topic of the `LookedUp` notes, by host.
+LOOKED_UP = "looked up"
 
 
 class Kind(StrEnum):
@@ -83,6 +88,15 @@ class Captured(_Change):
     crc: int | None = None  #: the CRC-32 of its bytes in the segment, those of its request record included
 
 
+class Server(_Record):
+    """What the connection of one hop showed."""
+
+    address: str | None = None
+    tls_version: str | None = None
+    tls_cipher: str | None = None
+    chain: tuple[str, ...] = ()  #: the keys of its `CERTIFICATE` notes, leaf first
+
+
 class Hop(_Record):
     """One response of an attempt."""
 
@@ -91,6 +105,18 @@ class Hop(_Record):
     headers: str  #: each as a line feed, its name, a colon and its value
     inherited: str = ""  #: for a 304, those of the original capture that it did not replace
     shares: str | None = None  #: the record of its capture, if another attempt archived that
+    server: Server | None = None  #: release 1.0 did not record it
+
+
+class OtherHop(_Record):
+    """A request of an attempt that is not among its `hops`: it got no response, or its spelling was set aside."""
+
+    spelling: int
+    url: str
+    server: Server | None
+    status: int | None
+    reason: str | None = None  #: why it has no status
+    detail: str | None = None
 
 
 class Trail(_Record):
@@ -111,6 +137,7 @@ class Trail(_Record):
     chain_repaired: bool = False
     unsettled: bool = False  #: another spelling than this one may yet do better
     set_aside: "list[SpellingAnswer]" = []
+    other_hops: list[OtherHop] = []  #: of all spellings so far
 
     @property
     def https_failure(self) -> str | None:
@@ -253,6 +280,13 @@ class UnansweredRequest(_Record):
     sent: bool  #: false if it failed in connecting or in the TLS handshake
     reason: str
     detail: str
+
+
+class LookedUp(_Record):
+    """The latest answer for a host that had any records."""
+
+    time: float
+    records: Sequence[tuple[str, str, str, int]]  #: name, type, value and TTL
 
 
 class Noted(_Change):

@@ -23,6 +23,7 @@ from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.formats import FORMAT_VERSION, check_version
 from crawl_pipeline.storage.ledger.changes import (
     BUDGETED,
+    CERTIFICATE,
     Attempted,
     Captured,
     Change,
@@ -260,7 +261,7 @@ class Ledger:
             elif isinstance(change, Parked):
                 self._move("host = ?, trail = ?", change.host, msgspec.json.encode(change.trail), change.url_id)
             elif isinstance(change, Noted):
-                self._db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (change.topic, change.key, bytes(change.value)))
+                self._noted(change)
         self.release(change.url_id for change in changes if isinstance(change, _ENDS_CLAIM))
         add = "INSERT INTO tallies VALUES (?, ?) ON CONFLICT DO UPDATE SET count = count + excluded.count"
         self._db.executemany(add, tallies.items())
@@ -310,6 +311,9 @@ class Ledger:
     def note(self, topic: str, key: str, kind: type[T]) -> T | None:
         row = self._db.execute("SELECT value FROM notes WHERE topic = ? AND key = ?", (topic, key)).fetchone()
         return None if row is None else msgspec.json.decode(row[0], type=kind)
+
+    def has_note(self, topic: str, key: str) -> bool:
+        return self._db.execute("SELECT 1 FROM notes WHERE topic = ? AND key = ?", (topic, key)).fetchone() is not None
 
     def notes(self, topic: str, kind: type[T]) -> Iterator[tuple[str, T]]:
         for key, value in self._db.execute("SELECT key, value FROM notes WHERE topic = ?", (topic,)):
@@ -498,6 +502,11 @@ class Ledger:
     def _settled(self, change: Settled) -> bool:
         values = state_of(change.reason), change.reason, change.detail, change.url_id
         return self._move("state = ?, reason = ?, detail = ?, trail = NULL", *values) != Kind.SITEMAP
+
+    def _noted(self, change: Noted) -> None:
+        # Certificates would be most of the ledger. Packing reads them from the changes.
+        value = b"null" if change.topic == CERTIFICATE else bytes(change.value)
+        self._db.execute("REPLACE INTO notes VALUES (?, ?, ?)", (change.topic, change.key, value))
 
     def _move(self, assignments: str, *values: object) -> str:
         moved = self._db.execute(f"UPDATE urls SET {assignments} WHERE {_PENDING} RETURNING kind", values).fetchall()
