@@ -17,7 +17,7 @@ _TICK = 0.1
 _FLAGS = pycares.ARES_FLAG_EDNS | pycares.ARES_FLAG_STAYOPEN
 
 
-class Record(NamedTuple):
+class DnsRecord(NamedTuple):
     """An address or an alias in an answer. Names are in lower case, without a final dot."""
 
     name: str
@@ -33,7 +33,7 @@ class Reply(NamedTuple):
     addresses: tuple[str, ...] = ()
     ttl: int = 0
     fault: OwnFault | None = None
-    records: tuple[Record, ...] = ()
+    records: tuple[DnsRecord, ...] = ()
 
     @property
     def is_verdict(self) -> bool:
@@ -152,15 +152,15 @@ def _reply(result: pycares.DNSResult | None, code: int | None) -> Reply:
     return Reply(None, addresses, min(record.ttl for record in result.answer), records=records)
 
 
-def _records(result: pycares.DNSResult) -> Iterator[Record]:
+def _records(result: pycares.DNSResult) -> Iterator[DnsRecord]:
     for record in result.answer:
         match record.data:
             case pycares.ARecordData(addr=address):
-                yield Record(record.name.lower(), "A", address, record.ttl)
+                yield DnsRecord(record.name.lower(), "A", address, record.ttl)
             case pycares.AAAARecordData(addr=address):
-                yield Record(record.name.lower(), "AAAA", address, record.ttl)
+                yield DnsRecord(record.name.lower(), "AAAA", address, record.ttl)
             case pycares.CNAMERecordData(cname=target):
-                yield Record(record.name.lower(), "CNAME", target.lower(), record.ttl)
+                yield DnsRecord(record.name.lower(), "CNAME", target.lower(), record.ttl)
 
 
 def _withheld_result(caller: FrameType) -> pycares.DNSResult | None:

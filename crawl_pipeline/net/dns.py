@@ -19,7 +19,7 @@ from cachetools import LRUCache, TLRUCache
 from pycares import errno as codes
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.net.ares import Channel, Record, Reply
+from crawl_pipeline.net.ares import Channel, DnsRecord, Reply
 from crawl_pipeline.net.dial import has_route
 from crawl_pipeline.net.exchange import FetchError, Phase
 from crawl_pipeline.outcomes import Reason
@@ -54,11 +54,11 @@ class DnsAnswer(NamedTuple):
     is_silence: bool = False
 
 
-class DnsRecords(NamedTuple):
+class RecordedAnswer(NamedTuple):
     """The records in one lookup's answers for A and AAAA, each once."""
 
     time: float
-    records: list[Record]
+    records: list[DnsRecord]
 
 
 @dataclass(slots=True)
@@ -121,7 +121,7 @@ class Resolver:
         self._cache: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, lambda _, answer, now: now + answer.ttl)
         self._failures: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, self._cache.ttu)
         self._lookups: dict[str, _Lookup] = {}
-        self._untaken: LRUCache[str, DnsRecords] = LRUCache(MAX_CACHED)
+        self._untaken: LRUCache[str, RecordedAnswer] = LRUCache(MAX_CACHED)
 
     def cached(self, host: str) -> tuple[str, ...] | None:
         """Returns the addresses, if they are known without waiting."""
@@ -154,7 +154,7 @@ class Resolver:
                 answer = await self._ask(channel, host, min(timeout, _PATIENCE))
         return "resolved" if answer.addresses else answer.reason.value
 
-    def take_records(self, host: str) -> DnsRecords | None:
+    def take_records(self, host: str) -> RecordedAnswer | None:
         """Returns the records of the host's latest answer that had any, unless they have been taken already."""
         return self._untaken.pop(host, None)
 
@@ -221,7 +221,7 @@ class Resolver:
         answer = _combine(*replies)
         records = {record[:3]: record for reply in replies for record in reply.records}
         if records and (answer.addresses or answer.reason != Reason.DNS_ERROR):
-            self._untaken[host] = DnsRecords(time.time(), list(records.values()))
+            self._untaken[host] = RecordedAnswer(time.time(), list(records.values()))
         return answer
 
     def _start_control(self) -> asyncio.Task[None]:

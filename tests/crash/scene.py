@@ -4,10 +4,13 @@ import asyncio
 from collections import Counter
 from pathlib import Path
 
+import polars as pl
+
 from crawl_pipeline.archive.reader import records_in
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
 
 _OUTCOME = ["seed_row", "url", "shard", "state", "reason", "attempts", "status", "final_url", "size"]
+_HOP = ["url", "hop", "hop_url", "status", "final", "reason", "address", "tls_version", "tls_cipher"]
 
 
 def mixed_seeds(web):
@@ -61,6 +64,9 @@ def essence(wave):
         "problems": wave.problems(),
         "outcomes": Counter(wave.table("outcomes").select(_OUTCOME).rows()),
         "captures": captures(wave),
+        "hops": Counter(wave.table("hops").select(*_HOP, pl.col("chain").list.join(" ")).rows()),
+        "certificates": Counter(wave.table("certificates")["der"]),
+        "dns": Counter(wave.table("dns").drop("looked_up_at").rows()),
         "counts": wave.manifest.counts,
     }
 

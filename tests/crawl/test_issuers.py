@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots
-from crawl_pipeline.net.certificates import missing_issuer_url, read_certificates
+from crawl_pipeline.net.certificates import missing_issuer_url, read_certificates, read_fields
 from tests.trial import Trial
 from tests.web import Web
 
@@ -165,6 +165,16 @@ def test_no_other_chain_is_trusted(crawled):
         assert "forbidden by" in wave.row("https://private.test/")["detail"]
 
 
+def test_every_chain_is_kept_as_it_was_sent(crawled):
+    _, wave, reached, refused, _ = crawled
+    chains = dict(wave.table("hops").select("url", "chain").rows())
+    subjects = dict(wave.table("certificates").select("sha256", "subject").rows())
+    sent = {url: [subjects[digest] for digest in chains[url]] for url in (*reached, *refused, "https://whole.test/")}
+    assert sent["https://good.test/"] == ["CN=good.test"] and sent["https://junk.test/"] == ["CN=junk.test"]
+    assert sent["https://wrong-sent.test/"] == ["CN=wrong-sent.test", "CN=other"]
+    assert sent["https://whole.test/"] == ["CN=whole.test", "CN=good"]
+
+
 def test_issuers_go_through_the_door_once_and_are_archived(crawled):
     web, wave, *_ = crawled
     assert "/private" not in web.paths("ca.test") and "opted-out.test" not in web.lookups
@@ -177,5 +187,6 @@ SAMPLE = issue("a.test", issue("ca"), at="http://ca.test/", authority=False).cer
 
 @given(st.integers(0, len(SAMPLE) - 1), st.binary(max_size=3))
 def test_a_damaged_certificate_is_read_or_passed_over(at, noise):
-    read = read_certificates([SAMPLE[:at] + noise + SAMPLE[at + len(noise) :]])
+    read = read_certificates([damaged := SAMPLE[:at] + noise + SAMPLE[at + len(noise) :]])
+    assert not read or read_fields(damaged).key_type
     assert not read or (missing_issuer_url(read) or "http").lower().startswith("http")

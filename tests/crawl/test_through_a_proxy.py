@@ -70,6 +70,9 @@ def test_a_wave_through_a_proxy_that_first_refuses_us(web, study):
     assert wave.reason_by_url() == dict(zip(seeds, ["ok", "robots_denied", *["connect_error"] * 2], strict=True))
     assert set(wave.table("outcomes")["attempts"]) == {1} and wave.problems() == []
     assert {"http://a.test/robots.txt", "http://a.test/", "b.test:443"} <= set(proxy.asked)
+    hops = wave.table("hops").filter(url="http://a.test/").sort("hop")
+    assert hops.select("address", "tls_version").rows() == [(None, None), (None, "TLSv1.3")]
+    assert wave.table("certificates")["names"].to_list() == [["b.test"]] and "b.test" in wave.table("dns")["host"]
     assert b"secure" in wave.body("http://a.test/") and "dead.test" not in str(wave.table("index")["url"].to_list())
     for path in [*wave.files.keys, "manifest.json"]:
         data = gzip.decompress(wave.read(path)) if path.endswith(".gz") else wave.read(path)

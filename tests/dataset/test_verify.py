@@ -22,7 +22,7 @@ def crawled(tmp_path_factory):
     with Web() as web:
         web.site("a.test", {"/": page("the first page")})
         web.site("b.test", {"/": CHUNKED})
-        trial = Trial(tmp_path_factory.mktemp("crawled"), web, ["http://a.test/", "http://b.test/", "gone.test"])
+        trial = Trial(tmp_path_factory.mktemp("crawled"), web, ["https://a.test/", "http://b.test/", "gone.test"])
         trial.crawl()
     return trial
 
@@ -109,6 +109,12 @@ def test_a_damaged_manifest_is_named(copy):
         ("outcomes", lambda rows: rows.with_columns(reason=pl.lit("ok")), "attrition.json", "counts by reason"),
         ("attempts", lambda rows: rows.head(2), "attempts", "2 rows, but the outcomes count 3"),
         ("index", lambda rows: rows.filter(pl.col("role") != "robots"), "warc/*", "not as the index says"),
+        ("hops", lambda rows: rows.filter(pl.col("seed_row") != 2), "hops", "1 responses in `headers` have no row"),
+        ("hops", lambda rows: pl.concat([rows, rows.head(1)]), "hops", "1 rows repeat"),
+        ("certificates", lambda rows: rows.clear(), "certificates", "1 that a chain in `hops` names"),
+        ("certificates", lambda rows: pl.concat([rows, rows]), "certificates", "1 rows repeat"),
+        ("certificates", lambda rows: rows.with_columns(der=pl.lit(b"other")), "certificates", "not that of"),
+        ("dns", lambda rows: pl.concat([rows, rows]), "dns", "2 rows repeat"),
         ("index", lambda rows: rows.head(1), "cdxj/*", "4 lines, but the index has 1"),
         ("index", lambda rows: pl.concat([rows, rows.sort("warc_record_offset").tail(1)]), "warc/*", "does not hold"),
     ],

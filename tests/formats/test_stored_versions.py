@@ -11,6 +11,7 @@ from crawl_pipeline.dataset.compare.results import differences_between
 from crawl_pipeline.demo.answers import page
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.client import Client
+from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.formats import FORMAT_VERSION
 from crawl_pipeline.tables import writing
 from crawl_pipeline.tables.writing import write_part
@@ -43,6 +44,9 @@ def test_a_half_finished_wave_resumes(trial, web, ledger):
     wave = trial.crawl("halfway")
     assert wave.reason_by_url() == OUTCOMES and wave.problems() == [] and len(wave.attrition()["interruptions"]) == 2
     assert wave.row("http://a.test/")["revisit_of"] == "finished"
+    hops = wave.table("hops").filter(status=200)
+    assert set(hops.filter(address="127.0.0.1")["hop_url"]) >= {"http://a.test/last"}
+    assert hops.filter(url="http://a.test/")["address"].to_list() == [None]
     asked = [path for path in web.paths("a.test") if path != "/sitemap.xml"]
     assert asked == (["/last"] if ledger == "kept" else ["/old", "/new", "/last"])
 
@@ -92,6 +96,26 @@ def test_shards_that_an_older_release_packed_get_the_later_columns(web, study, m
     wave = trial.crawl()
     flags = pl.read_parquet(wave.folder / "outcomes/*.parquet").select("shard", "chain_repaired").unique().rows()
     assert sorted(flags) == [(0, None), (1, False)] and wave.problems() == []
+
+
+def test_a_shard_that_was_packed_without_connections_gets_its_answered_hops(web, study, monkeypatch):
+    def without_them(work, name, path):
+        if not name.startswith(("hops/", "certificates/", "dns/")):
+            keep(work, name, path)
+
+    for n in range(8):
+        web.site(f"site{n}.test", {"/": page("hello")})
+    trial, keep = study([f"site{n}.test" for n in range(8)], shards=2), Work.keep
+    seed_list(context := trial.context(), "w1")
+    with monkeypatch.context() as patch:
+        patch.setattr(Work, "keep", without_them)
+        for stage in SHARD_STAGES:
+            stage(context, "w1", 0)
+    assert trial.crawl().problems() == []
+    rows = open_study(trial.file).query(
+        "SELECT shard, host = site AND final, chain IS NULL FROM hops JOIN outcomes USING (url_id)"
+    )
+    assert len(rows) == 8 and set(rows.rows()) == {(0, True, True), (1, True, False)}
 
 
 @pytest.mark.parametrize(
