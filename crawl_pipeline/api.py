@@ -14,15 +14,15 @@ import polars as pl
 
 from crawl_pipeline.dataset.captures import MAX_BODY, NotCaptured, response_for
 from crawl_pipeline.dataset.compare.comparing import Finished, StoredComparison, compare_waves
-from crawl_pipeline.dataset.export.files import scratch_folder
+from crawl_pipeline.dataset.export.files import lasting_scratch_folder, scratch_folder
 from crawl_pipeline.dataset.export.latest import latest
+from crawl_pipeline.dataset.tables import WaveTables
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.storage.formats import load
 from crawl_pipeline.storage.store.base import MANIFEST
 from crawl_pipeline.storage.store.schemes import is_url, open_store, store_at
 from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finished_waves
 from crawl_pipeline.study import StudySettings, check_wave_name, load_study
-from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 __all__ = ["CrawlPipelineError", "NotCaptured", "StoredComparison", "Study", "Wave", "open_study", "open_wave"]
@@ -31,8 +31,8 @@ __all__ = ["CrawlPipelineError", "NotCaptured", "StoredComparison", "Study", "Wa
 class Wave:
     """A finished wave."""
 
-    def __init__(self, files: WaveFiles, manifest: Manifest) -> None:
-        self._files = files
+    def __init__(self, files: WaveFiles, manifest: Manifest, study: StudySettings | None = None) -> None:
+        self._files, self._tables = files, WaveTables(files, manifest, lasting_scratch_folder, study)
         self.manifest = manifest
         self.name = manifest.wave
 
@@ -41,10 +41,10 @@ class Wave:
 
     @property
     def tables(self) -> list[str]:
-        return [name for name in TABLES if self._files.has(name)]
+        return list(self._tables.offers)
 
     def table(self, name: str) -> pl.LazyFrame:
-        return self._files.scan(name)
+        return self._tables.scan(name)
 
     def response(self, url: str, *, limit: int = MAX_BODY) -> httpx.Response:
         """Returns the last response of a seed or URL, whatever its status, with `limit` bytes of body at most.
@@ -71,12 +71,13 @@ class Study:
 
     def waves(self) -> list[Wave]:
         """Returns the finished waves, oldest first."""
-        return [Wave(WaveFiles.published(self._store, wave), wave) for wave in finished_waves(self._store)]
+        finished = finished_waves(self._store)
+        return [Wave(WaveFiles.published(self._store, wave), wave, self._settings) for wave in finished]
 
     def wave(self, name: str | None = None) -> Wave:
         """Returns the named wave, or else the latest."""
         finished = self._finished(name)
-        return Wave(finished.files, finished.manifest)
+        return Wave(finished.files, finished.manifest, self._settings)
 
     def table(self, name: str) -> pl.LazyFrame:
         """Returns a table of all the waves that have it, with a `wave` column."""

@@ -9,9 +9,8 @@ import typer
 from pydantic import BaseModel
 
 from crawl_pipeline.cli import app
-from crawl_pipeline.dataset.compare.results import CHANGES, PANEL
+from crawl_pipeline.dataset.tables import BUILT_IN
 from crawl_pipeline.study.settings import OPERATING, UNRECORDED, StudySettings
-from crawl_pipeline.tables.schemas import TABLES
 
 _MADE = "<!-- Written by docs/generate.py. -->"
 
@@ -23,6 +22,12 @@ error. Relative paths start at the study file. Durations are written `0.4s`, `10
 A wave is one measurement, so `run` refuses to resume it if a setting marked *fixed* has changed, and shows the
 difference. The others may change at any time. Those marked *recorded* go into the manifest, with each change. The
 [seed list](seed-lists.md) is pinned by its fingerprint.
+"""
+
+_TABLES = """\
+All of these are in [`query`, `export` and the API](querying.md). Most are folders of Parquet files in a
+[finished wave](waves.md). `seed_paths`, `robots` and `ranks` are [worked out](querying.md#one-row-per-seed) from those
+when they are read. `changes` and `panel` belong to a [comparison](comparing.md). Times are in UTC.
 """
 
 _COMMANDS = """\
@@ -79,9 +84,8 @@ def _change(key: str) -> str:
 
 
 def _tables() -> Iterator[str]:
-    yield "Each table is a folder of Parquet files in a [finished wave](waves.md), but for the last two, "
-    yield "which belong to a [comparison](comparing.md). Times are in UTC.\n"
-    for table in (*TABLES.values(), CHANGES, PANEL):
+    yield _TABLES
+    for table in BUILT_IN.values():
         yield from (f"## {table.name}", "", table.row, "", _row("Column", "Type", "Meaning"), "|---|---|---|")
         for column in table.columns:
             kind = "Datetime" if column.type.is_temporal() else str(column.type)

@@ -81,8 +81,8 @@ def export(
     from crawl_pipeline.dataset.export.files import destination, scratch_folder
     from crawl_pipeline.dataset.export.latest import LATEST, latest
     from crawl_pipeline.dataset.export.wacz import write_wacz
+    from crawl_pipeline.dataset.tables import WaveTables
     from crawl_pipeline.storage.wave.records import finished_wave, finished_waves
-    from crawl_pipeline.tables.schemas import TABLES
     from crawl_pipeline.tables.wave_files import WaveFiles
 
     is_archive = format == "wacz" or bool(not format and output and output.suffix.lower() == ".wacz")
@@ -91,18 +91,18 @@ def export(
     context = open_study(study)
     store = context.store
     manifest = finished_wave(store, wave)
-    files = WaveFiles.published(store, manifest)
-    with reading_tables():
+    with scratch_folder() as scratch, reading_tables():
+        tables = WaveTables.published(context.study, store, manifest, lambda: scratch)
         if is_archive:
-            with scratch_folder() as scratch, destination(output) as file:
+            with destination(output) as file:
                 write_wacz(store, manifest, file, scratch)
         elif table == LATEST:
             waves = [each for each in finished_waves(store) if each.started_at <= manifest.started_at]
             write_rows(latest(context.study, [WaveFiles.published(store, each) for each in waves]), format, output)
         elif table:
-            write_rows(files.scan(table), format, output)
+            write_rows(tables.scan(table), format, output)
         else:
-            known = ", ".join(name for name in TABLES if files.has(name))
+            known = ", ".join(tables.offers)
             raise BadInput(f"Say what to export: --table with one of {known} or {LATEST}; or --format wacz -o FILE.")
 
 

@@ -68,10 +68,9 @@ class RobotsRules(msgspec.Struct, dict=True, omit_defaults=True):
 
 def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
     """Merges the groups that name our whole product token, or else those for `*` (section 2.2.1)."""
-    lines = re.split(r"\r\n|\r|\n", _text(body))
     groups: dict[str, list[tuple[str, str]]] = {}
     wanted, members, in_rules, sitemaps = {agent.lower(), "*"}, set[str](), False, []
-    for line in lines[:-1] if cut else lines:  # half a rule could allow or forbid far too much
+    for line in re.split(r"\r\n|\r|\n", robots_text(body, cut=cut)):
         if not (match := _FIELD.match(line)):
             continue
         field, value = match[1].lower(), match[2].strip()
@@ -97,11 +96,13 @@ def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
     ).indexed()
 
 
-def _text(body: bytes) -> str:
+def robots_text(body: bytes, *, cut: bool = False) -> str:
+    """Decodes a file. One that was `cut` loses its last line: half a rule could allow or forbid far too much."""
     text = webencodings.decode(body, webencodings.UTF8, __name__)[0].replace("\0", "")
     # protego would take the other Unicode line breaks for the end of a rule.
     text = re.sub("[\v\f\x1c-\x1e\x85\u2028\u2029]", lambda mark: quote(mark[0]), text)
-    return text.replace("\ufeff", "").removeprefix("ï»¿")
+    text = text.replace("\ufeff", "").removeprefix("ï»¿")
+    return text[: max(map(text.rfind, "\r\n")) + 1] if cut else text
 
 
 def _seconds(value: str) -> float:

@@ -34,6 +34,7 @@ from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.study.paths import recorded_paths
 from crawl_pipeline.tables.bins import portions
 from crawl_pipeline.tables.wave_files import WaveFiles
 
@@ -249,6 +250,7 @@ def count_attrition(
     )
     rechecks = tally(attempts.drop_nulls("dns_recheck"), "dns_recheck")
     cancelled, others_cancelled = _cancelled(files)
+    labels = dict.fromkeys(each.path for each in recorded_paths(manifest.settings))
     return Attrition(
         study=manifest.study,
         wave=manifest.wave,
@@ -262,7 +264,7 @@ def count_attrition(
         **flags.collect(engine="streaming").row(0, named=True),
         attempts=height(attempts),
         discovered=tally(outcomes.filter(~IS_SEED), "reason"),
-        paths={path: _path(outcomes.filter(kind="path", label=path), scratch) for path in manifest.settings["paths"]},
+        paths={path: _path(outcomes.filter(kind="path", label=path), scratch) for path in labels},
         dns_recheck=DnsRecheck(sum(rechecks.values()), rechecks.get("resolved", 0) + rechecks.get("no_address", 0)),
         interruptions=_marked(interruptions, ended_at),
         held_back=_held_back(manifest),

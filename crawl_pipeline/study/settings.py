@@ -11,6 +11,7 @@ from crawl_pipeline.study.code import Analyses
 from crawl_pipeline.study.following import Feeds, Files, Focus, Freshness, Limits, Scope
 from crawl_pipeline.study.monitoring import Monitoring, Prices
 from crawl_pipeline.study.network import Browser, Fetch, Network, Politeness, Retry, is_url
+from crawl_pipeline.study.paths import FurtherPath
 from crawl_pipeline.study.schedule import Schedule
 from crawl_pipeline.study.values import Duration, Secret, Section, Size, beside_study, parse_duration, written
 
@@ -133,7 +134,9 @@ class StudySettings(Section):
     mode: Literal["list", "site", "feed"] = Field(
         "list", description="`list`: the seeds only. `site`: follow links. `feed`: feeds and their new items."
     )
-    paths: list[str] = Field([], max_length=100, description="Further paths to fetch on the origin that answered.")
+    paths: list[FurtherPath] = Field(
+        [], max_length=100, description="Further paths to ask of every seed. Text alone is an entry's `path`."
+    )
     shards: int = Field(4, ge=1, le=4096, description="Partitions per wave. Fixed after the study's first wave.")
     extract: bool = Field(False, description="Write `pages` and `links`. True by default in site and feed mode.")
     requisites: bool = Field(False, description="Also archive the styles, scripts, images and fonts that a page needs.")
@@ -246,10 +249,7 @@ class StudySettings(Section):
 
     @field_validator("paths")
     @classmethod
-    def _paths_stay_on_the_origin(cls, paths: list[str]) -> list[str]:
-        for path in paths:
-            if not re.fullmatch(r"/(?![/\\])[^\s#]{0,1000}", path):
-                raise ValueError(f"{path[:60]!r} must start with one '/' and hold no spaces, like /ads.txt")
+    def _each_path_once(cls, paths: list[FurtherPath]) -> list[FurtherPath]:
         return list(dict.fromkeys(paths))
 
 

@@ -35,6 +35,7 @@ def test_a_finished_wave_opens_whole(trial):
     study = open_study(trial.file)
     assert b"Moved here" in study.wave("finished").body("http://a.test/old")
     assert study.query("SELECT count(*) FROM latest").item() == 3
+    assert study.query("SELECT status FROM robots ORDER BY seed_row")["status"].to_list() == [404, 404, None, None]
 
 
 @pytest.mark.parametrize("ledger", ["kept", "lost"])

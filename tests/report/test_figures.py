@@ -7,6 +7,7 @@ from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.report.figures.reach import meaning_of
 from crawl_pipeline.report.figures.trend import earlier_waves
 from crawl_pipeline.storage.formats import encode
+from crawl_pipeline.study.paths import FurtherPath
 from crawl_pipeline.tables import bins
 from tests.report.synthetic import Synthetic, at, gap
 
@@ -103,7 +104,7 @@ def test_median_ranks_allow_for_ties_and_for_seeds_without_one(made_up):
 
 
 def test_an_origin_and_a_final_site_count_once_whichever_shards_had_them(made_up):
-    made_up.study = made_up.study.model_copy(update={"paths": ["/ads.txt"]})
+    made_up.study = made_up.study.model_copy(update={"paths": [FurtherPath(path="/ads.txt")]})
     for site in "aabbc":
         made_up.seed(("ok", 0), final_site=site)
     for url, reason, soft in [("a", "timeout", None), ("a", "ok", True), ("b", "http_404", None), ("c", "ok", False)]:

@@ -1,8 +1,10 @@
-"""The study's `paths`: fetching them on the origin that answered, and seeing through catch-all pages."""
+"""The study's `paths`: fetching them where a seed ended, and seeing through catch-all pages."""
 
 import hashlib
 import posixpath
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from cachetools import LRUCache
@@ -14,8 +16,12 @@ from crawl_pipeline.crawl.requests import REDIRECTS
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import FetchError
 from crawl_pipeline.net.headers import Fields
+from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.policy.paths import site_origin
 from crawl_pipeline.policy.urls import Url, canonical, split
-from crawl_pipeline.storage.ledger.changes import Change, Found, Kind
+from crawl_pipeline.storage.ledger.changes import Change, Found, Kind, Revived
+from crawl_pipeline.storage.ledger.ledger import WANTED
+from crawl_pipeline.study.paths import FurtherPath
 
 _COMPARED_BYTES = 32_768
 _ALIKE = 0.8
@@ -31,29 +37,46 @@ class _Decoy(msgspec.Struct):
 
 
 class PathExplorer(Explorer):
-    """Queues the study's `paths` once a seed has answered, and flags those that get a catch-all page."""
+    """Queues the study's `paths` once a seed has answered or been denied, and flags those that get a catch-all page."""
 
-    def __init__(self, paths: list[str], door: Door, seen: Seen, pass_number: int) -> None:
+    def __init__(self, paths: list[FurtherPath], door: Door, seen: Seen, pass_number: int) -> None:
         self._paths, self._door, self._seen, self._pass_number = paths, door, seen, pass_number
         self._decoys: LRUCache[str, _Decoy] = LRUCache(1000)
+        self._forbidden: dict[int, set[str]] = {}  # by denied seed, between the two hooks
 
     async def inspect(self, visit: Visit) -> None:
         if visit.pending.kind == Kind.PATH and visit.page:
             visit.findings.soft_404 = await self._is_catch_all(visit, visit.page)
+        elif visit.pending.kind == Kind.SEED and visit.reason == Reason.ROBOTS_DENIED:
+            self._forbidden[visit.pending.id] = await self._also_forbidden(visit, split(visit.trail.next_url))
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
-        pending, hops = visit.pending, visit.trail.hops
-        if pending.kind != Kind.SEED or not final or not hops or hops[-1].status in REDIRECTS:
+        pending, forbidden = visit.pending, self._forbidden.pop(visit.pending.id, ())
+        if pending.kind != Kind.SEED or not final or not (ended := _ending(visit)):
             return []
-        found: list[Change] = []
-        for path in self._paths:
-            url = canonical(split(hops[-1].url).origin + path)
-            if not self._seen.look_up(url.href):
-                row = Found(
-                    url.href, url.host, Kind.PATH, pending.seed_row, self._pass_number, 1, hops[-1].url, label=path
+        changes: list[Change] = []
+        for path, url in self._urls(visit, ended):
+            if url.href not in forbidden and (known := self._seen.look_up(url.href)) != WANTED:
+                found = Found(
+                    url.href, url.host, Kind.PATH, pending.seed_row, self._pass_number, 1, ended.href, label=path.path
                 )
-                found.append(self._seen.add(row))
-        return found
+                self._seen.add(found)
+                changes.append(Revived(known, found) if known else found)  # a link to it may have been passed over
+        return changes
+
+    def _urls(self, visit: Visit, ended: Url) -> Iterator[tuple[FurtherPath, Url]]:
+        began = split(visit.trail.answered_as or visit.pending.url)
+        for path in self._paths:
+            yield path, canonical((site_origin(began, ended) if path.at == "site" else ended.origin) + path.path)
+
+    async def _also_forbidden(self, visit: Visit, denied: Url) -> set[str]:
+        """Lists the paths that the robots.txt which denied a seed forbids too. They are not queued."""
+        forbidden = set()
+        for _, url in self._urls(visit, denied):
+            with suppress(FetchError):
+                if url.origin == denied.origin and not (await self._door.robots.rules_for(url, visit)).allows(url):
+                    forbidden.add(url.href)
+        return forbidden
 
     async def _is_catch_all(self, visit: Visit, answer: FetchedPage) -> bool | None:
         asked, first = split(visit.pending.url), visit.trail.hops[0]
@@ -84,6 +107,14 @@ class PathExplorer(Explorer):
         words = _words(answer.content(_COMPARED_BYTES).data, url)
         decoy = self._decoys[url.href] = _Decoy(answer.status, location, words)
         return decoy
+
+
+def _ending(visit: Visit) -> Url | None:
+    """Returns the URL that answered a seed or was denied it, if any. `tables/endings.py` finds the same later."""
+    hops = visit.trail.hops
+    if visit.reason == Reason.ROBOTS_DENIED:  # its robots.txt may yet allow the paths
+        return split(visit.trail.next_url)
+    return split(hops[-1].url) if hops and hops[-1].status not in REDIRECTS else None
 
 
 def _words(body: bytes, url: Url) -> frozenset[int]:

@@ -27,8 +27,9 @@ from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.report.counts import IS_LEFT_OPEN, IS_REACHED
 from crawl_pipeline.storage.formats import FORMAT_VERSION, encode, fingerprint, load
 from crawl_pipeline.storage.ledger.changes import Kind
-from crawl_pipeline.storage.store.base import MANIFEST, Store, StoredFile
+from crawl_pipeline.storage.store.base import MANIFEST, Store
 from crawl_pipeline.storage.store.disk import check_room, local_faults
+from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.wave.machine import file_lock
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest, finished_waves
 from crawl_pipeline.study import StudySettings
@@ -70,8 +71,13 @@ class StoredComparison:
         """Scans `changes` or `panel`."""
         if name not in (CHANGES.name, PANEL.name):
             raise BadInput(f"A comparison has no table {name!r}. It has: {CHANGES.name}, {PANEL.name}.")
-        paths = [f"{self.path}/{file.path}" for file in self.result.files if file.path.startswith(f"{name}/")]
+        paths = [self.store.location(key) for key in self.sizes(name)]
         return pl.scan_parquet(paths, storage_options=self.store.scan_options(), glob=False)
+
+    def sizes(self, table: str) -> dict[str, int]:
+        """Lists a table's files, by key."""
+        files = (file for file in self.result.files if file.path.startswith(f"{table}/"))
+        return {f"{self.folder}/{file.path}": file.size for file in files}
 
     def summary(self) -> dict[str, Any]:
         """Returns the result as plain JSON, with the counts and the top sites at the top level."""
@@ -87,13 +93,7 @@ def compare_waves(
     study: StudySettings, before: Finished, after: Finished, check_stop: Callable[[], None] = lambda: None
 ) -> StoredComparison:
     """Compares two waves, or reads the result back. `study` is that of `before`, whose store keeps it."""
-    store, panel = before.store, _panel_waves(before, after)
-    headers = list(dict.fromkeys(name.lower() for name in study.compare.headers))
-    # A wave's files are among the inputs because `pages` can be added to a finished wave.
-    inputs = [FORMAT_VERSION, headers, [wave.side for wave in panel], before.manifest.files, after.manifest.files]
-    if any(wave.manifest.closed for wave in panel):  # release 1.0 took their cancelled retries for failures
-        inputs.append("closed")
-    name = f"{before.manifest.wave}--{after.manifest.wave}--{fingerprint(inputs)[:12]}"
+    store, (name, panel, headers) = before.store, _inputs(study, before, after)
     folder, draft, scratch = f"{FOLDER}/{name}", f"{FOLDER}/.drafts/{name}", study.state_folder / FOLDER / name
 
     def stored() -> Comparison | None:
@@ -118,6 +118,27 @@ def compare_waves(
     result = stored()
     assert result
     return StoredComparison(result, store, folder)
+
+
+def read_comparison(study: StudySettings, before: Finished, after: Finished, scratch: Path) -> StoredComparison:
+    """Reads a comparison without writing to the store. If that lacks it, it is made in the empty folder `scratch`."""
+    name, panel, headers = _inputs(study, before, after)
+    if result := load(before.store, f"{FOLDER}/{name}/{MANIFEST}", Comparison):
+        return StoredComparison(result, before.store, f"{FOLDER}/{name}")
+    with local_faults(scratch):
+        result = _compare(before, after, panel, headers, scratch, lambda: None)
+        result.files = [ListedFile(name, path.stat().st_size, "") for name, path in _tables_in(scratch).items()]
+    return StoredComparison(result, LocalStore(scratch.parent), scratch.name)
+
+
+def _inputs(study: StudySettings, before: Finished, after: Finished) -> tuple[str, list[Finished], list[str]]:
+    """Returns a comparison's name, the waves of its panel, and the headers that it looks at."""
+    panel, headers = _panel_waves(before, after), list(dict.fromkeys(name.lower() for name in study.compare.headers))
+    # A wave's files are among the inputs because `pages` can be added to a finished wave.
+    inputs = [FORMAT_VERSION, headers, [wave.side for wave in panel], before.manifest.files, after.manifest.files]
+    if any(wave.manifest.closed for wave in panel):  # release 1.0 took their cancelled retries for failures
+        inputs.append("closed")
+    return f"{before.manifest.wave}--{after.manifest.wave}--{fingerprint(inputs)[:12]}", panel, headers
 
 
 def _panel_waves(before: Finished, after: Finished) -> list[Finished]:
@@ -193,11 +214,12 @@ def _always_listed(
         yield kept.take(number).sort("site")
 
 
+def _tables_in(scratch: Path) -> dict[str, Path]:
+    return {path.relative_to(scratch).as_posix(): path for path in sorted(scratch.glob("*/*.parquet"))}
+
+
 def _publish(store: Store, result: Comparison, scratch: Path, draft: str, folder: str) -> None:
-    files: dict[str, StoredFile] = {}
-    for path in sorted(scratch.glob("*/*.parquet")):
-        name = path.relative_to(scratch).as_posix()
-        files[name] = store.put_listed(f"{draft}/{name}", path)
+    files = {name: store.put_listed(f"{draft}/{name}", path) for name, path in _tables_in(scratch).items()}
     result.files = [ListedFile(name, file.size, file.sha256) for name, file in files.items()]
     store.put(f"{draft}/{MANIFEST}", encode(result))
     store.publish(folder, {name: file.key for name, file in files.items()}, f"{draft}/{MANIFEST}")

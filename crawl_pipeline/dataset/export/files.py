@@ -1,12 +1,15 @@
 """Writing a table of any length as CSV, JSON or Parquet, a batch at a time, to a file or standard output."""
 
+import atexit
 import io
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -81,6 +84,19 @@ def destination(path: Path | None) -> Iterator[BinaryIO]:
 def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="crawl-pipeline-") as folder:
         yield Path(folder)
+
+
+@cache
+def lasting_scratch_folder() -> Path:
+    """Returns a folder that lasts until this process ends, for the files behind a lazy frame that a user holds."""
+    folder, owner = tempfile.mkdtemp(prefix="crawl-pipeline-"), os.getpid()
+
+    @atexit.register
+    def remove() -> None:
+        if os.getpid() == owner:  # not in a forked child
+            shutil.rmtree(folder, ignore_errors=True)
+
+    return Path(folder)
 
 
 def _checked(path: Path) -> Path:

@@ -11,12 +11,12 @@ import polars as pl
 from fsspec.spec import AbstractBufferedFile, AbstractFileSystem  # type: ignore[import-untyped]
 
 from crawl_pipeline.dataset.export.latest import LATEST, current_pages
+from crawl_pipeline.dataset.export.robots_sql import MACROS
+from crawl_pipeline.dataset.tables import BUILT_IN, WaveTables
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.store.base import Store
-from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study import StudySettings
-from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 PROTOCOL = "store"
@@ -24,7 +24,8 @@ PROTOCOL = "store"
 _PLAIN = re.compile(r"boolean|u?(tiny|small|big)int|u?integer|float|double|decimal|varchar|date|timestamp.*")
 
 MAX_SQL = 1_000_000
-_NAMES = (*TABLES, LATEST)
+_ABOUT_COLUMNS = re.compile(r"\s*(describe|desc|show)\b", re.IGNORECASE)
+_MISSING = re.compile(r"Table with name (\w+) does not exist")
 _CATALOGUE = re.compile(r"\b(show|tables|information_schema|duckdb_\w+|pg_\w+|sqlite_\w+)\b", re.IGNORECASE)
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
@@ -46,20 +47,17 @@ def run_query(sources: Mapping[str, Source], sql: str, scratch: Path) -> pl.Lazy
     """Runs one query over `sources`, keyed by `study`. The result goes to `scratch`, so an error precedes any row."""
     if len(sql) > MAX_SQL:
         raise BadInput(f"The query is longer than {MAX_SQL:,} characters.")
-    files, result = StoreFiles(), scratch / "result.parquet"
-    try:
-        with duckdb.connect(config=_SETTINGS | {"temp_directory": str(scratch / "spilled")}) as database:
+    result = scratch / "result.parquet"
+    with duckdb.connect(config=_SETTINGS | {"temp_directory": str(scratch / "spilled")}) as database:
+        views = _Views(database, sources, scratch)
+        try:
             _check(database, sql)
-            database.register_filesystem(files)
+            database.register_filesystem(views.files)
+            database.execute(MACROS)
             _lock(database, scratch)
-            needed = _needed(sql)
-            for table in (table for table in TABLES if table in needed):
-                _add_table(database, files, sources, table, scratch)
-            if LATEST in needed:
-                _add_latest(database, sources, scratch)
-            _save_result(database.sql(sql), result)
-    except duckdb.Error as error:
-        raise files.fault or BadInput(_explain(error, files)) from None
+            _save_result(views.bind(sql), result)
+        except duckdb.Error as error:
+            raise views.files.fault or BadInput(_explain(error, views)) from None
     return _read_result(result)
 
 
@@ -126,34 +124,63 @@ def _lock(database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
     """)
 
 
-def _needed(sql: str) -> set[str]:
-    """Picks the tables that the query may use. Defining one reads each of its files' footers, which is slow on S3."""
-    named = set(_NAMES) if _CATALOGUE.search(sql) else set(_NAMES) & set(re.findall(r"\w+", sql.lower()))
-    return named | {"pages"} if LATEST in named else named
+class _Views:
+    """Defines a view of each table over all waves, once a query turns out to need it.
 
+    Defining one reads each of its files' footers, which is slow on S3, and works out a table that is derived.
+    """
 
-def _add_table(
-    database: duckdb.DuckDBPyConnection, files: StoreFiles, sources: Mapping[str, Source], table: str, scratch: Path
-) -> None:
-    # Starting from no rows gives the table all of today's columns, whichever waves have it.
-    empty = pl.DataFrame(schema={"study": pl.String, "wave": pl.String, **TABLES[table].schema})
-    selects = [f"FROM {_saved(empty, scratch, table)}"]
-    for label, (_, store, waves) in sources.items():
-        for wave in waves:
-            own = [file for file in wave.files if file.path.startswith(f"{table}/")]
-            if urls := [files.add(store, f"{layout.published(wave.wave)}/{file.path}", file.size) for file in own]:
+    def __init__(self, database: duckdb.DuckDBPyConnection, sources: Mapping[str, Source], scratch: Path) -> None:
+        self._database, self._sources, self._scratch = database, sources, scratch
+        self._waves = [
+            (label, WaveTables.published(study, store, manifest, lambda: scratch))
+            for label, (study, store, manifests) in sources.items()
+            for manifest in manifests
+        ]
+        self._tables = {name: offer.table for _, wave in self._waves for name, offer in wave.offers.items()} | BUILT_IN
+        self.names = list(dict.fromkeys([*BUILT_IN, *self._tables, LATEST]))
+        self._undefined = {name.lower(): name for name in self.names}
+        self.files = StoreFiles()
+
+    def bind(self, sql: str) -> duckdb.DuckDBPyRelation | None:
+        with_rows = not _ABOUT_COLUMNS.match(sql)
+        if _CATALOGUE.search(sql):  # it may list the tables that it does not name
+            for name in self._undefined.keys() - set(re.findall(r"\w+", sql.lower())) - {"pages", LATEST}:
+                self._define(name, with_rows=False)
+            for name in list(self._undefined):
+                self._define(name, with_rows=with_rows)
+        while True:
+            try:
+                return self._database.sql(sql)
+            except duckdb.CatalogException as error:
+                if not (missing := _MISSING.search(str(error))) or missing[1].lower() not in self._undefined:
+                    raise
+                self._define(missing[1].lower(), with_rows=with_rows)
+
+    def _define(self, lower_case: str, *, with_rows: bool) -> None:
+        if name := self._undefined.pop(lower_case, None):
+            rows = self._latest(with_rows=with_rows) if name == LATEST else self._table(name, with_rows=with_rows)
+            self._database.execute(f'CREATE VIEW "{name}" AS {rows}')
+
+    def _table(self, name: str, *, with_rows: bool) -> str:
+        # Starting from no rows gives the table all of today's columns, whichever waves have it.
+        empty = pl.DataFrame(schema={"study": pl.String, "wave": pl.String, **self._tables[name].schema})
+        selects = [f"FROM {_saved(empty, self._scratch, f'empty-{name}')}"]
+        for label, wave in self._waves:
+            if with_rows and name in wave.offers:
+                store, sizes = wave.parts(name)
+                urls = [self.files.add(store, key, size) for key, size in sizes.items()]
                 parquet = f"read_parquet([{', '.join(map(_text, urls))}], union_by_name = true)"
-                selects.append(f"SELECT {_text(label)} AS study, {_text(wave.wave)} AS wave, * FROM {parquet}")
-    database.execute(f'CREATE VIEW "{table}" AS {_union(selects)}')
+                selects.append(f"SELECT {_text(label)} AS study, {_text(wave.manifest.wave)} AS wave, * FROM {parquet}")
+        return _union(selects)
 
-
-def _add_latest(database: duckdb.DuckDBPyConnection, sources: Mapping[str, Source], scratch: Path) -> None:
-    current = pl.concat(
-        current_pages(study, [WaveFiles.published(store, wave) for wave in waves]).with_columns(study=pl.lit(label))
-        for label, (study, store, waves) in sources.items()
-    )
-    keys = _saved(current, scratch, LATEST)
-    database.execute(f"CREATE VIEW {LATEST} AS FROM pages SEMI JOIN {keys} USING (study, wave, url_id)")
+    def _latest(self, *, with_rows: bool) -> str:
+        self._define("pages", with_rows=with_rows)
+        current = pl.concat(
+            current_pages(study, [WaveFiles.published(store, wave) for wave in waves]).with_columns(study=pl.lit(label))
+            for label, (study, store, waves) in self._sources.items()
+        )
+        return f"FROM pages SEMI JOIN {_saved(current, self._scratch, LATEST)} USING (study, wave, url_id)"
 
 
 def _union(selects: list[str]) -> str:
@@ -207,10 +234,10 @@ def _is_plain(kind: duckdb.sqltypes.DuckDBPyType) -> bool:
     return _PLAIN.fullmatch(kind.id) is not None and str(kind) != "JSON"
 
 
-def _explain(error: duckdb.Error, files: StoreFiles) -> str:
-    message = re.sub(rf"{PROTOCOL}://[\w/.]+", lambda url: files.location(url[0]), str(error).strip())
+def _explain(error: duckdb.Error, views: _Views) -> str:
+    message = re.sub(rf"{PROTOCOL}://[\w/.]+", lambda url: views.files.location(url[0]), str(error).strip())
     if isinstance(error, duckdb.PermissionException) or "extension" in message.partition("\n")[0]:
         return f"`query` reads only the waves' tables: no other file, address or extension. {message.splitlines()[0]}"
     if "Table with name" in message:
-        return f"{message.splitlines()[0]} The tables are: {', '.join(_NAMES)}."
+        return f"{message.splitlines()[0]} The tables are: {', '.join(views.names)}."
     return message

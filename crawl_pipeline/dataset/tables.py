@@ -1,0 +1,147 @@
+"""Which tables a finished wave has, and their rows. `query`, `export` and the API all ask here.
+
+Every table is read from Parquet files. One that is derived is first written to a scratch folder.
+A new kind of table is a function in `_KINDS`.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import polars as pl
+
+from crawl_pipeline.dataset.compare.comparing import Finished, StoredComparison, read_comparison
+from crawl_pipeline.dataset.compare.results import CHANGES, PANEL
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.store.disk import disk_faults
+from crawl_pipeline.storage.store.local import LocalStore
+from crawl_pipeline.storage.wave.catalogue import Catalogue
+from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.study import StudySettings
+from crawl_pipeline.study.paths import recorded_paths
+from crawl_pipeline.tables.ranks import ranks
+from crawl_pipeline.tables.robots import robots
+from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.schemas.derived import RANKS, ROBOTS, SEED_PATHS
+from crawl_pipeline.tables.schemas.table import Table
+from crawl_pipeline.tables.seed_paths import seed_paths
+from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.writing import TableWriter
+
+DERIVED = (SEED_PATHS, ROBOTS, RANKS)
+COMPARED = (CHANGES, PANEL)
+#: Every table that crawl-pipeline itself defines, whether or not a wave has it.
+BUILT_IN = TABLES | {table.name: table for table in (*DERIVED, *COMPARED)}
+
+
+class Parts(NamedTuple):
+    """The Parquet files of one table of one wave. There is at least one."""
+
+    store: Store
+    sizes: dict[str, int]  #: by key, in order
+
+    def scan(self) -> pl.LazyFrame:
+        locations = [self.store.location(key) for key in self.sizes]
+        return pl.scan_parquet(locations, storage_options=self.store.scan_options(), glob=False)
+
+
+class Offer(NamedTuple):
+    """A table that a wave has. Nothing is read or worked out until `parts` is called."""
+
+    table: Table
+    parts: Callable[[], Parts]
+
+
+@dataclass
+class WaveTables:
+    """The tables of a finished wave. Those that are derived last as long as the scratch folder."""
+
+    files: WaveFiles
+    manifest: Manifest
+    scratch: Callable[[], Path]  #: gives the folder for what is derived
+    study: StudySettings | None = None  #: None for a wave's folder that was opened by itself
+    _parts: dict[str, Parts] = field(default_factory=dict)
+
+    @classmethod
+    def published(cls, study: StudySettings, store: Store, manifest: Manifest, scratch: Callable[[], Path]) -> Self:
+        return cls(WaveFiles.published(store, manifest), manifest, scratch, study)
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        return {offer.table.name: offer for kind in _KINDS for offer in kind(self)}
+
+    def parts(self, name: str) -> Parts:
+        if name not in self.offers:
+            raise BadInput(f"Wave {self.manifest.wave} has no table {name!r}. It has: {', '.join(self.offers)}.")
+        if name not in self._parts:
+            self._parts[name] = self.offers[name].parts()
+        return self._parts[name]
+
+    def scan(self, name: str) -> pl.LazyFrame:
+        return self.parts(name).scan()
+
+    def new_folder(self) -> Path:
+        with disk_faults("write", scratch := self.scratch()):
+            return Path(tempfile.mkdtemp(dir=scratch))
+
+    @cached_property
+    def comparison(self) -> StoredComparison | None:
+        """The comparison with the wave before, if there is one."""
+        store = self.files.store
+        before = next(Catalogue(store).newest_first(self.manifest.started_at), None)
+        if not (before and self.study):
+            return None
+        return read_comparison(self.study, Finished(store, before), Finished(store, self.manifest), self.new_folder())
+
+
+def _stored(wave: WaveTables) -> Iterator[Offer]:
+    """Offers the tables that are files in the wave's folder."""
+    sizes: dict[str, dict[str, int]] = {}
+    for file in sorted(wave.manifest.files, key=lambda file: file.path):
+        sizes.setdefault(file.path.partition("/")[0], {})[wave.files.keys[file.path]] = file.size
+    for name, table in TABLES.items():
+        if name in sizes:
+            yield Offer(table, partial(Parts, wave.files.store, sizes[name]))
+
+
+def _derived(wave: WaveTables) -> Iterator[Offer]:
+    """Offers the tables that follow from those files, whichever release stored them."""
+    if paths := recorded_paths(wave.manifest.settings):
+        yield Offer(SEED_PATHS, lambda: _written(wave, SEED_PATHS, seed_paths(wave.files, paths)))
+    yield Offer(ROBOTS, lambda: _written(wave, ROBOTS, robots(wave.files)))
+    yield Offer(RANKS, lambda: _written(wave, RANKS, ranks(wave.files)))
+
+
+def _compared(wave: WaveTables) -> Iterator[Offer]:
+    """Offers the tables of the comparison with the wave before. A study's first wave has no rows in them."""
+
+    def parts(table: Table) -> Parts:
+        if not (comparison := wave.comparison):
+            return _written(wave, table, [])
+        return Parts(comparison.store, comparison.sizes(table.name))
+
+    if wave.study:
+        yield from (Offer(table, partial(parts, table)) for table in COMPARED)
+
+
+_KINDS: tuple[Callable[[WaveTables], Iterable[Offer]], ...] = (_stored, _derived, _compared)
+
+
+def _written(wave: WaveTables, table: Table, frames: Iterable[pl.DataFrame]) -> Parts:
+    folder, sizes = wave.new_folder(), dict[str, int]()
+
+    def keep(name: str, file: Path) -> None:
+        kept = file.rename(folder / Path(name).name)
+        sizes[kept.name] = kept.stat().st_size
+
+    writer = TableWriter(table, "part", folder, keep)
+    for frame in frames:
+        with disk_faults("write", folder):
+            writer.add_frame(frame)
+    with disk_faults("write", folder):
+        writer.close()
+    return Parts(LocalStore(folder), sizes)
