@@ -4,7 +4,7 @@ import asyncio
 import gc
 import os
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import psutil
@@ -17,7 +17,7 @@ from crawl_pipeline.study import network as settings
 
 _CLOSE_SECONDS = 10
 _PAGES_PER_COLLECTION = 25
-#: Whatever gets past request interception (WebSockets, WebRTC, prefetching, workers) meets these.
+#: Whatever gets past request interception (WebSockets, WebTransport, WebRTC, prefetching) meets these.
 _NO_NETWORK = (
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--proxy-bypass-list=<-loopback>",
@@ -28,6 +28,9 @@ _NO_NETWORK = (
     "--disable-component-update",
     "--disable-gpu",
 )
+#: A pop-up keeps the frames of its opener from loading. The headless shell needs the first flag to block them, and a
+#: whole Chromium needs to be without the second, which Playwright would add.
+_NO_POPUPS, _POPUPS = "--block-new-web-contents", "--disable-popup-blocking"
 
 
 class RunningBrowser:
@@ -67,8 +70,8 @@ class RunningBrowser:
 class Browsers:
     """A pool of browsers, each started when a page needs it. Playwright's driver ends them if this process dies."""
 
-    def __init__(self, config: settings.Browser) -> None:
-        self._config = config
+    def __init__(self, config: settings.Browser, flags: Sequence[str]) -> None:
+        self._config, self._flags = config, flags
         #: The caller holds this around `lend`, and so waits until a browser is free.
         self.free = asyncio.Semaphore(config.count)
         self._idle: list[RunningBrowser] = []
@@ -102,11 +105,13 @@ class Browsers:
 
     async def _launch(self) -> RunningBrowser:
         path, driver = find_chromium(self._config.executable).path, await async_playwright().start()
+        dead_end = f"127.0.0.1:{self._dead_end.getsockname()[1]}"
         try:
             handle = await driver.chromium.launch(
                 executable_path=path,
                 chromium_sandbox=os.geteuid() != 0,  # it refuses to start as root with one
-                args=[f"--proxy-server=127.0.0.1:{self._dead_end.getsockname()[1]}", *_NO_NETWORK],
+                args=[f"--proxy-server={dead_end}", *_NO_NETWORK, _NO_POPUPS, *self._flags],
+                ignore_default_args=[_POPUPS],
                 handle_sigint=False,  # the crawl decides when to stop
                 handle_sigterm=False,
             )

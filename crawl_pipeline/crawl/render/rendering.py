@@ -1,33 +1,40 @@
 """Deciding which pages to render, and recording what the browser made of them."""
 
 import time
-
-from playwright.async_api import Request
+from functools import partial
 
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.discoveries import Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.recorder import Recorder
 from crawl_pipeline.crawl.render.browsers import Browsers
-from crawl_pipeline.crawl.render.subresources import STATIC, Served, Subresources
+from crawl_pipeline.crawl.render.identity import identity_of
+from crawl_pipeline.crawl.render.interception import Served
+from crawl_pipeline.crawl.render.subresources import Subresources
 from crawl_pipeline.crawl.render.tab import RenderFailure, Tab
+from crawl_pipeline.crawl.render.traffic import Traffic
 from crawl_pipeline.crawl.scheduler import NotNow, PassControl
-from crawl_pipeline.crawl.visit import MAX_PAGE, FetchedPage, Visit
-from crawl_pipeline.parse.script_shell import script_shell
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
+from crawl_pipeline.net.headers import Fields
+from crawl_pipeline.parse.html import parse_html
+from crawl_pipeline.parse.script_shell import is_still_empty, script_shell
 from crawl_pipeline.policy.strain import Doubt
-from crawl_pipeline.storage.ledger.changes import Change, Kind
+from crawl_pipeline.storage.ledger.changes import Change, Hop, Kind
 from crawl_pipeline.study import StudySettings
 
 #: Hosts at work per browser. Each may hold a page that waits for it.
 _LANES_PER_BROWSER = {"auto": 256, "always": 32}
+#: Chromium follows no more.
+_MOST_REDIRECTS = 19
 
 
 class Renderer(Explorer):
-    """Shows a fetched page to a browser, and archives its DOM and screenshot."""
+    """Shows a fetched page to a browser, and keeps its DOM, screenshot, requests and cookies."""
 
     def __init__(self, study: StudySettings, door: Door, recorder: Recorder, seen: Seen, control: PassControl) -> None:
         self._study, self._recorder, self._seen, self._control = study, recorder, seen, control
-        self._browsers, self._subresources = Browsers(study.browser), Subresources(study, door)
+        self._browsers = Browsers(study.browser, identity_of(study).flags)
+        self._subresources = Subresources(study, door)
         self.most_lanes = _LANES_PER_BROWSER[study.render] * study.browser.count
 
     async def close(self) -> None:
@@ -36,14 +43,8 @@ class Renderer(Explorer):
     async def inspect(self, visit: Visit) -> None:
         if not (page := visit.page) or not (why := self._why(visit, page)):
             return
-
-        async def fetch(request: Request) -> Served | None:
-            served = await self._subresources.get(request.url, request.resource_type, request.headers, visit)
-            if served and served.status == 200 and request.resource_type in STATIC:
-                page.loaded.append(request.url)
-            return served
-
-        tab = Tab(self._study, page.url, _as_html(page), fetch)
+        traffic = Traffic(self._study, _arrival(page, visit.trail.hops), partial(self._subresources.get, visit))
+        tab = Tab(self._study, traffic, partial(_is_empty, visit, page))
         async with self._browsers.free:
             if self._control.is_stopping:
                 raise NotNow(visit.pending.host)
@@ -55,10 +56,11 @@ class Renderer(Explorer):
             except RenderFailure as failure:
                 tab.error = str(failure)
         visit.findings.render_reason, visit.findings.render_error = why, tab.error
+        visit.findings.activity = traffic.activity
         if tab.error:
             visit.doubts.append(Doubt(began, is_passing=True, is_lookup=False, is_ours=False))
         page.dom, page.screenshot = tab.dom, tab.screenshot
-        page.navigations = tab.navigations
+        page.loaded, page.navigations = traffic.loaded, traffic.navigations
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
         page, trail = visit.page, visit.trail
@@ -79,9 +81,26 @@ class Renderer(Explorer):
         return "render is always" if self._study.render == "always" else script_shell(page.document)
 
 
+def _arrival(page: FetchedPage, hops: list[Hop]) -> list[tuple[str, Served]]:
+    """Returns the document, after a redirect for each earlier hop that set cookies, so that the browser has those."""
+    steps = [(page.url, _as_html(page))]
+    for hop in reversed(hops[:-1]):
+        cookies = Served.of(302, (header for header in Fields(hop.headers) if header[0].lower() == "set-cookie"))
+        if cookies.headers and len(steps) <= _MOST_REDIRECTS:
+            steps.insert(0, (hop.url, cookies.with_header("location", steps[0][0])))
+    return steps
+
+
 def _as_html(page: FetchedPage) -> Served:
     """Returns the document that was fetched already, in a form that the browser shows rather than saves."""
-    served = Served.of(page.response, MAX_PAGE)
-    if "html" not in served.headers.get("content-type", ""):
-        served.headers["content-type"] = "text/html"
-    return served._replace(status=200)
+    served = Served.of(200, page.response.headers, page.body)
+    return (
+        served if "html" in "".join(served.values("content-type")) else served.with_header("content-type", "text/html")
+    )
+
+
+def _is_empty(visit: Visit, page: FetchedPage, dom: bytes) -> bool:
+    if visit.findings.forwards_to or not page.document:  # a page that only forwards has nothing more to show
+        return False
+    shown = parse_html(dom, "text/html; charset=utf-8", page.url)
+    return shown is not None and is_still_empty(page.document, shown)

@@ -1,4 +1,4 @@
-"""What following links found: scopes and their limits, kinds of file, and duplicate pages."""
+"""What following links found: scopes and their limits, kinds of file, duplicate pages, and rendered pages' requests."""
 
 from typing import Any, NamedTuple
 
@@ -48,6 +48,22 @@ def file_kinds(wave: ReportedWave) -> list[FileCount]:
         found=pl.len(), fetched=IS_REACHED.sum(), size=(pl.col("size") * IS_REACHED).sum()
     )
     return [FileCount(*row) for row in rows_of(kinds.sort("kind", "found", "label", descending=[False, True, False]))]
+
+
+class Renderings(NamedTuple):
+    failed: int  #: pages
+    requests: int  #: that are listed
+    unlisted: int
+    blocked_by: dict[str, int]
+
+
+def renderings(wave: ReportedWave) -> Renderings | None:
+    if not wave.files.has("requests"):
+        return None
+    requests = wave.files.scan("requests")
+    ((listed, unlisted),) = rows_of(requests.select(pl.len(), pl.col("unlisted").cast(pl.Int64).sum()))
+    failed = height(wave.files.scan("outcomes").drop_nulls("render_error"))
+    return Renderings(failed, listed, unlisted, tally(requests.drop_nulls("blocked_by"), "blocked_by"))
 
 
 class Copies(NamedTuple):

@@ -25,6 +25,7 @@ class WaveFigures(ReportedWave):
     bias = cached_property(gap_bias)
     scopes = cached_property(content.scopes)
     file_kinds = cached_property(content.file_kinds)
+    renderings = cached_property(content.renderings)
     duplicates = cached_property(content.duplicates)
     timeline = cached_property(work.timeline)
     effort = cached_property(work.effort)

@@ -96,7 +96,8 @@ def test_nothing_gets_round_the_door(web, render):
         tries = [
             f'new WebSocket("ws://{direct}/")',
             f'new Worker(URL.createObjectURL(new Blob([`new WebSocket("ws://{direct}/")`])))',
-            f'new SharedWorker(URL.createObjectURL(new Blob([`fetch("http://{direct}/")`])))',
+            f'new SharedWorker(URL.createObjectURL(new Blob([`new WebSocket("ws://{direct}/")`])))',
+            'new SharedWorker(URL.createObjectURL(new Blob([`fetch("${origin}/private/shared")`])))',
             f'new WebTransport("https://{stun}/")',
             'navigator.serviceWorker.register("/sw.js")',
             f'navigator.sendBeacon("http://{direct}/")',
@@ -114,6 +115,8 @@ def test_nothing_gets_round_the_door(web, render):
         wave = render([f"https{HOME[4:]}"], render="always").crawl()
 
         assert "tried everything" in wave.table("pages")["text"].item() and web.paths("app.test") == ["/"]
+        blocked = dict(wave.table("requests").select("url", "blocked_by").rows())
+        assert [blocked[f"https://app.test/private/{name}"] for name in ("shared", "next")] == ["robots"] * 2
         assert select.select([tcp, udp], [], [], 0)[0] == []
 
 
