@@ -16,6 +16,9 @@ from crawl_pipeline.monitor.links import changes_link, site_link, wave_link
 from crawl_pipeline.outcomes import Reason, State, state_of
 from crawl_pipeline.policy.strain import HeldBack, Strain
 from crawl_pipeline.report.attrition import attrition_notes, attrition_rows, read_attrition
+from crawl_pipeline.report.figures.adoption import published_paths
+from crawl_pipeline.report.shares import Adoption
+from crawl_pipeline.report.writeup.formatting import interval, percent
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.wave import layout
@@ -74,6 +77,25 @@ def declared_metadata(table: Table | None) -> Metadata:
         return {}
     columns = [dg.TableColumn(name, str(kind), meaning) for name, kind, meaning in table.columns]
     return {"dagster/column_schema": dg.MetadataValue.table_schema(dg.TableSchema(columns))}
+
+
+def adoption_metadata(name: str, adoption: Adoption) -> Metadata:
+    """Gives the numbers to plot, and a table by rank. Without a denominator there is no share, and so no point."""
+    overall = adoption.overall
+    metadata: Metadata = {} if overall.share is None else {f"{name}/percent": round(100 * overall.share, 3)}
+    metadata |= {f"{name}/seeds": overall.count, f"{name}/of": overall.denominator, f"{name}/unknown": adoption.unknown}
+    shares = {"all": overall} | {f"{each.first:,} to {each.last:,}": each.adoption for each in adoption.by_rank}
+    rows = (
+        (
+            ranks,
+            each.count,
+            each.denominator,
+            *(("", "") if each.share is None else (percent(each.share), interval(each))),
+        )
+        for ranks, each in shares.items()
+    )
+    table = markdown_table(("ranks", "seeds", "of those known", "share", "95% interval"), rows)
+    return metadata | {f"{name}/by_rank": _markdown(f"{table}\n\n{adoption.weighting}".strip())}
 
 
 def data_version(partition: str, summary: Summary) -> dg.DataVersion:
@@ -160,6 +182,7 @@ def _described_tables(result: _Result, files: WaveFiles) -> Metadata:
 def _attrition_report(result: _Result) -> Metadata:
     store, wave = result.context.store, result.wave
     attrition, manifest = read_attrition(store, wave), finished_wave(store, wave)
+    attrition.adoption = published_paths(store, manifest)
     table = markdown_table(("outcome", "seeds", "share"), (row.cells("· ") for row in attrition_rows(attrition)))
     metadata: Metadata = {
         "reached_percent": round(100 * attrition.reached / attrition.seeds, 2),
@@ -174,6 +197,8 @@ def _attrition_report(result: _Result) -> Metadata:
         "elapsed_hours": round((manifest.finished_at - manifest.started_at).total_seconds() / 3600, 3),
         "interruptions": len(attrition.interruptions),
     }
+    for name, path in attrition.adoption.items():
+        metadata |= adoption_metadata(f"paths{name}", path.present)
     if left_out := result.summary.get("left_out_of_report"):
         metadata["left_out_of_report"] = ", ".join(left_out)
     return metadata | {"path": _path(store.location(layout.published(wave)))}

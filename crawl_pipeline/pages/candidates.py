@@ -61,6 +61,8 @@ def _chosen(outcomes: pl.LazyFrame, rules: ExtractionSettings) -> pl.LazyFrame:
     media = pl.col("content_type").fill_null("")
     readable = media.is_in([*HTML_TYPES, *UNKNOWN_TYPES, "text/plain"]) | ~media.str.contains("/")
     for_items = pl.col("kind").is_in([Kind.SEED.value, Kind.FEED.value]) & rules.items
+    # A link to a URL that is queued as a path gets no row, so that page would be missing from its site.
+    stands_for_a_page = media.is_in(list(HTML_TYPES)) & rules.follows_links
     # Each fault outweighs all those after it. Only a site's own shard has enough of its pages to see what they repeat.
     faults = (
         ~for_items,
@@ -71,6 +73,7 @@ def _chosen(outcomes: pl.LazyFrame, rules: ExtractionSettings) -> pl.LazyFrame:
     return outcomes.filter(
         pl.col("reason") == Reason.OK.value,
         pl.col("kind") != Kind.REQUISITE.value,
+        (pl.col("kind") != Kind.PATH.value) | stands_for_a_page,
         ~pl.col("status").is_in([204, 205]),
         ~pl.col("soft_404").fill_null(False),
         pl.col("challenge").is_null(),

@@ -23,10 +23,14 @@ class ExtractionSettings(msgspec.Struct, frozen=True):
     items: bool
     agent: str
     strip_params: list[str]
+    follows_links: bool
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "ExtractionSettings":
-        return cls(settings["extract"], settings["mode"] == "feed", settings["agent"], settings["fetch.strip_params"])
+        mode = settings["mode"]
+        return cls(
+            settings["extract"], mode == "feed", settings["agent"], settings["fetch.strip_params"], mode == "site"
+        )
 
 
 class Candidate(msgspec.Struct, frozen=True):

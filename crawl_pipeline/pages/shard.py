@@ -22,6 +22,7 @@ from crawl_pipeline.pages.isolation import Isolated
 from crawl_pipeline.parse.feeds import MAX_FEED_BYTES, Feed
 from crawl_pipeline.parse.signatures import SIGNATURE_VERSION, signature_of
 from crawl_pipeline.parse.text import MIN_PAGES, Boilerplate, Page
+from crawl_pipeline.policy.sites import site_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.parse_cache import ParseCache
 from crawl_pipeline.storage.store.base import Missing
@@ -169,6 +170,7 @@ class _Drafts:
         self._texts.add(_HeldPage(candidate, extracted.page, extracted.body_digest, found.noindex, extracted.truncated))
         add, new_row = self._parts["links"].add, LINKS.new_row
         for link in found.links:
+            target_site = site_of(split(link.target).host)
             row = new_row(
                 source=url,
                 target=link.target,
@@ -176,6 +178,8 @@ class _Drafts:
                 kind=link.kind,
                 nofollow=link.nofollow,
                 inherited=inherited,
+                target_site=target_site,
+                third_party=target_site != candidate.site,
             )
             add(row, len(url) + len(link.target))
 

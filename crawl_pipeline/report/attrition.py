@@ -28,7 +28,8 @@ from crawl_pipeline.report.counts import (
     one_for_each_origin,
 )
 from crawl_pipeline.report.interruptions import Interruption
-from crawl_pipeline.report.writeup.formatting import duration, noun, percent
+from crawl_pipeline.report.shares import PathAdoption
+from crawl_pipeline.report.writeup.formatting import duration, interval, noun, percent
 from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave import layout
@@ -36,6 +37,7 @@ from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study.paths import recorded_paths
 from crawl_pipeline.tables.bins import portions
+from crawl_pipeline.tables.seed_paths import KNOWN, PathResult
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: The files for people, in a wave's folder.
@@ -53,7 +55,7 @@ _CAVEATS = {
 
 
 class PathAttrition(msgspec.Struct, omit_defaults=True):
-    """One of the study's `paths`. Its denominator is the distinct origins that answered."""
+    """One of the study's `paths`. It counts the distinct origins that were asked, and `adoption` the seeds."""
 
     origins: int
     reached: int
@@ -96,6 +98,7 @@ class Attrition(Versioned):
     retries_cancelled: dict[str, int] = {}  #: of `by_reason`: those that a `close` denied the retry they were due
     other_retries_cancelled: int = 0  #: the same, of `discovered`
     ended_at: datetime | None = None  #: the end of the last attempt or response, if there was one
+    adoption: dict[str, PathAdoption] = {}  #: of each of `paths`, by its name. Release 1.0 kept none.
 
     @property
     def is_pilot(self) -> bool:
@@ -189,7 +192,9 @@ def remarks(attrition: Attrition) -> Iterator[Phrase]:
             yield [f"{caveat}: ", of_seeds(count, reached=True, **{flag: True}), "."]
     if (recheck := attrition.dns_recheck).checked:
         yield [f"nxdomain answers checked again: {recheck.checked:,}, of which {recheck.disagreed:,} disagreed."]
-    yield from starmap(_about_path, attrition.paths.items())
+    yield from starmap(_about_path, attrition.adoption.items())
+    if attrition.adoption and (weighting := next(iter(attrition.adoption.values())).present.weighting):
+        yield [weighting]
     if found := attrition.discovered:
         counts: list[str | UrlCount] = []
         for reason, count in found.items():
@@ -216,16 +221,17 @@ def time_lost(attrition: Attrition) -> str:
     return f"{in_all}, besides {final:,} after which nothing was fetched" if final else in_all
 
 
-def _about_path(name: str, path: PathAttrition) -> Phrase:
-    def origins(count: int, **query: bool) -> UrlCount:
-        return UrlCount(count, {"path": name, **query})
+def _about_path(name: str, path: PathAdoption) -> Phrase:
+    def having(*results: str) -> UrlCount:
+        return of_seeds(sum(path.results[result] for result in results), has=f"{','.join(results)} {name}")
 
-    settled = origins(path.origins - path.left_open, left_open=False)
-    phrase: list[str | UrlCount] = [f"{name}: reached on ", origins(path.reached, reached=True), " of ", settled]
-    phrase += [f" {noun(settled.count, 'origin')}; soft 404s among them: ", origins(path.soft_404, soft_404=True)]
-    if path.left_open:
-        phrase += ["; further origins left open: ", origins(path.left_open, left_open=True)]
-    return [*phrase, "."]
+    overall, known = path.present.overall, having(*KNOWN)
+    share = "" if overall.share is None else f" ({percent(overall.share)}; 95% interval {interval(overall)})"
+    return [
+        *(f"{name}: present for ", having(PathResult.PRESENT), " of ", known),
+        f" {noun(known.count, 'seed')} whose answer is known{share}. Left out: ",
+        *(having(PathResult.DENIED), " denied, ", having(PathResult.UNREACHABLE), " unreachable."),
+    ]
 
 
 def _besides_seeds(count: int, **query: str | bool) -> UrlCount:

@@ -16,6 +16,8 @@ from crawl_pipeline.report import counts
 from crawl_pipeline.report.attrition import read_attrition
 from crawl_pipeline.report.counts import IS_REACHED
 from crawl_pipeline.report.figures.bias import HOURS_PER_BLOCK, block_of_day, first_attempts
+from crawl_pipeline.study.paths import FurtherPath
+from crawl_pipeline.tables.seed_paths import PathResult, seed_paths
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 _LONGEST_VALUE = 4096
@@ -98,6 +100,14 @@ def _several(read: Callable[[str], str]) -> Callable[[str], list[str]]:
     return lambda value: list(dict.fromkeys(map(read, value.split(","))))
 
 
+def _results_of_path(value: str) -> tuple[list[str], FurtherPath]:
+    results, _, name = _text(value).partition(" ")
+    try:
+        return _several(_one_of(list(PathResult)))(results), FurtherPath.named(name)
+    except ValueError:
+        raise ValueError("results and a path, such as `present,empty /ads.txt`") from None
+
+
 def _listed(items: Collection[str], conjunction: str) -> str:
     *first, last = items
     return f"{', '.join(first)} {conjunction} {last}" if first else last
@@ -141,6 +151,12 @@ def _of_path(_: WaveFiles, rows: pl.LazyFrame, path: str) -> pl.LazyFrame:
     return _joined(rows, counts.one_for_each_origin(rows))
 
 
+def _having(files: WaveFiles, rows: pl.LazyFrame, wanted: tuple[list[str], FurtherPath]) -> pl.LazyFrame:
+    results, path = wanted
+    seeds = next(seed_paths(files, [path])).filter(col("result").is_in(results)).select("seed_row")
+    return rows.filter(counts.IS_SEED).join(seeds.lazy(), on="seed_row", how="semi", maintain_order="left")
+
+
 def _first_attempts(files: WaveFiles) -> pl.LazyFrame:
     return files.scan("attempts").filter(col("pass") == 1)
 
@@ -182,6 +198,7 @@ _KEYS: dict[str, _Key] = {
         lambda _, rows, kinds: rows.filter(col("kind").is_in(kinds)),
         lambda kinds: _listed([f"{kind}s" for kind in kinds], "and"),
     ),
+    "has": _Key(_results_of_path, _having, lambda wanted: f"for which {wanted[1].name} is {_listed(wanted[0], 'or')}"),
     "label": _equal(col("label").fill_null("other"), _text, "of the kind {}"),
     "site": _equal(col("site"), _text, "of the site {}"),
     "scope": _equal(col("scope"), _text, "in the scope {}"),

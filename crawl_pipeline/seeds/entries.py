@@ -4,7 +4,7 @@ import hashlib
 import logging
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +16,8 @@ from crawl_pipeline.seeds.addresses import with_addresses
 from crawl_pipeline.seeds.cells import CellTable
 from crawl_pipeline.seeds.files import Unreadable, check_rows
 from crawl_pipeline.seeds.formats import open_table
+from crawl_pipeline.seeds.strata import count_strata, stratum_of
+from crawl_pipeline.storage.wave.records import Stratum
 from crawl_pipeline.study.settings import Seeds, SeedSample
 from crawl_pipeline.study.text_files import BAD_BYTES, NOT_UTF8, UNDECODED
 from crawl_pipeline.tables.bins import Bins, by_hash
@@ -37,6 +39,7 @@ class SeedList:
     rows: int
     fingerprint: str
     described: str  #: one line on how the file was read
+    strata: list[Stratum] = field(default_factory=list)  #: if it was sampled by rank
 
 
 def read_list(file: Path, seeds: Seeds, *, strip_params: Sequence[str], scratch: Path) -> SeedList:
@@ -51,13 +54,20 @@ def read_list(file: Path, seeds: Seeds, *, strip_params: Sequence[str], scratch:
                 ranks = _set_aside(table, records)
         except Unreadable as error:
             raise BadInput(f"Cannot read the seed list {file}: {error}.") from None
-        taken = _choose(ranks, seeds.top, seeds.sample)
+        taken, strata = _choose(ranks, seeds.top, seeds.sample)
         rows = int(taken.sum())
         batches = (with_addresses(_decoded(batch, file), strip_params) for batch in _numbered(records.drain(), taken))
         fingerprint = _write_entries(batches, rows, work, entries)
     if table.undecoded:
         log.warning("The seed list %s. Until then, such bytes are read as \ufffd.", NOT_UTF8)
-    return SeedList(entries, rows, fingerprint, _describe(table, ranks, rows))
+    return SeedList(entries, rows, fingerprint, _describe(table, ranks, rows), strata)
+
+
+def read_strata(file: Path, seeds: Seeds, scratch: Path) -> list[Stratum]:
+    """Finds the strata that `read_list` would, without reading the addresses. Raises `Unreadable`."""
+    with open_table(file, seeds.column, scratch) as table:
+        ranks = pl.concat(batch["rank"] for batch in table.records())
+    return _choose(ranks, seeds.top, seeds.sample)[1]
 
 
 def draw_for_pilot(whole: SeedList, size: int) -> SeedList:
@@ -180,16 +190,18 @@ def _word(value: int) -> pl.Expr:
     return pl.lit(value, pl.UInt64)
 
 
-def _choose(ranks: pl.Series, top: int | None, sample: SeedSample | None) -> pl.Series:
-    """Says for each entry whether it is taken. A list without ranks is ranked by its order."""
+def _choose(ranks: pl.Series, top: int | None, sample: SeedSample | None) -> tuple[pl.Series, list[Stratum]]:
+    """Says for each entry whether it is taken, and gives the strata. A list without ranks is ranked by its order."""
     entries = ranks.to_frame("rank").with_row_index("at")
     if ranks.null_count() == len(ranks):
         entries = entries.with_columns(rank=pl.col("at").cast(pl.Int64) + 1)
     if top is not None and top < len(entries):
         entries = entries.sort("rank", nulls_last=True, maintain_order=True).head(top)
+    strata = []
     if sample is not None and sample.size < len(entries):
-        entries = _draw(entries, sample)
-    return pl.repeat(False, len(ranks), eager=True).scatter(entries["at"].sort(), True)
+        listed, entries = entries, _draw(entries, sample)
+        strata = count_strata(listed, entries) if sample.by == "rank" else []
+    return pl.repeat(False, len(ranks), eager=True).scatter(entries["at"].sort(), True), strata
 
 
 def _draw(entries: pl.DataFrame, sample: SeedSample) -> pl.DataFrame:
@@ -197,8 +209,7 @@ def _draw(entries: pl.DataFrame, sample: SeedSample) -> pl.DataFrame:
     if sample.by == "random":
         return shuffled.head(sample.size)
     # Ranks 1-10, 11-100 and so on take turns, so what a small stratum cannot fill is shared among the others.
-    stratum = (pl.col("rank") - 1).clip(0).cast(pl.String).str.len_bytes()
-    strata = shuffled.select("at", stratum=stratum).partition_by("stratum")
+    strata = shuffled.select("at", "rank", stratum=stratum_of(pl.col("rank"))).partition_by("stratum")
     turns = pl.concat(part.head(sample.size).with_row_index("turn") for part in strata)
     return turns.sort("turn", "stratum", nulls_last=True).head(sample.size)
 

@@ -1,16 +1,20 @@
 """Finding a study's list, and telling whether it is the one that was pinned."""
 
 import hashlib
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from crawl_pipeline.seeds.downloading import download
+from crawl_pipeline.seeds.entries import read_strata
+from crawl_pipeline.seeds.files import Unreadable
 from crawl_pipeline.storage.formats import fingerprint
-from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.records import PinnedList
+from crawl_pipeline.storage.wave.records import PinnedList, Stratum
 from crawl_pipeline.study import StudySettings
+from crawl_pipeline.study.settings import Seeds
 
 
 def list_file(study: StudySettings, store: Store, pinned: PinnedList | None, scratch: Path) -> Path:
@@ -31,6 +35,21 @@ def is_as_pinned(study: StudySettings, pinned: PinnedList, file: Path) -> bool:
     with suppress(OSError):  # `read_list` says what is wrong with it
         return (pinned.selection, pinned.source_sha256) == (selection_of(study), digest_of(file))
     return False
+
+
+def strata_of(store: Store, pinned: PinnedList) -> list[Stratum] | None:
+    """Returns a pinned list's strata. Those of release 1.0 are counted in its copy: None if that no longer serves."""
+    if pinned.strata is not None or (pinned.selection["sample"] or {}).get("by") != "rank":
+        return pinned.strata or []
+    seeds = Seeds(source="copy", **{key: pinned.selection[key] for key in ("column", "top", "sample")})
+    with (
+        suppress(Missing, FileNotFoundError, Unreadable),
+        tempfile.TemporaryDirectory(prefix="crawl-pipeline-") as scratch,
+        store.local_copy(f"{layout.pinned_list(pinned.fingerprint)}/source", Path(scratch)) as copy,
+    ):
+        strata = read_strata(copy, seeds, Path(scratch))
+        return strata if not strata or sum(each.drawn for each in strata) == pinned.rows else None
+    return None
 
 
 def digest_of(file: Path) -> str:

@@ -11,6 +11,7 @@ from crawl_pipeline.dataset.compare.preview import preview_changes
 from crawl_pipeline.errors import Interrupted, OwnFault
 from crawl_pipeline.report.attrition import REPORT, count_attrition
 from crawl_pipeline.report.changes import ChangesSince
+from crawl_pipeline.report.figures.adoption import count_paths
 from crawl_pipeline.report.figures.trend import earlier_waves
 from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.interruptions import interruptions_of
@@ -41,6 +42,7 @@ def report_and_publish(work: Work) -> Summary:
     attrition = count_attrition(files, manifest, interruptions, work.scratch)
     if attrition.seeds != start.seeds.rows:
         raise OwnFault(f"The list has {start.seeds.rows} rows, but {attrition.seeds} have an outcome. Report this bug.")
+    attrition.adoption = count_paths(files, manifest)
     _keep(work, "attrition.json", encode(attrition))
     manifest.files = _listed(work)  # so far: the report says how much was stored
     earlier = earlier_waves(store, manifest)

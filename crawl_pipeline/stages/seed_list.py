@@ -140,7 +140,8 @@ def _read(context: Context, pinned: PinnedList | None, scratch: Path) -> PinnedL
 
 def _described(study: StudySettings, read: SeedList, sha256: str) -> PinnedList:
     source, selection = _source_name(study), selection_of(study)
-    return PinnedList(read.fingerprint, read.rows, source, sha256, selection, read.described, datetime.now(UTC))
+    now = datetime.now(UTC)
+    return PinnedList(read.fingerprint, read.rows, source, sha256, selection, read.described, now, read.strata)
 
 
 def _source_name(study: StudySettings) -> str:

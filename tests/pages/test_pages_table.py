@@ -108,11 +108,18 @@ def test_a_requisite_is_not_a_page_whatever_it_is_served_as(web, study):
     assert by_url(wave, "text") == {"http://a.test/": "Home"}
 
 
-def test_a_path_is_a_page_unless_it_is_a_soft_404(web, study):
-    web.site("real.test", {"/": page("Home"), "/about": page("About us")})
+@pytest.mark.parametrize(("mode", "more"), [("list", []), ("site", ["http://real.test/about"])])
+def test_a_path_is_no_page_unless_a_link_could_have_made_it_one(web, study, mode, more):
+    home = page("Home", "/about", "http://www.real.test:81/a.pdf", "http://b.github.io/")
+    web.site("real.test", {"/": home, "/about": page("About us"), "/ads.txt": reply("ads", content_type="text/plain")})
     web.site("any.test", {"/": page("Home"), "*": page("Sorry, we found nothing")})
-    wave = study(["http://real.test/", "http://any.test/"], extract=True, paths=["/about"]).crawl()
-    assert set(by_url(wave, "text")) == {"http://real.test/", "http://real.test/about", "http://any.test/"}
+    seeds = ["http://real.test/", "http://any.test/"]
+    wave = study(seeds, extract=True, mode=mode, paths=["/about", "/ads.txt"]).crawl()
+    assert set(by_url(wave, "text")) == {*seeds, *more}
+    assert set(wave.table("links").select("target_site", "third_party").rows()) == {
+        ("real.test", False),
+        ("b.github.io", True),
+    }
 
 
 def test_noindex_keeps_the_row_and_the_links_and_leaves_the_text_out(web, study):

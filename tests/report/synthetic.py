@@ -6,6 +6,7 @@ import polars as pl
 
 from crawl_pipeline.outcomes import state_of
 from crawl_pipeline.report.attrition import count_attrition
+from crawl_pipeline.report.figures.adoption import count_paths
 from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.interruptions import Interruption
 from crawl_pipeline.stages.environment import current_setup
@@ -83,4 +84,5 @@ class Synthetic:
         )
         files = WaveFiles.of(self.store, manifest, keys)
         attrition = count_attrition(files, manifest, list(gaps), self.folder)
+        attrition.adoption = count_paths(files, manifest)
         return WaveFigures(files, manifest, attrition, self.study.prices, self.folder)

@@ -169,9 +169,12 @@ class TestListWithPaths:
 
     def test_the_share_of_a_path_leaves_out_what_the_close_left_open(self, listed):
         wave = listed.wave("w2")
-        origins = wave.table("outcomes").filter(label="/ads.txt")["url"].n_unique()
+        rows = open_study(listed.file).wave("w2").table("seed_paths").filter(path="/ads.txt").collect()
+        steady = rows.filter(seed_row=wave.row("steady.test")["seed_row"])
+        assert steady.select("result", "because").rows() == [("unreachable", "http_503")]
+        present, known = rows.filter(result="present").height, rows.remove(result="unreachable").height
         row = table(wave, "Paths")["/ads.txt"]
-        assert (row["Origins"], row["Left open"], row["Present"]) == (str(origins), "1", f"{1 / (origins - 1):.1%}")
+        assert (row["Known"], row["Share present"]) == (str(known), f"{present / known:.1%}") and present
 
     def test_cancelled_retries_are_neither_lost_nor_gained(self, listed):
         study = open_study(listed.file)

@@ -81,7 +81,7 @@ def test_the_report_states_the_troubles(troubled):
 def test_each_chart_is_described_and_saved_as_valid_svg(troubled):
     page = LexborHTMLParser(troubled["report.html"])
     drawn = [svg.attributes["aria-labelledby"].removesuffix("-title") for svg in page.css("figure svg")]
-    assert set(drawn) == set(charts.CHARTS) - {"trend"}
+    assert set(drawn) == set(charts.CHARTS) - {"trend", "path_ranks", "path_trend"}
     for name in drawn:
         assert page.css_first(f"#{name}-title").text() and page.css_first(f"#{name}-words").text()
         root = ElementTree.fromstring(troubled[f"charts/{name}.svg"])

@@ -5,9 +5,13 @@ import polars as pl
 import pytest
 
 from crawl_pipeline.api import open_study, open_wave
+from crawl_pipeline.assets.metadata import stage_metadata
 from crawl_pipeline.crawl.explore import paths
 from crawl_pipeline.demo.answers import page, redirect, reply, robots
+from crawl_pipeline.report.figures.adoption import published_paths
+from crawl_pipeline.storage.wave.heads import Stage
 from tests.dataset.export.commands import command, output, tagged
+from tests.report.reading import followed_counts, methods, page_of, table
 from tests.trial import Trial
 from tests.web import Web
 
@@ -128,3 +132,27 @@ def test_a_denied_seed_of_release_1_0_was_asked_for_no_paths(web, study, monkeyp
     populate(web)
     wave = open_wave(study(["ajar.test"], paths=["/ads.txt", "/robots.txt"]).crawl().folder)
     assert wave.table("seed_paths").select("result", "url_id").collect().rows() == [("denied", None), ("present", None)]
+
+
+def test_the_report_counts_seeds_and_each_count_leads_to_them(trial):
+    wave = trial.wave("w2")
+    counts = [
+        table(wave, "Paths")["/ads.txt"][name] for name in ("Present", "Absent", "Denied", "Known", "Share present")
+    ]
+    assert counts == ["7", "3", "2", "12", "58.3%"] and table(wave, "Paths")["/ads.txt at site"]["Present"] == "8"
+    assert [row["Share"] for row in table(wave, "By wave: /ads.txt at site").values()] == ["66.7%", "66.7%"]
+    assert "`/ads.txt` was present for 7 of the 12 seeds whose answer is known (58.3%; 95%" in methods(wave)
+    assert {"charts/path_ranks-1.svg", "charts/path_trend-3.svg"} <= wave.files.keys.keys()
+    page = page_of(wave)
+    for mark in page.css('a[data-urls]:not([data-urls*="at+site"])'):
+        mark.decompose()
+    assert len(followed_counts(page, wave.files)) > 10 and wave.manifest.attrition["left_out_of_report"] == []
+
+
+def test_dagster_gets_numbers_to_plot_even_from_a_wave_of_release_1_0(trial):
+    manifest = trial.wave().manifest
+    metadata = stage_metadata(Stage.ATTRITION_REPORT, trial.context(), "w1", manifest.attrition)
+    assert [metadata[f"paths/ads.txt/{key}"] for key in ("percent", "seeds", "of", "unknown")] == [58.333, 7, 12, 7]
+    stored = published_paths(trial.wave().store, manifest)
+    del manifest.attrition["adoption"]
+    assert published_paths(trial.wave().store, manifest) == stored

@@ -1,6 +1,5 @@
 """How far the seeds got, and why not further: by step, pass, rank and reason."""
 
-import itertools
 from collections import Counter, defaultdict
 from http.client import responses
 from typing import NamedTuple
@@ -11,10 +10,9 @@ from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.report.attrition import height, rows_of
 from crawl_pipeline.report.counts import IS_ATTEMPTED, IS_REACHED, IS_SEED, IS_VALID
 from crawl_pipeline.report.figures import ReportedWave
+from crawl_pipeline.report.figures.ranks import RankBuckets
 from crawl_pipeline.report.figures.statistics import Proportion
 from crawl_pipeline.tables.bins import portions
-
-_EVEN_BUCKETS = 5
 
 EXAMPLES_PER_REASON = 3
 FAMILIES = ("DNS", "network", "TLS", "HTTP 4xx", "HTTP 5xx", "other")
@@ -121,20 +119,10 @@ class RankBucket(NamedTuple):
 
 
 def reach_by_rank(wave: ReportedWave) -> list[RankBucket]:
-    """Buckets the ranks, if any, by powers of ten or, if they do not span three of those, in even steps."""
-    rank = pl.col("rank")
-    ranked = wave.files.scan("outcomes").filter(IS_SEED, rank.is_not_null())
-    ((lowest, highest),) = rows_of(ranked.select(lowest=rank.min(), highest=rank.max()))
-    if lowest is None:
-        return []
-    edges = [10**power for power in range(1, 19) if lowest <= 10**power < highest]
-    if len(edges) < 2:
-        step = (highest - lowest) // _EVEN_BUCKETS + 1
-        edges = list(range(lowest + step - 1, highest, step))
-    bucket = pl.sum_horizontal(rank.is_null(), *(rank > edge for edge in edges)).cast(pl.Int32)
-    counts = ranked.group_by(bucket=bucket).agg(reached=IS_REACHED.sum(), seeds=pl.len()).sort("bucket")
-    bounds = list(itertools.pairwise([lowest - 1, *edges, highest]))
-    return [RankBucket(bounds[at][0] + 1, bounds[at][1], Proportion(*reach)) for at, *reach in rows_of(counts)]
+    ranked = wave.files.scan("outcomes").filter(IS_SEED, pl.col("rank").is_not_null())
+    buckets = RankBuckets.of(ranked)
+    counts = ranked.group_by(bucket=buckets.number).agg(reached=IS_REACHED.sum(), seeds=pl.len()).sort("bucket")
+    return [RankBucket(*buckets.bounds[at], Proportion(*reach)) for at, *reach in rows_of(counts)]
 
 
 class Example(NamedTuple):

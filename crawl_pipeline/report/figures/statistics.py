@@ -21,13 +21,17 @@ class Proportion(NamedTuple):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% score interval."""
-        if not self.whole:
-            return 0.0, 1.0
-        n, square = self.whole, _Z_95**2
-        centre = (self.part + square / 2) / (n + square)
-        reach = _Z_95 * math.sqrt(self.part * (n - self.part) / n + square / 4) / (n + square)
-        return (centre - reach if self.part else 0.0), (centre + reach if self.part < n else 1.0)
+        return wilson(self.part, self.whole)
+
+
+def wilson(part: float, whole: float) -> tuple[float, float]:
+    """Wilson's 95% score interval."""
+    if not whole:
+        return 0.0, 1.0
+    square = _Z_95**2
+    centre = (part + square / 2) / (whole + square)
+    reach = _Z_95 * math.sqrt(part * (whole - part) / whole + square / 4) / (whole + square)
+    return (centre - reach if part else 0.0), (centre + reach if part < whole else 1.0)
 
 
 class ChiSquared(NamedTuple):

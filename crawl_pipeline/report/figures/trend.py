@@ -1,4 +1,4 @@
-"""A wave beside the ones before it: the share that each reached, and the reason behind each dip."""
+"""A wave beside the ones before it: the share that each reached, the reason behind each dip, and its `paths`."""
 
 import statistics
 from collections import Counter
@@ -13,7 +13,9 @@ from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.report.attrition import read_attrition
 from crawl_pipeline.report.figures import ReportedWave
+from crawl_pipeline.report.figures.adoption import published_paths
 from crawl_pipeline.report.figures.statistics import Proportion
+from crawl_pipeline.report.shares import PathAdoption, Share
 from crawl_pipeline.storage.formats import decode
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
@@ -80,6 +82,33 @@ def trend(wave: ReportedWave) -> Trend:
     latest, store = wave.manifest, wave.files.store
     points = [_point(other, other.attrition["by_reason"], _cancelled(store, other), latest) for other in wave.earlier]
     return Trend([*points[::-1], _point(latest, wave.attrition.by_reason, wave.attrition.retries_cancelled, latest)])
+
+
+class PathPoint(NamedTuple):
+    """One wave's place in the trend of a path."""
+
+    wave: str
+    adoption: Share
+    caveats: list[str]
+
+
+def path_trends(wave: ReportedWave) -> dict[str, list[PathPoint]]:
+    """Follows each of the wave's `paths` through the waves that asked for it, oldest first."""
+    earlier = [(other, _paths(wave.files.store, other)) for other in reversed(wave.earlier)]
+    return {
+        name: [
+            PathPoint(each.wave, paths[name].present.overall, _caveats(each, wave.manifest))
+            for each, paths in [*earlier, (wave.manifest, wave.attrition.adoption)]
+            if name in paths
+        ]
+        for name in wave.attrition.adoption
+    }
+
+
+def _paths(store: Store, wave: Manifest) -> dict[str, PathAdoption]:
+    with suppress(OwnFault, BadInput, OSError, pl.exceptions.PolarsError):
+        return published_paths(store, wave)
+    return {}
 
 
 def _cancelled(store: Store, wave: Manifest) -> dict[str, int]:

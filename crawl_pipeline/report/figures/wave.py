@@ -5,7 +5,7 @@ from functools import cached_property
 from crawl_pipeline.report.figures import ReportedWave, content, reach, work
 from crawl_pipeline.report.figures.bias import gap_bias
 from crawl_pipeline.report.figures.kinds import kinds, missed
-from crawl_pipeline.report.figures.trend import trend
+from crawl_pipeline.report.figures.trend import path_trends, trend
 from crawl_pipeline.study.values import parse_duration
 
 
@@ -22,6 +22,7 @@ class WaveFigures(ReportedWave):
     kinds = cached_property(kinds)
     missed = cached_property(missed)
     trend = cached_property(trend)
+    path_trends = cached_property(path_trends)
     bias = cached_property(gap_bias)
     scopes = cached_property(content.scopes)
     file_kinds = cached_property(content.file_kinds)

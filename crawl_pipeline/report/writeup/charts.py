@@ -17,6 +17,7 @@ from crawl_pipeline.report.figures.reach import FAMILIES
 from crawl_pipeline.report.figures.statistics import Proportion
 from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.figures.work import AttemptsOverTime
+from crawl_pipeline.report.shares import Share
 from crawl_pipeline.report.writeup.formatting import compact, duration, interval, moment, number, percent
 
 # From Okabe and Ito's palette for colour-blind readers. Each stands out from both a white and a dark page.
@@ -153,11 +154,13 @@ def passes(figures: WaveFigures) -> Chart | None:
 
 
 def ranks(figures: WaveFigures) -> Chart | None:
-    buckets = figures.ranks
-    label = compact if len({compact(bucket.last) for bucket in buckets}) == len(buckets) else number
-    return _points(
-        "Share reached, in each bucket of ranks", [(f"≤{label(bucket.last)}", bucket.reach) for bucket in buckets]
-    )
+    return _by_rank("Share reached, in each bucket of ranks", [(bucket.last, bucket.reach) for bucket in figures.ranks])
+
+
+def path_ranks(figures: WaveFigures, nth: int) -> Chart | None:
+    name, path = list(figures.attrition.adoption.items())[nth - 1]
+    known = [(bucket.last, bucket.adoption) for bucket in path.present.by_rank if bucket.adoption.denominator]
+    return _by_rank(f"Share with {name}, in each bucket of ranks", known)
 
 
 def throughput(figures: WaveFigures) -> Chart | None:
@@ -207,19 +210,39 @@ def files(figures: WaveFigures) -> Chart | None:
 
 
 def trend(figures: WaveFigures) -> Chart | None:
-    waves = figures.trend.waves
-    if chart := _points("Share of seeds reached, by wave", [(wave.wave, wave.reach) for wave in waves]):
+    return _by_wave("Share of seeds reached, by wave", [(w.wave, w.reach, w.caveats) for w in figures.trend.waves])
+
+
+def path_trend(figures: WaveFigures, nth: int) -> Chart | None:
+    name, waves = list(figures.path_trends.items())[nth - 1]
+    return _by_wave(f"Share with {name}, by wave", [wave for wave in waves if wave.adoption.denominator])
+
+
+#: Those of a path also take its place in `paths`, from 1.
+CHARTS: dict[str, Callable[..., Chart | None]] = {
+    chart.__name__: chart
+    for chart in (
+        *(funnel, reasons, passes, ranks, throughput, failures, hours, limits, files, trend),
+        *(path_ranks, path_trend),
+    )
+}
+
+
+def _by_rank(title: str, buckets: Sequence[tuple[int, Proportion | Share]]) -> Points | None:
+    """Plots an estimate for each bucket, which is given by its last rank."""
+    label = compact if len({compact(last) for last, _ in buckets}) == len(buckets) else number
+    return _points(title, [(f"≤{label(last)}", estimate) for last, estimate in buckets])
+
+
+def _by_wave(title: str, waves: Sequence[tuple[str, Proportion | Share, list[str]]]) -> Points | None:
+    """Plots an estimate for each wave. One with caveats is hollow."""
+    if chart := _points(title, [(name, estimate) for name, estimate, _ in waves]):
+        placed = list(zip(chart.points, waves, strict=True))
         chart.slanted = len(chart.across) < len(waves)
-        chart.across = [Tick(p.at, _shortened(wave.wave)) for p, wave in zip(chart.points, waves, strict=True)]
-        chart.points = [p._replace(hollow=bool(wave.caveats)) for p, wave in zip(chart.points, waves, strict=True)]
+        chart.across = [Tick(point.at, _shortened(name)) for point, (name, _, _) in placed]
+        chart.points = [point._replace(hollow=bool(caveats)) for point, (_, _, caveats) in placed]
         chart.joined = True
     return chart
-
-
-CHARTS = {
-    chart.__name__: chart
-    for chart in (funnel, reasons, passes, ranks, throughput, failures, hours, limits, files, trend)
-}
 
 
 def _bars(title: str, counts: Mapping[str, int | UrlCount], whole: int) -> Bars | None:
@@ -235,12 +258,12 @@ def _in_words(bars: Sequence[Bar]) -> str:
     return "; ".join(f"{bar.label}: {in_plain_text(bar.value)}" for bar in bars)
 
 
-def _points(title: str, estimates: Sequence[tuple[str, Proportion]]) -> Points | None:
+def _points(title: str, estimates: Sequence[tuple[str, Proportion | Share]]) -> Points | None:
     if len(estimates) < 2:
         return None
     places = [(nth + 0.5) / len(estimates) for nth in range(len(estimates))]
     points = [
-        Point(at, each.share, *each.interval, f"{label}: {percent(each.share)} ({interval(each)})")
+        Point(at, each.share or 0, *each.interval, f"{label}: {percent(each.share or 0)} ({interval(each)})")
         for at, (label, each) in zip(places, estimates, strict=True)
     ]
     ticks = [Tick(at, label) for at, (label, _) in zip(places, estimates, strict=True)]

@@ -21,6 +21,7 @@ from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.figures.work import values_of
 from crawl_pipeline.report.writeup import formatting
 from crawl_pipeline.report.writeup.charts import CHARTS
+from crawl_pipeline.tables.seed_paths import KNOWN
 
 _ESCAPES = {".html": formatting.html, ".svg": formatting.html, ".md": formatting.markdown, ".tex": formatting.latex}
 _FILTERS: dict[str, Callable[..., Any]] = {
@@ -35,6 +36,7 @@ _GLOBALS = {
     "Proportion": Proportion,
     "BESIDES_SEEDS": BESIDES_SEEDS,
     "HOURS_PER_BLOCK": HOURS_PER_BLOCK,
+    "KNOWN_RESULTS": ",".join(KNOWN),
     "NETWORK_FAILURES": NETWORK_FAILURES,
     "SIGNIFICANT": SIGNIFICANT,
     "WITHIN_LIMITS": WITHIN_LIMITS,
@@ -75,9 +77,11 @@ class Documents:
     def _part(self, name: str) -> Markup:
         return self._guarded(name, lambda: _render(name, **self._context))
 
-    def _chart(self, name: str) -> Markup:
+    def _chart(self, kind: str, *numbers: int) -> Markup:
+        name = "-".join([kind, *map(str, numbers)])
+
         def draw() -> Markup:
-            if (chart := CHARTS[name](self._figures)) is None:
+            if (chart := CHARTS[kind](self._figures, *numbers)) is None:
                 return Markup()
             self.files[f"charts/{name}.svg"] = f"{_render('chart.svg', chart=chart, name=name, alone=True)}\n"
             return _render("chart.svg", chart=chart, name=name, alone=False)

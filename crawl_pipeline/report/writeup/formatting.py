@@ -10,6 +10,7 @@ from markupsafe import Markup
 if TYPE_CHECKING:  # `status` prints with this module, and must not wait for Polars
     from crawl_pipeline.report.counts import Query
     from crawl_pipeline.report.figures.statistics import Proportion
+    from crawl_pipeline.report.shares import Share
 
 _TIME_UNITS = (("days", 86400, 3), ("h", 3600, 2), ("min", 60, 2))  # each is used from that many of it
 _SIZE_UNITS = (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("kB", 10**3))
@@ -75,7 +76,7 @@ def percent(share: float) -> str:
     return ">99.9%" if 0.9995 <= share < 1 else f"{share:.1%}"
 
 
-def interval(proportion: "Proportion") -> str:
+def interval(proportion: "Proportion | Share") -> str:
     low, high = proportion.interval
     return f"{low * 100:.1f}\N{EN DASH}{high:.1%}"
 

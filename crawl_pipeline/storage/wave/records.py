@@ -13,6 +13,14 @@ from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Setup, Stage, Summary, Tried
 
 
+class Stratum(msgspec.Struct):
+    """The entries whose ranks lie between two powers of ten, in a list that was sampled by rank."""
+
+    power: int | None  #: of the ten that the ranks go up to; None for entries without a rank
+    listed: int
+    drawn: int
+
+
 class PinnedList(msgspec.Struct):
     """A seed list as it was read once. Its copy is under `layout.pinned_list(fingerprint)`."""
 
@@ -23,6 +31,7 @@ class PinnedList(msgspec.Struct):
     selection: dict[str, Any]  #: the settings that chose the entries
     described: str
     pinned_at: datetime
+    strata: list[Stratum] | None = None  #: empty unless it was sampled by rank. Release 1.0 kept none.
 
 
 class StudyRecord(Versioned):

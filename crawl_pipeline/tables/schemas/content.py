@@ -6,7 +6,7 @@ from crawl_pipeline.tables.schemas.table import BIG, FLAG, TEXT, TIME, table
 
 PAGES = table(
     "pages",
-    "With `extract`: one row per distinct page that was reached.",
+    "With `extract`: one row per distinct page that was reached. Answers to `paths` are not pages.",
     ("url", TEXT, "The page's URL after redirects; joins `outcomes.final_url`."),
     ("url_id", BIG, "The outcome that it was read from."),
     ("site", TEXT, "The site of `url`."),
@@ -30,6 +30,8 @@ LINKS = table(
     ("kind", TEXT, "`link`, `frame`, `refresh`, `canonical`, `feed`, or the kind of requisite."),
     ("nofollow", FLAG, "Whether the link or its page says `nofollow`."),
     ("inherited", FLAG, "As in `pages`."),
+    ("target_site", TEXT, "The site of `target`."),
+    ("third_party", FLAG, "Whether that is not the site of `source`."),
 )
 
 ITEMS = table(
