@@ -70,9 +70,12 @@ def report(study: StudyFile, wave: WaveOption = None) -> None:
 
 def show_attrition(context: "Context", wave: str) -> "Attrition":
     from crawl_pipeline.report.attrition import REPORT, attrition_notes, attrition_rows, read_attrition
+    from crawl_pipeline.report.figures.adoption import published_paths
     from crawl_pipeline.storage.wave import layout
+    from crawl_pipeline.storage.wave.records import finished_wave
 
     attrition = read_attrition(context.store, wave)
+    attrition.adoption = published_paths(context.store, finished_wave(context.store, wave))
     title, rows = attrition.title, [row.cells("  ") for row in attrition_rows(attrition)]
     show(f"{capitalised(title)} of {attrition.study}\n\n{columns([('', 'seeds', 'share'), *rows], '<>>')}\n")
     show("\n".join(attrition_notes(attrition)))

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -111,7 +112,8 @@ def _stored(wave: WaveTables) -> Iterator[Offer]:
 def _derived(wave: WaveTables) -> Iterator[Offer]:
     """Offers the tables that follow from those files, whichever release stored them."""
     if paths := recorded_paths(wave.manifest.settings):
-        yield Offer(SEED_PATHS, lambda: _written(wave, SEED_PATHS, seed_paths(wave.files, paths)))
+        of_each = partial(seed_paths, wave.files)
+        yield Offer(SEED_PATHS, lambda: _written(wave, SEED_PATHS, chain.from_iterable(map(of_each, paths))))
     yield Offer(ROBOTS, lambda: _written(wave, ROBOTS, robots(wave.files)))
     yield Offer(RANKS, lambda: _written(wave, RANKS, ranks(wave.files)))
 

@@ -153,7 +153,7 @@ def _of_path(_: WaveFiles, rows: pl.LazyFrame, path: str) -> pl.LazyFrame:
 
 def _having(files: WaveFiles, rows: pl.LazyFrame, wanted: tuple[list[str], FurtherPath]) -> pl.LazyFrame:
     results, path = wanted
-    seeds = next(seed_paths(files, [path])).filter(col("result").is_in(results)).select("seed_row")
+    seeds = pl.concat(some.filter(col("result").is_in(results)).select("seed_row") for some in seed_paths(files, path))
     return rows.filter(counts.IS_SEED).join(seeds.lazy(), on="seed_row", how="semi", maintain_order="left")
 
 

@@ -17,7 +17,7 @@ _BATCH_ROWS = 20_000
 def robots(files: WaveFiles) -> Iterator[pl.DataFrame]:
     """Yields the rows in no order. Each distinct file is read once, and only a batch of them is held."""
     answers = _answers(files)
-    seeds = _followed(_asked(endings(files), answers), answers)
+    seeds = _followed(pl.concat(_asked(some, answers) for some in endings(files)), answers)
     unread = seeds.filter(col("body").is_null())
     yield unread.with_columns(text=pl.when(~col("failed")).then(pl.lit("")))
     wanted = answers.join(seeds, on="body", how="semi").unique("body").sort("key", "offset")

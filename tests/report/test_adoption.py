@@ -31,7 +31,6 @@ def by_row(values):
 
 
 def test_a_plain_list_gets_wilsons_interval(tmp_path):
-    """Newcombe (1998), "Two-sided confidence intervals for the single proportion", has 81 of 263."""
     found = adoption(*wave_of(tmp_path, range(1, 301)), by_row([True] * 81 + [False] * 182 + [None] * 7))
     assert found.overall == Share(81, 263, pytest.approx(81 / 263), pytest.approx((0.2553, 0.3662), abs=5e-5))
     buckets = [(each.first, each.last, each.adoption.count, each.adoption.denominator) for each in found.by_rank]

@@ -170,8 +170,7 @@ class TestListWithPaths:
     def test_the_share_of_a_path_leaves_out_what_the_close_left_open(self, listed):
         wave = listed.wave("w2")
         rows = open_study(listed.file).wave("w2").table("seed_paths").filter(path="/ads.txt").collect()
-        steady = rows.filter(seed_row=wave.row("steady.test")["seed_row"])
-        assert steady.select("result", "because").rows() == [("unreachable", "http_503")]
+        assert set(rows.filter(because="http_503")["result"]) == {"unreachable"}
         present, known = rows.filter(result="present").height, rows.remove(result="unreachable").height
         row = table(wave, "Paths")["/ads.txt"]
         assert (row["Known"], row["Share present"]) == (str(known), f"{present / known:.1%}") and present

@@ -7,7 +7,7 @@ import pytest
 from crawl_pipeline.api import open_study, open_wave
 from crawl_pipeline.assets.metadata import stage_metadata
 from crawl_pipeline.crawl.explore import paths
-from crawl_pipeline.demo.answers import page, redirect, reply, robots
+from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots
 from crawl_pipeline.report.figures.adoption import published_paths
 from crawl_pipeline.storage.wave.heads import Stage
 from tests.dataset.export.commands import command, output, tagged
@@ -46,7 +46,7 @@ EXPECTED = {
 
 def populate(web):
     web.site("has.test", {"/robots.txt": robots(NO_AI), "/": OK, "/ads.txt": ADS})
-    web.site("shop.test", {"/ads.txt": tagged("ads.example, 2, DIRECT", content_type="text/plain")})
+    web.site("shop.test", {"/ads.txt": tagged("ads.example, 2, DIRECT", content_type="text/plain")}, schemes=("http",))
     web.site("blog.shop.test", {"/": OK})
     web.site("lacks.test", {"/robots.txt": redirect("https://has.test/robots.txt"), "/": OK})
     web.site("any.test", {"*": OK})
@@ -156,3 +156,12 @@ def test_dagster_gets_numbers_to_plot_even_from_a_wave_of_release_1_0(trial):
     stored = published_paths(trial.wave().store, manifest)
     del manifest.attrition["adoption"]
     assert published_paths(trial.wave().store, manifest) == stored
+
+
+def test_a_path_is_asked_for_though_a_link_to_it_was_passed_over(web, study):
+    web.site("a.test", {"/": page("Home", "http://www.a.test/policy.pdf", "/policy.pdf"), "/policy.pdf": ADS})
+    web.site("www.a.test", {"/": in_turn(reply(status=503), OK), "/policy.pdf": ADS})
+    seeds = ["http://a.test/", "http://www.a.test/"]
+    wave = study(seeds, mode="site", paths=["/policy.pdf"], retry={"attempts": 2}).crawl()
+    assert open_wave(wave.folder).table("seed_paths").collect()["result"].to_list() == ["present", "present"]
+    assert wave.problems() == []

@@ -25,6 +25,7 @@ from crawl_pipeline.study.paths import FurtherPath
 
 _COMPARED_BYTES = 32_768
 _ALIKE = 0.8
+_NO_HTTPS = (Reason.CONNECT_ERROR, Reason.TIMEOUT, Reason.TLS_ERROR, Reason.TLS_CERTIFICATE)
 _NOT_HTML = (".txt", ".json", ".xml")
 
 
@@ -52,17 +53,28 @@ class PathExplorer(Explorer):
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
         pending, forbidden = visit.pending, self._forbidden.pop(visit.pending.id, ())
-        if pending.kind != Kind.SEED or not final or not (ended := _ending(visit)):
+        if final and pending.kind == Kind.PATH and self._needs_http(visit):
+            url = split(pending.url.replace("https:", "http:", 1))
+            return self._queue(url, pending.label, pending.referrer, visit)
+        if not final or pending.kind != Kind.SEED or not (ended := _ending(visit)):
             return []
-        changes: list[Change] = []
-        for path, url in self._urls(visit, ended):
-            if url.href not in forbidden and (known := self._seen.look_up(url.href)) != WANTED:
-                found = Found(
-                    url.href, url.host, Kind.PATH, pending.seed_row, self._pass_number, 1, ended.href, label=path.path
-                )
-                self._seen.add(found)
-                changes.append(Revived(known, found) if known else found)  # a link to it may have been passed over
-        return changes
+        wanted = ((path, url) for path, url in self._urls(visit, ended) if url.href not in forbidden)
+        return [change for path, url in wanted for change in self._queue(url, path.path, ended.href, visit)]
+
+    def _queue(self, url: Url, label: str | None, referrer: str | None, visit: Visit) -> list[Change]:
+        if (known := self._seen.look_up(url.href)) == WANTED:
+            return []
+        found = Found(
+            url.href, url.host, Kind.PATH, visit.pending.seed_row, self._pass_number, 1, referrer, label=label
+        )
+        self._seen.add(found)
+        return [Revived(known, found) if known else found]  # a link to it may have been passed over
+
+    def _needs_http(self, visit: Visit) -> bool:
+        """Says whether HTTPS failed at a site's own host. Only a seed that ended there shows which scheme it has."""
+        pending, url = visit.pending, split(visit.pending.url)
+        is_elsewhere = pending.referrer is not None and split(pending.referrer).host != url.host
+        return is_elsewhere and url.scheme == "https" and visit.reason in _NO_HTTPS and not visit.trail.hops
 
     def _urls(self, visit: Visit, ended: Url) -> Iterator[tuple[FurtherPath, Url]]:
         began = split(visit.trail.answered_as or visit.pending.url)

@@ -77,7 +77,8 @@ def count_paths(files: WaveFiles, manifest: Manifest) -> dict[str, PathAdoption]
     is_present = pl.when(col("result").is_in([each.value for each in KNOWN])).then(
         col("result") == PathResult.PRESENT.value
     )
-    for path, rows in zip(paths, seed_paths(files, paths), strict=True):
+    for path in paths:
+        rows = pl.concat(some.select("seed_row", "result") for some in seed_paths(files, path))
         results = {result.value: 0 for result in PathResult} | dict(rows["result"].value_counts().rows())
         counted[path.name] = PathAdoption(seeds.adoption(rows.with_columns(value=is_present)), results)
     return counted

@@ -122,7 +122,8 @@ def reach_by_rank(wave: ReportedWave) -> list[RankBucket]:
     ranked = wave.files.scan("outcomes").filter(IS_SEED, pl.col("rank").is_not_null())
     buckets = RankBuckets.of(ranked)
     counts = ranked.group_by(bucket=buckets.number).agg(reached=IS_REACHED.sum(), seeds=pl.len()).sort("bucket")
-    return [RankBucket(*buckets.bounds[at], Proportion(*reach)) for at, *reach in rows_of(counts)]
+    bounds = buckets.bounds
+    return [RankBucket(bounds[at].first, bounds[at].last, Proportion(*reach)) for at, *reach in rows_of(counts)]
 
 
 class Example(NamedTuple):
