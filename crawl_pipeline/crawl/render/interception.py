@@ -84,10 +84,8 @@ async def _reply(session: CDPSession, event: dict[str, Any], answer: Answer) -> 
     headers = dict(_well_formed(request["headers"].items()))
     kind = await _type_of(session, event, headers)
     # A shared worker's requests have no network id. The other one numbers the redirects after a dot.
-    asked = Asked(
-        event.get("networkId") or event["requestId"].partition(".")[0], request["url"], kind, request["method"], headers
-    )
-    served = None
+    chain = event.get("networkId") or event["requestId"].partition(".")[0]
+    asked, served = Asked(chain, request["url"], kind, request["method"], headers), None
     if asked.method == "OPTIONS" and "access-control-request-method" in headers:
         served = _preflight_granted(headers)
     elif kind not in _OF_A_WHOLE_BROWSER:

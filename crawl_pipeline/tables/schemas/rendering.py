@@ -28,7 +28,8 @@ REQUESTS = table(
     (
         "error",
         TEXT,
-        "Why it failed, as a reason such as `timeout`. `unfinished` if the rendering ended first; "
+        "Why it failed, as a reason such as `timeout` or `robots_denied`. "
+        "`unfinished` if the rendering ended first; "
         "`csp` or `mixed-content` if the browser itself refused it.",
     ),
     ("unlisted", INT, "In a page's last row, how many more unsent requests it made than are listed. Otherwise 0."),
