@@ -24,9 +24,11 @@ from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.paths import recorded_paths
+from crawl_pipeline.tables.links import lacks_sites, with_sites
 from crawl_pipeline.tables.ranks import ranks
 from crawl_pipeline.tables.robots import robots
 from crawl_pipeline.tables.schemas import TABLES
+from crawl_pipeline.tables.schemas.content import LINKS
 from crawl_pipeline.tables.schemas.derived import RANKS, ROBOTS, SEED_PATHS
 from crawl_pipeline.tables.schemas.table import Table
 from crawl_pipeline.tables.seed_paths import seed_paths
@@ -106,7 +108,14 @@ def _stored(wave: WaveTables) -> Iterator[Offer]:
         sizes.setdefault(file.path.partition("/")[0], {})[wave.files.keys[file.path]] = file.size
     for name, table in TABLES.items():
         if name in sizes:
-            yield Offer(table, partial(Parts, wave.files.store, sizes[name]))
+            yield Offer(table, partial(_brought_up_to_date, wave, table, Parts(wave.files.store, sizes[name])))
+
+
+def _brought_up_to_date(wave: WaveTables, table: Table, stored: Parts) -> Parts:
+    """Copies the `links` of release 1.0 with the later columns, where nulls would pass for no third parties."""
+    if table is LINKS and lacks_sites(stored.scan()):
+        return _written(wave, LINKS, map(with_sites, wave.files.parts(LINKS.name)))
+    return stored
 
 
 def _derived(wave: WaveTables) -> Iterator[Offer]:

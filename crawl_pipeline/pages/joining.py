@@ -8,6 +8,7 @@ import polars as pl
 from crawl_pipeline.pages.drafts import DRAFTS, SIGNATURES, Workspace
 from crawl_pipeline.parse.duplicates import duplicate_groups
 from crawl_pipeline.storage.wave.heads import Summary
+from crawl_pipeline.tables.links import lacks_sites, with_sites
 from crawl_pipeline.tables.rows import IDS_PER_SHARD
 from crawl_pipeline.tables.wave_files import WaveFiles
 from crawl_pipeline.tables.writing import write_part
@@ -42,7 +43,9 @@ def join_drafts(shards: Sequence[WaveFiles], space: Workspace) -> Joined:
         for table, column, urls in (("links", "source", lost_pages), ("items", "feed", lost_feeds)):
             repeated = pl.col(column).is_in(urls.implode())
             for path, draft in _drafts(shard, table, space.check_stop):
-                if len(urls) and draft.select(repeated.any()).collect().item():
+                if table == "links" and lacks_sites(draft):
+                    _keep(space, path, with_sites(draft.filter(~repeated)))
+                elif len(urls) and draft.select(repeated.any()).collect().item():
                     _keep(space, path, draft.filter(~repeated).collect())
                 else:
                     unchanged[path] = f"{DRAFTS}/{path}"

@@ -226,7 +226,8 @@ def _about_path(name: str, path: PathAdoption) -> Phrase:
         return of_seeds(sum(path.results[result] for result in results), has=f"{','.join(results)} {name}")
 
     overall, known = path.present.overall, having(*KNOWN)
-    share = "" if overall.share is None else f" ({percent(overall.share)}; 95% interval {interval(overall)})"
+    weighted = "weighted: " if path.present.weights == "strata" else ""
+    share = "" if overall.share is None else f" ({weighted}{percent(overall.share)}; 95% interval {interval(overall)})"
     return [
         *(f"{name}: present for ", having(PathResult.PRESENT), " of ", known),
         f" {noun(known.count, 'seed')} whose answer is known{share}. Left out: ",

@@ -146,11 +146,6 @@ def _joined(rows: pl.LazyFrame, others: pl.LazyFrame, *, wanted: bool = True) ->
     return rows.join(others.select("url_id"), on="url_id", how="semi" if wanted else "anti", maintain_order="left")
 
 
-def _of_path(_: WaveFiles, rows: pl.LazyFrame, path: str) -> pl.LazyFrame:
-    rows = rows.filter(col("label") == pl.lit(path), kind="path")
-    return _joined(rows, counts.one_for_each_origin(rows))
-
-
 def _having(files: WaveFiles, rows: pl.LazyFrame, wanted: tuple[list[str], FurtherPath]) -> pl.LazyFrame:
     results, path = wanted
     seeds = pl.concat(some.filter(col("result").is_in(results)).select("seed_row") for some in seed_paths(files, path))
@@ -191,8 +186,6 @@ def _copies_of(files: WaveFiles, url_id: int) -> pl.LazyFrame:
 
 
 _KEYS: dict[str, _Key] = {
-    # First, since it chooses among all the rows of an origin.
-    "path": _Key(_text, _of_path, "for the path {}".format),
     "kind": _Key(
         _several(_one_of(counts.KINDS)),
         lambda _, rows, kinds: rows.filter(col("kind").is_in(kinds)),

@@ -36,6 +36,7 @@ def test_a_finished_wave_opens_whole(trial):
     assert b"Moved here" in study.wave("finished").body("http://a.test/old")
     assert study.query("SELECT count(*) FROM latest").item() == 3
     assert study.query("SELECT status FROM robots ORDER BY seed_row")["status"].to_list() == [404, 404, None, None]
+    assert study.query("SELECT DISTINCT target_site, third_party FROM links").rows() == [("a.test", False)]
 
 
 @pytest.mark.parametrize("ledger", ["kept", "lost"])
@@ -128,3 +129,19 @@ def test_a_newer_format_is_refused_clearly(trial, web, path):
     with pytest.raises(BadInput, match=rf"format version {FORMAT_VERSION + 1}.*Upgrade"):
         trial.crawl(path.split("/")[1])
     assert web.hits == []
+
+
+def test_links_that_an_older_release_drafted_get_their_sites(web, study, monkeypatch):
+    def without_them(rows, path):
+        write_part(rows.drop("target_site", "third_party", strict=False), path)
+
+    for n in range(8):
+        web.site(f"site{n}.test", {"/": page("hello", "http://www.site0.test:81/")})
+    trial = study([f"site{n}.test" for n in range(8)], shards=3, extract=True)
+    seed_list(context := trial.context(), "w1")
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "write_part", without_them)
+        for stage in SHARD_STAGES:
+            stage(context, "w1", 0)
+    links = trial.crawl().table("links").sort("source").select("target_site", "third_party")
+    assert links.rows() == [("site0.test", n > 0) for n in range(8)]

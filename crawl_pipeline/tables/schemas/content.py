@@ -30,7 +30,7 @@ LINKS = table(
     ("kind", TEXT, "`link`, `frame`, `refresh`, `canonical`, `feed`, or the kind of requisite."),
     ("nofollow", FLAG, "Whether the link or its page says `nofollow`."),
     ("inherited", FLAG, "As in `pages`."),
-    ("target_site", TEXT, "The site of `target`. This and the next are null where release 1.0 did the extracting."),
+    ("target_site", TEXT, "The site of `target`."),
     ("third_party", FLAG, "Whether that is not the site of `source`."),
 )
 
