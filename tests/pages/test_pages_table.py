@@ -59,7 +59,7 @@ def test_a_page_gives_its_row_and_its_links(web, study):
         "inherited": False,
         "truncated": False,
     }
-    assert wave.table("links").rows() == [
+    assert wave.table("links").drop("target_site", "third_party").rows() == [
         ("http://a.test/tides", "http://a.test/", "Home", "link", False, False),
         ("http://a.test/tides", "http://other.test/x", "elsewhere", "link", True, False),
         ("http://a.test/tides", "http://a.test/sea.png", "Sea", "image", False, False),
