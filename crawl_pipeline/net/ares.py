@@ -165,8 +165,8 @@ def _records(result: pycares.DNSResult) -> Iterator[DnsRecord]:
 
 def _withheld_result(caller: FrameType) -> pycares.DNSResult | None:
     """Reads an NXDOMAIN answer, which holds the aliases that led nowhere. pycares has it, but does not pass it on."""
-    message = caller.f_locals.get("dnsrec")
-    return pycares.parse_dnsrec(message)[0] if message else None  # type: ignore[no-untyped-call]
+    message, parse = caller.f_locals.get("dnsrec"), getattr(pycares, "parse_dnsrec", None)  # neither is promised
+    return parse(message)[0] if message and parse else None
 
 
 def _no_socket() -> OwnFault | None:

@@ -121,6 +121,7 @@ class Resolver:
         self._cache: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, lambda _, answer, now: now + answer.ttl)
         self._failures: TLRUCache[str, DnsAnswer] = TLRUCache(MAX_CACHED, self._cache.ttu)
         self._lookups: dict[str, _Lookup] = {}
+        #: Unlike the cache, these last until the attempt that needed them has ended.
         self._untaken: LRUCache[str, RecordedAnswer] = LRUCache(MAX_CACHED)
 
     def cached(self, host: str) -> tuple[str, ...] | None:

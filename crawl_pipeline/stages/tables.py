@@ -24,7 +24,8 @@ def join(work: Work) -> Summary:
     for head in heads:  # the shards' files become the wave's without being copied
         work.files |= head.stages[Stage.WARC_FILES].files
     _add_later_columns(work)
-    _join_connections(work, [work.readable(head.stages[Stage.WARC_FILES].files) for head in heads])
+    for path, rows in joined_parts([work.readable(head.stages[Stage.WARC_FILES].files) for head in heads]):
+        _keep_part(work, path, rows)
     _write_cdxj(work, work.readable(work.files))
     return _join_content(work, [head.stages[Stage.PAGES] for head in heads]) | _sizes(work)
 
@@ -65,11 +66,6 @@ def _add_later_columns(work: Work) -> None:
             part = work.readable({path: work.files[path]}).scan(table.name)
             if part.collect_schema().names() != table.schema.names():
                 _keep_part(work, path, part.match_to_schema(table.schema, missing_columns="insert"))
-
-
-def _join_connections(work: Work, shards: Sequence[WaveFiles]) -> None:
-    for path, rows in joined_parts(shards):
-        _keep_part(work, path, rows)
 
 
 def _keep_part(work: Work, path: str, rows: pl.LazyFrame) -> None:

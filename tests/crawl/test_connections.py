@@ -50,6 +50,7 @@ class Crawled:
         web.alias("shop.test", "Shop.CDN.test")
         web.alias("shop.cdn.test", "edge.cdn.test")
         web.alias("dangling.test", "gone.cloud.test")
+        web.alias("odd.test", b"caf\xe9.cloud.test")
         web.alias("empty.test", "no-address.test")
         web.site("no-address.test", {}, address=None)
         self.serve("lot.test", {"/": OK}, issuer.issue_cert("lot.test", key_type=trustme.KeyType.RSA))
@@ -78,7 +79,7 @@ class Crawled:
         secure = ["shop", "hangs-up", "strict", "long", "too-long", *(f"bad{n}" for n in range(len(REFUSED)))]
         seeds = [
             *(f"https://{name}.test/" for name in secure),
-            *(f"http://{name}.test/" for name in ("dangling", "empty", "to-bad", "flaky", "rules-elsewhere")),
+            *(f"http://{name}.test/" for name in ("dangling", "odd", "empty", "to-bad", "flaky", "rules-elsewhere")),
             *(f"{name}.test" for name in ("fallback", "missing", "moved", "mute", "mends", "never-mends")),
             *("https://shop.test/other", "https://bad0.test/other", f"https://{HERE}/", *PARKED),
         ]
@@ -224,6 +225,7 @@ def test_aliases_are_kept_wherever_they_lead(crawled):
         ("edge.cdn.test", "A", HERE, 300),
     ]
     assert crawled.records("dangling.test") == [("dangling.test", "CNAME", "gone.cloud.test", 3600)]
+    assert crawled.records("odd.test") == [("odd.test", "CNAME", r"caf\233.cloud.test", 3600)]
     assert crawled.records("empty.test") == [("empty.test", "CNAME", "no-address.test", 3600)]
     assert crawled.wave.row("http://empty.test/")["reason"] == "no_address"
     assert {"shop.cdn.test", "edge.cdn.test", "gone.cloud.test"}.isdisjoint(crawled.web.lookups)
