@@ -5,6 +5,7 @@
 >>> study.wave("2026-01").response("example.org").text
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,8 @@ from pathlib import Path
 import httpx
 import polars as pl
 
-from crawl_pipeline.dataset.captures import MAX_BODY, NotCaptured, response_for
+from crawl_pipeline.archive.capture import Capture
+from crawl_pipeline.dataset.captures import MAX_BODY, NotCaptured, captures_of, response_for
 from crawl_pipeline.dataset.compare.comparing import Finished, StoredComparison, compare_waves
 from crawl_pipeline.dataset.export.files import lasting_scratch_folder, scratch_folder
 from crawl_pipeline.dataset.export.latest import latest
@@ -25,7 +27,16 @@ from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finishe
 from crawl_pipeline.study import StudySettings, check_wave_name, load_study
 from crawl_pipeline.tables.wave_files import WaveFiles
 
-__all__ = ["CrawlPipelineError", "NotCaptured", "StoredComparison", "Study", "Wave", "open_study", "open_wave"]
+__all__ = [
+    "Capture",
+    "CrawlPipelineError",
+    "NotCaptured",
+    "StoredComparison",
+    "Study",
+    "Wave",
+    "open_study",
+    "open_wave",
+]
 
 
 class Wave:
@@ -53,6 +64,10 @@ class Wave:
         Raises `NotCaptured` if nothing answered.
         """
         return response_for(self._files, url, limit)
+
+    def captures(self) -> Iterator[Capture]:
+        """Streams what an analysis is given: the final response of every URL that was reached."""
+        return captures_of(self._files)
 
     def body(self, url: str) -> bytes:
         """Returns the decoded body of `response`."""

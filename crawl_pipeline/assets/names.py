@@ -10,6 +10,7 @@ from crawl_pipeline.stages.stage_table import Job, stages_of
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.study import StudySettings
 
+#: The name of the sensor. In another project each study has its own, whose name starts so.
 SENSOR = "carry_waves"
 #: The one op of each job that a person launches, as its config names it.
 START_OP, PILOT_OP, STOP_OP = "start_wave", "pilot", "stop_wave"
@@ -24,7 +25,9 @@ class Tag:
     ATTEMPTS = "crawl-pipeline/attempts"  #: on the sensor's runs: those that the step had finished at its launch
     PARTITION, BACKFILL, SENSOR = "dagster/partition", "dagster/backfill", "dagster/sensor_name"
     SCHEDULE, PRIORITY, RETRY = "dagster/schedule_name", "dagster/priority", "dagster/retry_number"
-    DATA_VERSION = "dagster/data_version"  #: on a materialisation
+    # On a materialisation. The last two are followed by a slash and the input's key.
+    DATA_VERSION, CODE_VERSION = "dagster/data_version", "dagster/code_version"
+    INPUT_VERSION, INPUT_EVENT = "dagster/input_data_version", "dagster/input_event_pointer"
 
 
 class Ending(StrEnum):
@@ -51,6 +54,7 @@ class Names:
         shards = dg.StaticPartitionsDefinition([str(shard) for shard in range(study.shards)])
         self.shards = dg.MultiPartitionsDefinition({"wave": self.waves, "shard": shards})
         self.steps = [SEEDS, *(Step(Job.SHARD, shard) for shard in range(study.shards)), REPORT]
+        self.analyses = list(study.analyses)
 
     @property
     def after_a_failure(self) -> str:
@@ -59,7 +63,12 @@ class Names:
     def asset(self, stage: Stage) -> dg.AssetKey:
         return dg.AssetKey([self.group, stage.value])
 
+    def analysis(self, name: str) -> dg.AssetKey:
+        return dg.AssetKey([self.group, Job.ANALYSES.value, name])
+
     def assets(self, job: Job) -> list[dg.AssetKey]:
+        if job == Job.ANALYSES:
+            return [self.analysis(name) for name in self.analyses]
         return [self.asset(stage) for stage in stages_of(job)]
 
     def job(self, job: Job) -> str:
@@ -80,6 +89,10 @@ class Names:
             if run.job_name == self.job(job) or set(self.assets(job)) & set(run.asset_selection or ()):
                 return Step(job) if job != Job.SHARD else Step(job, int(shard)) if shard.isdecimal() else None
         return None
+
+
+def is_by_the_sensor(run: dg.DagsterRun) -> bool:
+    return run.tags.get(Tag.SENSOR, "").startswith(SENSOR)
 
 
 def wave_of(run: dg.DagsterRun) -> str | None:

@@ -9,9 +9,10 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from crawl_pipeline.assets.metadata import data_version, stage_metadata
+from crawl_pipeline.assets.metadata import stage_metadata
 from crawl_pipeline.assets.names import PILOT_OP, SENSOR, START_OP, STOP_OP, Names, Tag
 from crawl_pipeline.assets.running import stage_context
+from crawl_pipeline.assets.stages import stage_materialisation
 from crawl_pipeline.errors import BadInput, Interrupted
 from crawl_pipeline.monitor.links import wave_link
 from crawl_pipeline.monitor.status import StatusReader
@@ -20,6 +21,7 @@ from crawl_pipeline.resources.study import StoreResource, StudyResource, with_st
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.frame import run_stage
 from crawl_pipeline.stages.pilot import MOST_PILOT_SEEDS, run_pilot
+from crawl_pipeline.stages.planner import SEEDS
 from crawl_pipeline.stages.progress import telling_progress
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.stages.stopping import stop_waves
@@ -63,9 +65,7 @@ def start_job(names: Names) -> dg.JobDefinition:
                 add_tags(context.instance, context.run.run_id, {Tag.WAVE: wave})
                 summary = run_stage(Stage.SEED_LIST, given, wave)
             names.add_wave(context.instance, wave)
-            version = {Tag.DATA_VERSION: data_version(wave, summary).value}
-            seeds, metadata = names.asset(Stage.SEED_LIST), stage_metadata(Stage.SEED_LIST, given, wave, summary)
-            context.log_event(dg.AssetMaterialization(seeds, partition=wave, metadata=metadata, tags=version))
+            context.log_event(stage_materialisation(names, Stage.SEED_LIST, given, wave, SEEDS, summary))
             if read_stop(given.store, wave):
                 context.log.warning(f"Wave {wave} was stopped after this launch. Launch it again to go on.")
                 return

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import dagster as dg
 
-from crawl_pipeline.assets.names import SENSOR, Ending, Tag
+from crawl_pipeline.assets.names import Ending, Tag, is_by_the_sensor
 from crawl_pipeline.assets.runs import asked_at
 from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
@@ -41,7 +41,7 @@ def stage_context(
             settings, options = study.load(), study.saved_options()
             if command := command_of(op.run):
                 options = {"closing": op.run.tags[Tag.COMMAND] == "close", "longest_sleep": SHORT_SLEEP}
-            elif op.run.tags.get(Tag.SENSOR) == SENSOR:
+            elif is_by_the_sensor(op.run):
                 options = {"longest_sleep": SHORT_SLEEP} | options
             asked = None if command else asked_at(op.instance, op.run)  # a command lifts a stop for itself
             yield Context(settings, store.open(settings), stop, command, asked, **options)

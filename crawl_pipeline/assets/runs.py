@@ -9,11 +9,11 @@ from typing import Any
 
 import dagster as dg
 
-from crawl_pipeline.assets.names import SENSOR, Ending, Names, Tag, wave_of
+from crawl_pipeline.assets.names import Ending, Names, Tag, is_by_the_sensor, wave_of
 from crawl_pipeline.resources.presence import Presence
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import SEEDS, Failure, FailureKind, Step, read_step
-from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.stages.stage_table import Job
 
 RunStatus = dg.DagsterRunStatus
 _STARTING, _STARTED = [RunStatus.NOT_STARTED, RunStatus.STARTING], [RunStatus.STARTED, RunStatus.CANCELING]
@@ -53,7 +53,7 @@ def _why_abandoned(
         # Other launchers have queues of their own, in which a run may rightly wait for hours.
         may_queue = run.status in _STARTING and not isinstance(instance.run_launcher, dg.DefaultRunLauncher)
         # Under a user's executor, one of their assets may be at work in a process of its own.
-        is_shared = not set(map(names.asset, Stage)).issuperset(run.asset_selection or ())
+        is_shared = not {key for job in Job for key in names.assets(job)}.issuperset(run.asset_selection or ())
         if may_queue or is_shared or time.time() < record.update_timestamp.timestamp() + _LONGEST_ABSENCE:
             return None
     # Silence is no proof, as when Dagster's database was out. So the run must be this study's, and its step unowned.
@@ -79,6 +79,10 @@ class RunHistory:
                 self._runs[step].append(record)
         ids = {record.dagster_run.tags.get(Tag.BACKFILL) for _, record in self._all()}
         self._backfills = {key: backfill for key in ids if key and (backfill := instance.get_backfill(key))}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._runs
 
     def unfinished(self) -> list[tuple[Step, dg.RunRecord]]:
         return [(step, record) for step, record in self._all() if not record.dagster_run.is_finished]
@@ -147,7 +151,7 @@ def _asked_for(record: dg.RunRecord, find_backfill: Callable[[str], Any]) -> flo
 
 def _is_by_a_person(run: dg.DagsterRun) -> bool:
     is_reexecuted = run.parent_run_id is not None  # and so has inherited its tags
-    return Tag.RETRY not in run.tags if is_reexecuted else run.tags.get(Tag.SENSOR) != SENSOR
+    return Tag.RETRY not in run.tags if is_reexecuted else not is_by_the_sensor(run)
 
 
 def _is_launch(step: Step, run: dg.DagsterRun) -> bool:

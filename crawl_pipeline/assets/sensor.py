@@ -10,14 +10,15 @@ from typing import Any
 import dagster as dg
 import msgspec
 
-from crawl_pipeline.assets.names import SENSOR, STOP_OP, Names, Tag
+from crawl_pipeline.assets.names import STOP_OP, Names, Tag
 from crawl_pipeline.assets.runs import UNSTARTED, RunHistory, fail_abandoned_runs
+from crawl_pipeline.assets.stored_waves import unrecorded
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.monitor.alerts import Announced, Announcer, alert_for
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.planner import Step, plan_wave
+from crawl_pipeline.stages.planner import ANALYSES, Step, StepState, plan_steps, plan_wave
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.stages.stopping import request_stops
 from crawl_pipeline.storage.wave import layout
@@ -32,17 +33,20 @@ from crawl_pipeline.study import StudySettings
 MOST_QUEUED = 32
 #: Dagster may take this many seconds to replace a worker that died, so its loss is not announced sooner.
 _GRACE = 60.0
+#: A tick has a minute. It records waves that were finished elsewhere for this long, and the next one goes on.
+_RECORDING_SECONDS = 15
 
 
-def wave_sensor(loaded: list[StudySettings], definitions: dg.Definitions) -> dg.SensorDefinition:
-    jobs = list(definitions.jobs or ())
+def wave_sensor(name: str, loaded: list[StudySettings], definitions: dg.Definitions) -> dg.SensorDefinition:
+    launched = {Names(study).job(job) for study in loaded for job in Job}
+    jobs = [job for job in definitions.jobs or () if job.name in launched]
 
-    @dg.sensor(name=SENSOR, jobs=jobs, minimum_interval_seconds=5, default_status=dg.DefaultSensorStatus.RUNNING)
+    @dg.sensor(name=name, jobs=jobs, minimum_interval_seconds=5, default_status=dg.DefaultSensorStatus.RUNNING)
     @with_studies(*(Names(study).resource for study in loaded))
     def sensor(
         context: dg.SensorEvaluationContext, *studies: StudyResource, crawl_store: StoreResource
     ) -> dg.SensorResult:
-        """Carries every wave that has begun to its report: launches what is due, and retries what failed."""
+        """Carries every wave that has begun to its end: launches what is due, and retries what failed."""
         tick = _Tick(context)
         for study, resource in zip(loaded, studies, strict=True):
             try:
@@ -51,7 +55,7 @@ def wave_sensor(loaded: list[StudySettings], definitions: dg.Definitions) -> dg.
                     raise CrawlPipelineError(
                         f"{study.file} has a new name or number of shards. Reload the definitions."
                     )
-                tick.carry_study(Context(now, crawl_store.open(now), longest_sleep=SHORT_SLEEP))
+                tick.carry_study(Context(now, crawl_store.open(now), longest_sleep=SHORT_SLEEP), Names(study))
             except CrawlPipelineError as error:  # one study's trouble must not hold up the others
                 context.log.warning(f"{study.name}: {error}")
                 tick.notes.append(f"{study.name}: {error}")
@@ -68,6 +72,7 @@ class _Tick:
         self._announced: dict[str, Announced] = {}
         with suppress(msgspec.DecodeError):  # it is empty at first, and anyone may edit it in the UI
             self._announced = msgspec.json.decode(sensor.cursor or "", type=dict[str, Announced])
+        self._deadline = time.monotonic() + _RECORDING_SECONDS
         self._requests: list[dg.RunRequest] = []
         #: Why the rest is not launched.
         self.notes: list[str] = []
@@ -77,20 +82,25 @@ class _Tick:
         cursor = {key: announced for key, announced in self._announced.items() if announced != Announced()}
         return dg.SensorResult(self._requests, skip_reason=reason, cursor=msgspec.json.encode(cursor).decode())
 
-    def carry_study(self, context: Context) -> None:
+    def carry_study(self, context: Context, names: Names) -> None:
         fail_abandoned_runs(self._instance, context)
-        names = Names(context.study)
         _pass_on_stops(self._instance, context, names)
-        known = self._instance.get_dynamic_partitions(str(names.waves.name))
-        unreported = set(known) - self._reported(names)
-        published = [wave for wave in context.store.folders(layout.WAVES) if wave in unreported]
-        waves = dict.fromkeys([*unfinished_waves(context.store), *published])
+        known, reported = self._instance.get_dynamic_partitions(str(names.waves.name)), self._reported(names)
+        stored = context.store.folders(layout.WAVES)
+        unreported = filter(None, (read_manifest(context.store, wave) for wave in stored if wave not in reported))
+        published = [manifest.wave for manifest in sorted(unreported, key=lambda manifest: manifest.started_at)]
+        waves = dict.fromkeys([*published, *unfinished_waves(context.store)])
         for wave in set(known) - waves.keys():
             self._announced.pop(f"{context.study.name}/{wave}", None)
+        notes = []
         for wave in waves:
             if wave not in known:  # begun with another Dagster instance
                 names.add_wave(self._instance, wave)
-            self.notes += [f"{context.study.name}: wave {wave} {note}." for note in self._carry(context, names, wave)]
+            notes += [(wave, note) for note in self._carry(context, names, wave)]
+        for wave, owed in _owed_analyses(self._instance, names, [wave for wave in known if wave in stored]).items():
+            if wave in reported:
+                notes += [(wave, note) for note in self._analyse(context, names, wave, owed)]
+        self.notes += [f"{context.study.name}: wave {wave} {note}." for wave, note in notes]
 
     def _carry(self, context: Context, names: Names, wave: str) -> list[str]:
         """Requests the runs that are due, and returns why the others are not."""
@@ -98,6 +108,8 @@ class _Tick:
         history = RunHistory(self._instance, names, wave)
         if hold := _hold(context, names, wave, history):
             return [hold]
+        if history.is_empty and not self._record(context, names, wave):
+            return ["was finished elsewhere, and is being recorded here"]
         failures, active = history.failures(), history.unfinished()
         plan = plan_wave(context, wave, failures, reported=wave in self._reported(names))
         self._announce(context, wave, {*plan.owned, *failures})
@@ -106,9 +118,7 @@ class _Tick:
         room = MOST_QUEUED - sum(record.dagster_run.status == dg.DagsterRunStatus.QUEUED for _, record in active)
         free = (step for step in plan.due if step not in taken and not history.is_left_to_backfill(step))
         for step in islice(free, max(room, 0)):
-            tags = {Tag.STUDY: context.study.name, Tag.WAVE: wave, Tag.ATTEMPTS: str(plan.due[step])}
-            partition = names.partition(wave, step)
-            self._requests.append(dg.RunRequest(job_name=names.job(step.job), partition_key=partition, tags=tags))
+            self._requests.append(_request(names, wave, step, plan.due[step]))
 
         notes = []
         if failed := [f"{step} ({count} times)" for step, count in plan.given_up.items() if step not in taken]:
@@ -119,6 +129,27 @@ class _Tick:
             if times:
                 notes.append(f"{what} at {datetime.fromtimestamp(min(times.values()), UTC):%Y-%m-%d %H:%M:%S} UTC")
         return [*notes, "is under way"] if taken or plan.owned or plan.due else notes
+
+    def _record(self, context: Context, names: Names, wave: str) -> bool:
+        """Records a wave without runs here, if it is finished. Returns False if that takes another tick."""
+        manifest = read_manifest(context.store, wave)
+        for materialisation in unrecorded(self._instance, context, names, manifest) if manifest else ():
+            if time.monotonic() > self._deadline:
+                return False
+            self._instance.report_runless_asset_event(materialisation)
+        return True
+
+    def _analyse(self, context: Context, names: Names, wave: str, owed: list[dg.AssetKey]) -> list[str]:
+        """Requests a run of the analyses that a reported wave is owed, or returns why not."""
+        history = RunHistory(self._instance, names, wave)
+        if history.unfinished():
+            return ["is being analysed"]
+        plan = plan_steps({ANALYSES: StepState()}, history.failures(), context.study.operations, time.time())
+        if plan.given_up or history.is_terminated():
+            return [f"lacks the results of {', '.join(key.path[-1] for key in owed)}; backfill them"]
+        if plan.due:
+            self._requests.append(_request(names, wave, ANALYSES, 0, owed))
+        return ["is being analysed"]
 
     def _reported(self, names: Names) -> set[str]:
         return self._instance.get_materialized_partitions(names.asset(Stage.WAVE_COMPARISON))
@@ -131,6 +162,25 @@ class _Tick:
         parts = (WavePart(context.store, context.machine, wave, step.shard) for step in steps)
         announcer = Announcer(context.study, wave, say, since=0, grace=_GRACE, memory=announced)
         announcer.announce(filter(None, map(alert_for, parts)), time.time())
+
+
+def _request(
+    names: Names, wave: str, step: Step, attempts: int, only: list[dg.AssetKey] | None = None
+) -> dg.RunRequest:
+    tags = {Tag.STUDY: names.study, Tag.WAVE: wave, Tag.ATTEMPTS: str(attempts)}
+    partition = names.partition(wave, step)
+    return dg.RunRequest(job_name=names.job(step.job), partition_key=partition, tags=tags, asset_selection=only)
+
+
+def _owed_analyses(instance: dg.DagsterInstance, names: Names, waves: list[str]) -> dict[str, list[dg.AssetKey]]:
+    """Owes each analysis to the waves after the last that has it, or a new one to the latest. Others are backfilled."""
+    owed: dict[str, list[dg.AssetKey]] = {}
+    for key in names.assets(Job.ANALYSES):
+        done = instance.get_materialized_partitions(key)
+        first = max((number + 1 for number, wave in enumerate(waves) if wave in done), default=-1)
+        for wave in waves[first:]:
+            owed.setdefault(wave, []).append(key)
+    return owed
 
 
 def _pass_on_stops(instance: dg.DagsterInstance, context: Context, names: Names) -> None:

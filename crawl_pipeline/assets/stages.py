@@ -34,6 +34,15 @@ def stage_assets(names: Names) -> list[dg.AssetsDefinition]:
     return assets
 
 
+def stage_materialisation(
+    names: Names, stage: Stage, context: Context, wave: str, step: Step, summary: Summary
+) -> dg.AssetMaterialization:
+    """Describes a stage's result outside a run of its asset."""
+    partition, metadata = names.partition(wave, step), stage_metadata(stage, context, wave, summary)
+    tags = {Tag.DATA_VERSION: data_version(str(partition), summary).value}
+    return dg.AssetMaterialization(names.asset(stage), partition=partition, metadata=metadata, tags=tags)
+
+
 def _asset(names: Names, stage: Stage, after: list[dg.AssetsDefinition]) -> dg.AssetsDefinition:
     row = STAGES[stage]
 

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from crawl_pipeline.cli import compare, data, finished, plan, run, site, start, status, ui, view
+from crawl_pipeline.cli import analyse, compare, data, finished, plan, run, site, start, status, ui, view
 from crawl_pipeline.cli.terminal import say
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 
@@ -18,8 +18,8 @@ app = typer.Typer(
 )
 for command in (
     *(start.demo, start.init, start.seeds, plan.plan, run.run, run.stop, run.close, status.status),
-    *(finished.verify, finished.report, finished.extract, compare.compare, data.export, data.query),
-    *(site.site, view.view, ui.ui),
+    *(finished.verify, finished.report, finished.extract, analyse.analyse, compare.compare),
+    *(data.export, data.query, site.site, view.view, ui.ui),
 ):
     # Left to itself, the list of commands cuts a long first sentence off.
     app.command(short_help=f"{str(command.__doc__).partition('. ')[0].rstrip('.')}.")(command)

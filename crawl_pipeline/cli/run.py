@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from crawl_pipeline.cli.analyse import analyse_new_wave
 from crawl_pipeline.cli.arguments import StudyFile, open_study, wave_option
 from crawl_pipeline.cli.finished import show_attrition
 from crawl_pipeline.cli.terminal import say, show
-from crawl_pipeline.errors import BadInput, CrawlPipelineError
+from crawl_pipeline.errors import BadInput, CrawlPipelineError, Interrupted
 
 if TYPE_CHECKING:
     from crawl_pipeline.stages.context import Context
@@ -90,7 +91,7 @@ def _finish(context: "Context", wave: str, workers: int | None) -> None:
     from crawl_pipeline.storage.wave.records import finished_wave, read_manifest
 
     late_error = None
-    if read_manifest(context.store, wave):
+    if was_finished := read_manifest(context.store, wave) is not None:
         say(f"Wave {wave} is already finished, and stays as it is.")
     else:
         gc.disable()  # importing Dagster makes a million objects and no garbage
@@ -103,7 +104,12 @@ def _finish(context: "Context", wave: str, workers: int | None) -> None:
             late_error = supervise(context, wave, workers, display)
     tidy(context, wave)
     show_attrition(context, wave)
-    if late_error:
-        raise late_error
-    if finished_wave(context.store, wave).is_empty:
+    manifest = finished_wave(context.store, wave)
+    try:
+        if context.study.analyses and not was_finished and not isinstance(late_error, Interrupted):
+            analyse_new_wave(context, manifest)
+    finally:
+        if late_error:
+            raise late_error
+    if manifest.is_empty:
         raise CrawlPipelineError("The wave reached nothing at all. Check the reasons above, the list and the network.")

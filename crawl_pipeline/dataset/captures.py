@@ -1,5 +1,6 @@
-"""One archived response, found by its URL."""
+"""Reading a wave's archived responses: all its captures in turn, or one response by its URL."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -7,17 +8,63 @@ import httpx
 import polars as pl
 from polars import col
 
+from crawl_pipeline.archive.capture import Capture
+from crawl_pipeline.archive.reader import Place, Record
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.parse.html import parse_html
 from crawl_pipeline.policy.urls import InvalidUrl, canonical, without_credentials
+from crawl_pipeline.report.counts import IS_REACHED, IS_SEED
+from crawl_pipeline.storage.store.base import Missing
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 MAX_BODY = 1_000_000_000
+#: The columns of `outcomes` that a `Capture` starts with, in its order.
+_KNOWN = ("url_id", "url", "final_url", "kind", "site", "rank", "status", "truncated")
 
 
 class NotCaptured(BadInput, LookupError):
     """The wave holds no response for a URL."""
+
+
+def count_captures(files: WaveFiles) -> int:
+    return int(files.scan("outcomes").select(IS_REACHED.sum()).collect().item())
+
+
+def captures_of(files: WaveFiles) -> Iterator[Capture]:
+    """Yields every capture, in the order of the archive. Memory follows one file of `outcomes`, not the wave."""
+    for part in files.parts("outcomes"):
+        rows = files.archive.with_bodies(_reached(files, part), files.scan("index"))
+        # A revisit's own record is small, and lies far from its body. So each kind is read in an order of its own.
+        own = rows.drop_nulls("revisit_of").sort("warc_filename", "warc_record_offset").iter_rows(named=True)
+        revisits = {row["url_id"]: record for row, record in files.archive.read_many(own, files.archive.place_of)}
+        wanted = (each for row in rows.sort("key", "offset").iter_rows(named=True) for each in _places(files, row))
+        records = files.archive.read_many(wanted, lambda each: each[1])
+        for (row, _), body in records:
+            dom = next(records)[1] if row["dom_filename"] else None
+            known = (row[name] for name in _KNOWN)
+            yield Capture(*known, *map(_present, (body, revisits.pop(row["url_id"], None), dom)))  # type: ignore[arg-type]
+
+
+def _reached(files: WaveFiles, outcomes: pl.LazyFrame) -> pl.DataFrame:
+    rows = outcomes.filter(IS_REACHED).select(*_KNOWN, "seed_row", "revisit_of", "^warc_.*$", "^dom_.*$").collect()
+    if (found_from := rows.filter(~IS_SEED)["seed_row"].unique()).is_empty():
+        return rows
+    seeds = files.scan("outcomes").filter(IS_SEED, col("seed_row").is_in(found_from.implode()))
+    ranks = seeds.select("seed_row", "rank").collect(engine="streaming")
+    return rows.update(ranks, on="seed_row")
+
+
+def _places(files: WaveFiles, row: dict[str, Any]) -> Iterator[tuple[dict[str, Any], Place]]:
+    yield row, Place.of(row)
+    if row["dom_filename"]:
+        yield row, Place(files.keys[row["dom_filename"]], row["dom_offset"], row["dom_length"])
+
+
+def _present(record: Record | None) -> Record | None:
+    if record and isinstance(record.fault, Missing):
+        raise record.fault
+    return record
 
 
 def response_for(files: WaveFiles, url: str, limit: int) -> httpx.Response:

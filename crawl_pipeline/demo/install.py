@@ -6,14 +6,14 @@ from pathlib import Path
 from crawl_pipeline.errors import BadInput
 
 _STUDIES = ("study.yaml", "library.yaml")
-_LISTS = ("seeds.csv", "library.txt")
+_NAMED_BY_THEM = ("seeds.csv", "library.txt", "practices.py")
 
 
 def install_demo(folder: Path) -> list[Path]:
     """Writes the demo, and returns its study files. Files that are there already stay as they are."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        for name in (*_LISTS, *_STUDIES):
+        for name in (*_NAMED_BY_THEM, *_STUDIES):
             if not (folder / name).exists():
                 (folder / name).write_bytes((files("crawl_pipeline.demo") / name).read_bytes())
     except OSError as error:

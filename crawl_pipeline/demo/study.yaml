@@ -3,6 +3,8 @@ name: demo
 contact: https://example.org/our-crawl
 seeds: seeds.csv
 shards: 2
+analyses:
+  practices: practices.py:practices
 politeness:
   delay: 0.1s
   per_address: 0  # every practice site is at 127.0.0.1

@@ -36,5 +36,9 @@ def changes_link(study: str, before: str, after: str) -> str:
     return f"{viewer_address()}/{study}/changes/{before}/{after}"
 
 
+def analysis_link(study: str, wave: str, name: str) -> str:
+    return f"{wave_link(study, wave)}analyses/{name}"
+
+
 def site_link(study: str, name: str) -> str:
     return f"{viewer_address()}/{study}/sites/{quote(name, safe='')}"

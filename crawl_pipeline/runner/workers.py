@@ -1,6 +1,5 @@
 """The pool of processes on this machine. Each runs one step's assets, recorded in the Dagster instance."""
 
-import ctypes
 import gc
 import logging
 import multiprocessing
@@ -8,7 +7,6 @@ import os
 import signal
 import socket
 import sys
-import threading
 import time
 import traceback
 import uuid
@@ -25,6 +23,7 @@ from crawl_pipeline.assets.location import study_definitions
 from crawl_pipeline.assets.names import Names, Tag
 from crawl_pipeline.assets.running import StageFailure
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
+from crawl_pipeline.processes import describe_exit, die_with
 from crawl_pipeline.resources.presence import present
 from crawl_pipeline.runner.instance import open_instance
 from crawl_pipeline.stages.planner import FailureKind, Step
@@ -32,7 +31,6 @@ from crawl_pipeline.stages.stopping import stop_signals
 from crawl_pipeline.storage.wave.machine import Machine
 from crawl_pipeline.study import load_study
 
-_PR_SET_PDEATHSIG = 1
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
@@ -130,19 +128,13 @@ class Workers:
         process.join()
         pipe.close()
         del self._running[step]
-        ending = ending or WorkerExit(FailureKind.CRASH, CrawlPipelineError(_describe_exit(process.exitcode or 0)))
+        crash = CrawlPipelineError(f"the worker {describe_exit(process.exitcode or 0)}")
+        ending = ending or WorkerExit(FailureKind.CRASH, crash)
         return replace(ending, process=f"{socket.gethostname()}:{process.pid}")
 
 
-def _describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"the worker exited with {code}"
-    name = {number.value: number.name for number in signal.Signals}.get(-code, f"signal {-code}")
-    return f"the worker was killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
-
-
 def _work(assignment: Assignment, step: Step, parent: Connection, parent_id: int) -> None:
-    _die_with(parent_id)
+    die_with(parent_id)
     if assignment.renders:  # a terminal signals its whole process group, and Playwright would close the browsers
         os.setpgid(0, 0)
     for number in stop_signals():  # a stage listens for them while it runs
@@ -193,15 +185,3 @@ class _Relay(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._parent.send(self.format(record))
-
-
-def _die_with(parent_id: int) -> None:
-    def watch() -> None:
-        while os.getppid() == parent_id:
-            time.sleep(0.1)
-        os.kill(os.getpid(), signal.SIGKILL)
-
-    # The kernel's way also ends a worker that is suspended, or stuck in a library that holds the GIL.
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    threading.Thread(target=watch, daemon=True).start()

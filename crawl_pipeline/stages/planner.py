@@ -30,7 +30,7 @@ class Step(NamedTuple):
         return f"shard {self.shard}" if self.job == Job.SHARD else f"the {self.job}"
 
 
-SEEDS, REPORT = Step(Job.SEEDS), Step(Job.REPORT)
+SEEDS, REPORT, ANALYSES = Step(Job.SEEDS), Step(Job.REPORT), Step(Job.ANALYSES)
 
 
 class StepState(NamedTuple):

@@ -26,6 +26,7 @@ from crawl_pipeline.policy.urls import without_credentials
 from crawl_pipeline.seeds import read_list, split_into_shards
 from crawl_pipeline.seeds.entries import SeedList, draw_for_pilot
 from crawl_pipeline.seeds.pinning import digest_of, is_as_pinned, list_file, selection_of
+from crawl_pipeline.stages.analyses import check_analyses
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.stopping import accept_start
 from crawl_pipeline.stages.work import check_same_settings
@@ -54,7 +55,7 @@ def begin_wave(context: Context, wave: str) -> Summary:
     study, store = context.study, context.store
     if manifest := read_manifest(store, check_wave_name(wave)):
         return manifest.stages[Stage.SEED_LIST][layout.WHOLE_WAVE]
-    _check_setup(study)
+    _check_setup(context)
     with _scratch(context, wave) as scratch:
         if (start := read_start(store, wave)) is None:
             start = _begin_pinned(context, wave, scratch)
@@ -70,7 +71,7 @@ def begin_wave(context: Context, wave: str) -> Summary:
 def begin_pilot(context: Context, pilot: str, size: int) -> None:
     """Begins a pilot with seeds drawn from the list as it is now."""
     study, store = context.study, context.store
-    _check_setup(study)
+    _check_setup(context)
     with _scratch(context, pilot) as scratch:
         record = None if study.seeds.repin else load(store, layout.STUDY, StudyRecord)
         file = list_file(study, store, record.seeds if record else None, scratch)
@@ -82,10 +83,12 @@ def begin_pilot(context: Context, pilot: str, size: int) -> None:
     accept_start(context, pilot)
 
 
-def _check_setup(study: StudySettings) -> None:
+def _check_setup(context: Context) -> None:
+    study = context.study
     check_network(study.network)
     allowed_hosts(study)
     LinkScorer.of(study)
+    check_analyses(context)
     if study.render != "never":
         find_chromium(study.browser.executable)
     OptOuts(study.politeness.opt_out).warn_if_empty()

@@ -20,6 +20,7 @@ class Job(StrEnum):
     SEEDS = "seeds"
     SHARD = "shard"
     REPORT = "report"
+    ANALYSES = "analyses"  #: it has no stages of ours, but the study's own functions
 
 
 @dataclass(frozen=True, kw_only=True)

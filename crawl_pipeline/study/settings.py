@@ -7,7 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
-from crawl_pipeline.study.code import Analyses
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.study.code import Analyses, UserCode
 from crawl_pipeline.study.following import Feeds, Files, Focus, Freshness, Limits, Scope
 from crawl_pipeline.study.monitoring import Monitoring, Prices
 from crawl_pipeline.study.network import Browser, Fetch, Network, Politeness, Retry, is_url
@@ -112,6 +113,7 @@ class Operations(Section):
         "30m", gt=0, description="The wave stops cleanly when our network or resolver has been out for this long."
     )
     min_free_disk: Size = written("200MB", description="The wave stops cleanly when less than this is free.")
+    analysis_timeout: Duration = written("30s", gt=0, description="An analysis is ended after this long on a capture.")
     shard_retries: int = Field(2, ge=0, le=20, description="How often a failed step is started again unasked.")
 
 
@@ -181,6 +183,11 @@ class StudySettings(Section):
     @property
     def user_agent(self) -> str:
         return f"{self.agent} (+{self.contact})"
+
+    def analysis(self, name: str) -> UserCode:
+        if name not in self.analyses:
+            raise BadInput(f"{self.file} no longer has the analysis {name}. Reload the definitions.")
+        return UserCode.read(f"analyses.{name}", self.analyses[name], self.file.parent)
 
     def measurement_settings(self) -> dict[str, Any]:
         """Returns what shapes the results, by dotted key. A wave keeps these from start to finish."""

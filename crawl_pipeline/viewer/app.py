@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.viewer.comparisons import Comparisons, StillComparing
 from crawl_pipeline.viewer.guard import Guard
-from crawl_pipeline.viewer.pages import captures, changes, sites, studies, waves
+from crawl_pipeline.viewer.pages import analyses, captures, changes, sites, studies, waves
 from crawl_pipeline.viewer.request import PageRequest
 
 View = Callable[[PageRequest], Response]
@@ -27,6 +27,8 @@ ROUTES: dict[str, View] = {
     "/{study}/waves/{wave}/": waves.wave,
     "/{study}/waves/{wave}/methods.md": waves.methods,
     "/{study}/waves/{wave}/urls": waves.urls,
+    "/{study}/waves/{wave}/analyses/{name}": analyses.analysis,
+    "/{study}/waves/{wave}/analyses/{name}/errors": analyses.errors,
     "/{study}/waves/{wave}/site/{table}": sites.rows_in_wave,
     "/{study}/waves/{wave}/capture/framed": captures.framed,
     "/{study}/waves/{wave}/capture/screenshot.png": captures.screenshot,

@@ -92,16 +92,19 @@ class RowList(NamedTuple):
 
 def listing(request: PageRequest, listed: RowList, name: str, **context: Any) -> Response:
     """Answers with a page of the list, or with every row and column as `<name>.csv`."""
-    match request.query.get("format"):
-        case "csv":
-            pieces = csv_pieces(listed.rows)
-            opening = [next(pieces), next(pieces, "")]  # so that a table that cannot be read gives an error page
-            headers = {"Content-Disposition": f'attachment; filename="{request.study.settings.name}-{name}.csv"'}
-            return StreamingResponse(chain(opening, pieces), headers=headers, media_type="text/csv")
-        case None:
-            pager, rows = _page(request, listed)
-            return request.render("list.html", pager=pager, rows=rows.to_dicts(), **context)
-    raise BadInput("The only format is csv.")
+    if "format" in request.query:
+        return as_csv(request, listed.rows, name)
+    pager, rows = _page(request, listed)
+    return request.render("list.html", pager=pager, rows=rows.to_dicts(), **context)
+
+
+def as_csv(request: PageRequest, rows: pl.LazyFrame, name: str) -> Response:
+    if request.query["format"] != "csv":
+        raise BadInput("The only format is csv.")
+    pieces = csv_pieces(rows)
+    opening = [next(pieces), next(pieces, "")]  # so that a table that cannot be read gives an error page
+    headers = {"Content-Disposition": f'attachment; filename="{request.study.settings.name}-{name}.csv"'}
+    return StreamingResponse(chain(opening, pieces), headers=headers, media_type="text/csv")
 
 
 def _page(request: PageRequest, listed: RowList) -> tuple[Pager, pl.DataFrame]:

@@ -21,9 +21,14 @@ class Deployment:
         self.repository = location_definitions([trial.file for trial in trials]).get_repository_def()
         self.resources = self.repository.get_top_level_resources()
 
-    def execute(self, job, partition=None, tags=None, **config):
+    def execute(self, job, partition=None, tags=None, only=None, **config):
         return self.repository.get_job(job).execute_in_process(
-            config, instance=self.instance, partition_key=partition, tags=tags, raise_on_error=False
+            config,
+            instance=self.instance,
+            partition_key=partition,
+            tags=tags,
+            asset_selection=only,
+            raise_on_error=False,
         )
 
     def start(self, wave="w1"):
@@ -44,7 +49,8 @@ class Deployment:
         return [(request.job_name, str(request.partition_key)) for request in self.tick().run_requests]
 
     def launch(self, request):
-        return self.execute(request.job_name, request.partition_key, {**request.tags, Tag.SENSOR: SENSOR})
+        tags = {**request.tags, Tag.SENSOR: SENSOR}
+        return self.execute(request.job_name, request.partition_key, tags, request.asset_selection)
 
     def settle(self):
         """Launches what the sensor asks for until it asks for nothing."""

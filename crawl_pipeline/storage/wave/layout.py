@@ -42,6 +42,15 @@ def manifest(wave: str) -> str:
     return f"{published(wave)}/manifest.json"
 
 
+def analyses(wave: str) -> str:
+    """Names the folder that has one for each analysis of a wave."""
+    return f"analyses/{wave}"
+
+
+def user_code(sha256: str, name: str) -> str:
+    return f"code/{sha256}/{name}"
+
+
 def work(wave: str) -> str:
     """Names the folder of everything unfinished. It is removed once the wave is published."""
     return f"{PILOT_WORK if is_pilot(wave) else WORK}/{wave}"

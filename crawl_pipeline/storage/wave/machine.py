@@ -83,16 +83,20 @@ class Machine:
     @contextmanager
     def hold_a_core(self, wave: str, check_stop: Callable[[], None]) -> Iterator[None]:
         """Waits until fewer than the `usual_workers` are in such a block for this wave."""
-        locks = [self.lock(wave, f"core-{number}") for number in range(usual_workers())]
-        disk.make_folder(locks[0].parent)
-        while True:
-            for lock in locks:
-                with lock.open("a") as file:
-                    if _try_lock(file.fileno(), fcntl.LOCK_EX):
-                        yield
-                        return
-            check_stop()
-            time.sleep(0.2)
+        with _first_free([self.lock(wave, f"core-{number}") for number in range(usual_workers())], check_stop):
+            yield
+
+    @contextmanager
+    def hold_all_cores(self, check_stop: Callable[[], None]) -> Iterator[Path]:
+        """Waits until no other analysis of this study is at work here, and gives an empty folder for scratch."""
+        scratch = self._study.state_folder / "analyses" / self._waves.name
+        with _first_free([scratch.with_name(f"{scratch.name}.lock")], check_stop):
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            try:
+                yield scratch
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
 
     def is_alive(self, owner: Owner, heartbeat: float, lock: Path) -> bool:
         """Says whether an owner lives: on this machine it holds its lock, and elsewhere its heartbeat is fresh."""
@@ -166,6 +170,19 @@ def file_lock(path: Path) -> Iterator[None]:
     with path.open("a") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         yield
+
+
+@contextmanager
+def _first_free(locks: list[Path], check_stop: Callable[[], None]) -> Iterator[None]:
+    disk.make_folder(locks[0].parent)
+    while True:
+        for lock in locks:
+            with lock.open("a") as file:
+                if _try_lock(file.fileno(), fcntl.LOCK_EX):
+                    yield
+                    return
+        check_stop()
+        time.sleep(0.2)
 
 
 def is_held(lock: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from starlette.responses import PlainTextResponse, Response
 
+from crawl_pipeline.dataset.analyses.results import WaveResults
 from crawl_pipeline.dataset.lookup.waves import StoredWave
 from crawl_pipeline.report.attrition import METHODS, read_attrition
 from crawl_pipeline.report.selection import describe, select_urls
@@ -21,7 +22,8 @@ def wave(request: PageRequest) -> Response:
         return request.render("progress.html", wave=wave, status=status, seconds=REFRESH_SECONDS)
     report = linked_report(wave, request.links)
     attrition = None if report.has_links else read_attrition(wave.store, wave.name)
-    return request.render("report.html", wave=wave, report=report.html, attrition=attrition, previous=_previous(wave))
+    context = {"previous": _previous(wave), "analyses": WaveResults(wave.store, wave.manifest).all()}
+    return request.render("report.html", wave=wave, report=report.html, attrition=attrition, **context)
 
 
 def methods(request: PageRequest) -> Response:

@@ -1,0 +1,93 @@
+"""One asset for each of a study's analyses. Its code version follows the user's file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import dagster as dg
+
+from crawl_pipeline.assets.markdown import markdown_table
+from crawl_pipeline.assets.metadata import PREVIEW_ROWS, Metadata, data_version
+from crawl_pipeline.assets.names import Names, Tag
+from crawl_pipeline.assets.running import stage_context
+from crawl_pipeline.dataset.analyses.results import Result, WaveResults
+from crawl_pipeline.errors import BadInput
+from crawl_pipeline.monitor.links import analysis_link
+from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
+from crawl_pipeline.stages.analyses import analyse_wave
+from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.storage.wave.records import finished_wave
+from crawl_pipeline.study import StudySettings, check_wave_name
+
+_NEXT_STEP = "The wave is not harmed. Once that is mended, materialise this partition again."
+_PREVIEW_COLUMNS = 12
+
+
+def analysis_asset(names: Names, settings: StudySettings, name: str) -> dg.AssetsDefinition:
+    version = None
+    with suppress(BadInput):  # a run says so
+        code = settings.analysis(name)
+        version = _code_version(code.sha256, code.function)
+
+    @dg.asset(
+        key=names.analysis(name),
+        group_name=names.group,
+        description=f"The rows that your function gives for a wave's captures: the table `{name}`.",
+        kinds={"python", "parquet"},
+        metadata={"function": settings.analyses[name]},
+        partitions_def=names.waves,
+        deps=[names.asset(Stage.ATTRITION_REPORT)],
+        code_version=version,
+        output_required=False,
+    )
+    @with_studies(names.resource)
+    def asset(
+        context: dg.AssetExecutionContext, study: StudyResource, crawl_store: StoreResource
+    ) -> Iterator[dg.MaterializeResult[None]]:
+        made: dg.MaterializeResult[None] | None = None
+        with stage_context(context.op_execution_context, study, crawl_store, _NEXT_STEP) as given:
+            result = analyse_wave(given, check_wave_name(context.partition_key), name, context.log.info)
+            if result.errors:
+                context.log.warning(result.errors_in_words)
+            results = WaveResults(given.store, finished_wave(given.store, result.wave))
+            made = dg.MaterializeResult(metadata=_metadata(results, result), data_version=_data_version(result))
+        if made:
+            yield made
+
+    return asset
+
+
+def analysis_materialisation(names: Names, results: WaveResults, result: Result) -> dg.AssetMaterialization:
+    """Describes a result that no run of this instance made, with the provenance by which Dagster finds it stale."""
+    report = names.asset(Stage.ATTRITION_REPORT).to_user_string()
+    tags = {
+        Tag.DATA_VERSION: _data_version(result).value,
+        Tag.CODE_VERSION: _code_version(result.code_sha256, result.function),
+        f"{Tag.INPUT_VERSION}/{report}": data_version(result.wave, results.manifest.attrition).value,
+        f"{Tag.INPUT_EVENT}/{report}": "NULL",
+    }
+    metadata = _metadata(results, result)
+    return dg.AssetMaterialization(names.analysis(result.name), partition=result.wave, metadata=metadata, tags=tags)
+
+
+def _code_version(sha256: str, function: str) -> str:
+    return f"{sha256[:16]}:{function}"
+
+
+def _data_version(result: Result) -> dg.DataVersion:
+    return data_version(result.wave, {"files": result.files})
+
+
+def _metadata(results: WaveResults, result: Result) -> Metadata:
+    metadata = Metadata()
+    metadata["table"] = dg.MetadataValue.url(analysis_link(results.manifest.study, result.wave, result.name))
+    metadata |= {"dagster/row_count": result.rows, "captures": result.captures, "errors": result.errors}
+    if result.errors:
+        metadata["first_errors"] = dg.MetadataValue.md(markdown_table(["URL", "error"], result.first_errors))
+    first = results.scan(result).head(PREVIEW_ROWS).select(list(result.columns)[:_PREVIEW_COLUMNS]).collect()
+    schema = dg.TableSchema([dg.TableColumn(*column) for column in result.columns.items()])
+    return metadata | {
+        "preview": dg.MetadataValue.md(markdown_table(first.columns, first.rows())),
+        "dagster/column_schema": dg.MetadataValue.table_schema(schema),
+        "seconds": result.seconds,
+        "path": dg.MetadataValue.path(results.store.location(results.folder(result.name))),
+    }

@@ -1,0 +1,1 @@
+"""Users' functions from a capture to rows: running them over a wave, and keeping what they gave."""
