@@ -18,7 +18,7 @@ from crawl_pipeline.dataset.captures import MAX_BODY, NotCaptured, captures_of, 
 from crawl_pipeline.dataset.compare.comparing import Finished, StoredComparison, compare_waves
 from crawl_pipeline.dataset.export.files import lasting_scratch_folder, scratch_folder
 from crawl_pipeline.dataset.export.latest import latest
-from crawl_pipeline.dataset.tables import WaveTables
+from crawl_pipeline.dataset.tables import WaveTables, warn_if_outdated
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.storage.formats import load
 from crawl_pipeline.storage.store.base import MANIFEST
@@ -96,8 +96,10 @@ class Study:
 
     def table(self, name: str) -> pl.LazyFrame:
         """Returns a table of all the waves that have it, with a `wave` column."""
-        waves = [wave for wave in self.waves() if name in wave.tables] or [self.wave()]
-        frames = [wave.table(name).select(pl.lit(wave.name).alias("wave"), pl.all()) for wave in waves]
+        waves = [wave._tables for wave in self.waves() or [self.wave()]]
+        warn_if_outdated(name, waves)
+        having = [wave for wave in waves if name in wave.offers] or waves[-1:]  # which says what it has
+        frames = [wave.parts(name).scan().select(pl.lit(wave.manifest.wave).alias("wave"), pl.all()) for wave in having]
         return pl.concat(frames, how="diagonal_relaxed")
 
     def latest(self, as_of: str | None = None) -> pl.LazyFrame:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import dagster as dg
 
 from crawl_pipeline.assets.markdown import markdown_table
-from crawl_pipeline.assets.metadata import PREVIEW_ROWS, Metadata, data_version
+from crawl_pipeline.assets.metadata import PREVIEW_ROWS, Metadata, adoption_metadata, data_version
 from crawl_pipeline.assets.names import Names, Tag
 from crawl_pipeline.assets.running import stage_context
 from crawl_pipeline.dataset.analyses.results import Result, WaveResults
@@ -79,6 +79,8 @@ def _data_version(result: Result) -> dg.DataVersion:
 
 def _metadata(results: WaveResults, result: Result) -> Metadata:
     metadata = Metadata()
+    for column, adoption in result.adoption.items():
+        metadata |= adoption_metadata(column, adoption)
     metadata["table"] = dg.MetadataValue.url(analysis_link(results.manifest.study, result.wave, result.name))
     metadata |= {"dagster/row_count": result.rows, "captures": result.captures, "errors": result.errors}
     if result.errors:

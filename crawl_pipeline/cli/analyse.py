@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from crawl_pipeline.cli.arguments import StudyFile, WaveOption, open_study
-from crawl_pipeline.cli.terminal import say, show
+from crawl_pipeline.cli.terminal import columns, say, show
 from crawl_pipeline.errors import BadInput, CrawlPipelineError, Interrupted
 
 if TYPE_CHECKING:
@@ -62,6 +62,18 @@ def analyse_new_wave(context: "Context", manifest: "Manifest") -> None:
 
 
 def _show(result: "Result") -> None:
+    from crawl_pipeline.report.writeup.formatting import interval, percent
+
     show(f"\n{result.name}, wave {result.wave}: {result.rows:,} rows from {result.captures:,} captures.")
+    shares = {name: adoption.overall for name, adoption in result.adoption.items()}
+    rows = [
+        (f"  {name}", f"{each.count:,} of {each.denominator:,}", percent(each.share), interval(each))
+        for name, each in shares.items()
+        if each.share is not None
+    ]
+    if rows:
+        show(columns([("", "seeds", "share", "95% interval"), *rows], "<>>>"))
+        if weighting := next(iter(result.adoption.values())).weighting:
+            show(weighting)
     if result.errors:
         show(result.errors_in_words)

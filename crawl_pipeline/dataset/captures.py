@@ -42,8 +42,8 @@ def captures_of(files: WaveFiles) -> Iterator[Capture]:
         records = files.archive.read_many(wanted, lambda each: each[1])
         for (row, _), body in records:
             dom = next(records)[1] if row["dom_filename"] else None
-            known = (row[name] for name in _KNOWN)
-            yield Capture(*known, *map(_present, (body, revisits.pop(row["url_id"], None), dom)))  # type: ignore[arg-type]
+            known = [row[name] for name in _KNOWN]
+            yield Capture(*known, *map(_present, (body, revisits.pop(row["url_id"], None), dom)))
 
 
 def _reached(files: WaveFiles, outcomes: pl.LazyFrame) -> pl.DataFrame:

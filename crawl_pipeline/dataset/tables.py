@@ -4,8 +4,9 @@ Every table is read from Parquet files. One that is derived is first written to 
 A new kind of table is a function in `_KINDS`.
 """
 
+import logging
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
@@ -14,6 +15,7 @@ from typing import NamedTuple, Self
 
 import polars as pl
 
+from crawl_pipeline.dataset.analyses.results import ANALYSED, ROWS, Result, WaveResults
 from crawl_pipeline.dataset.compare.comparing import Finished, StoredComparison, read_comparison
 from crawl_pipeline.dataset.compare.results import CHANGES, PANEL
 from crawl_pipeline.errors import BadInput
@@ -30,7 +32,7 @@ from crawl_pipeline.tables.robots import robots
 from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.schemas.content import LINKS
 from crawl_pipeline.tables.schemas.derived import RANKS, ROBOTS, SEED_PATHS
-from crawl_pipeline.tables.schemas.table import Table
+from crawl_pipeline.tables.schemas.table import BIG, Column, Table
 from crawl_pipeline.tables.seed_paths import seed_paths
 from crawl_pipeline.tables.wave_files import WaveFiles
 from crawl_pipeline.tables.writing import TableWriter
@@ -38,7 +40,9 @@ from crawl_pipeline.tables.writing import TableWriter
 DERIVED = (SEED_PATHS, ROBOTS, RANKS)
 COMPARED = (CHANGES, PANEL)
 #: Every table that crawl-pipeline itself defines, whether or not a wave has it.
-BUILT_IN = TABLES | {table.name: table for table in (*DERIVED, *COMPARED)}
+BUILT_IN = TABLES | {table.name: table for table in (*DERIVED, *COMPARED, ANALYSED)}
+
+log = logging.getLogger(__name__)
 
 
 class Parts(NamedTuple):
@@ -77,6 +81,12 @@ class WaveTables:
     def offers(self) -> dict[str, Offer]:
         return {offer.table.name: offer for kind in _KINDS for offer in kind(self)}
 
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        """Those of the analyses, which lie beside the study's waves."""
+        stored = WaveResults(self.files.store, self.manifest).all() if self.study else []
+        return {result.name: result for result in stored}
+
     def parts(self, name: str) -> Parts:
         if name not in self.offers:
             raise BadInput(f"Wave {self.manifest.wave} has no table {name!r}. It has: {', '.join(self.offers)}.")
@@ -85,6 +95,7 @@ class WaveTables:
         return self._parts[name]
 
     def scan(self, name: str) -> pl.LazyFrame:
+        warn_if_outdated(name, [self])
         return self.parts(name).scan()
 
     def new_folder(self) -> Path:
@@ -99,6 +110,26 @@ class WaveTables:
         if not (before and self.study):
             return None
         return read_comparison(self.study, Finished(store, before), Finished(store, self.manifest), self.new_folder())
+
+
+def analysis_table(name: str) -> Table:
+    """Describes the table of an analysis as far as that is known without its files."""
+    return Table(name, "One row that the analysis gave.", (Column("url_id", BIG, "The capture's outcome."),))
+
+
+def warn_if_outdated(name: str, waves: Sequence[WaveTables]) -> None:
+    """Warns if a figure from an analysis's table would lack some of these waves, or mix versions of its code."""
+    missing, stale = [], []
+    for wave in waves:
+        if wave.study and name in wave.study.analyses:
+            if name not in wave.results:
+                missing.append(wave.manifest.wave)
+            elif wave.results[name].is_stale(wave.study):
+                stale.append(wave.manifest.wave)
+    for what, names in (("has no result", missing), ("is from other code than the study has now", stale)):
+        if names:
+            where = f"wave {names[-1]}" + (f" and {len(names) - 1:,} more" if names[1:] else "")
+            log.warning("%s %s in %s. `crawl-pipeline analyse --all` brings it up to date.", name, what, where)
 
 
 def _stored(wave: WaveTables) -> Iterator[Offer]:
@@ -139,7 +170,20 @@ def _compared(wave: WaveTables) -> Iterator[Offer]:
         yield from (Offer(table, partial(parts, table)) for table in COMPARED)
 
 
-_KINDS: tuple[Callable[[WaveTables], Iterable[Offer]], ...] = (_stored, _derived, _compared)
+def _analysed(wave: WaveTables) -> Iterator[Offer]:
+    """Offers the table of each analysis that has a result, and `analysed` for them all."""
+    results = WaveResults(wave.files.store, wave.manifest)
+
+    def parts(kind: str, *of: Result) -> Parts:
+        return Parts(results.store, {file.key: file.size for each in of for file in results.files(each, kind)})
+
+    for name, result in wave.results.items():
+        yield Offer(analysis_table(name), partial(parts, ROWS, result))
+    if wave.results:
+        yield Offer(ANALYSED, partial(parts, ANALYSED.name, *wave.results.values()))
+
+
+_KINDS: tuple[Callable[[WaveTables], Iterable[Offer]], ...] = (_stored, _derived, _compared, _analysed)
 
 
 def _written(wave: WaveTables, table: Table, frames: Iterable[pl.DataFrame]) -> Parts:

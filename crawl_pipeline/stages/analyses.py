@@ -6,11 +6,14 @@ from pathlib import Path
 
 import polars as pl
 
+from crawl_pipeline.dataset.analyses.adoption import count_adoption
 from crawl_pipeline.dataset.analyses.columns import Disagreement
 from crawl_pipeline.dataset.analyses.pool import Launch, analyse_captures, check_loads
-from crawl_pipeline.dataset.analyses.results import Result, WaveResults
+from crawl_pipeline.dataset.analyses.results import ANALYSED, ROWS, Result, WaveResults
 from crawl_pipeline.dataset.analyses.tabulating import Tabulator
 from crawl_pipeline.dataset.captures import captures_of, count_captures
+from crawl_pipeline.dataset.export.latest import LATEST
+from crawl_pipeline.dataset.tables import BUILT_IN
 from crawl_pipeline.errors import BadInput, Busy, NotReady
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.storage.store.disk import check_room, local_faults
@@ -44,7 +47,7 @@ def analyse_wave(context: Context, wave: str, name: str, tell: Callable[[str], N
         if result := current():  # it has waited for another process on this machine
             return result
         result, files = _run(context, results, name, launch, scratch, tell)
-        store.put(layout.user_code(launch.code.sha256, launch.code.path.name), launch.code.source)
+        store.put(layout.user_code(launch.code.sha256), launch.code.source)
         try:
             results.swap_in(result, files)
         except Busy:
@@ -55,6 +58,8 @@ def analyse_wave(context: Context, wave: str, name: str, tell: Callable[[str], N
 
 
 def _launch(study: StudySettings, name: str) -> Launch:
+    if name in (*BUILT_IN, LATEST):
+        raise BadInput(f"analyses: {name} is the name of one of crawl-pipeline's own tables. Choose another.")
     return Launch(study.analysis(name), study.file.parent, study.operations.analysis_timeout)
 
 
@@ -95,6 +100,7 @@ def _run(
         errors=tabulator.errors,
         first_errors=[(urls[url_id], error) for error, url_id in tabulator.first_errors.items()],
         columns={column.name: str(column.type) for column in table.columns},
+        adoption=count_adoption(files, manifest, tabulator.scan(ROWS), tabulator.scan(ANALYSED.name)),
         seconds=round(time.monotonic() - began, 3),
     )
     return result, tabulator.files

@@ -221,6 +221,8 @@ def _start(context: Context, wave: str, pinned: PinnedList, entries: Path, scrat
         store.put_file(key := f"{prefix}/{number}.parquet", file.path)
         shards.append(ShardSeeds(key, {state.value: counts.get(state, 0) for state in State}))
     settings = study.measurement_settings()
+    if study.focus_code:
+        store.put(layout.user_code(study.focus_code.sha256), study.focus_code.source)
     summary = {
         "seeds": pinned.rows,
         "duplicates": sum(file.skipped for file in files),

@@ -20,7 +20,7 @@ from crawl_pipeline.storage.wave.heads import Head, Stage, differences, read_hea
 from crawl_pipeline.storage.wave.lease import Lease
 from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.study import StudySettings
-from crawl_pipeline.study.settings import in_effect
+from crawl_pipeline.study.settings import FOCUS_CODE, in_effect
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 
@@ -82,6 +82,8 @@ def check_same_settings(study: StudySettings, start: WaveStart) -> None:
     changed = differences(then, {key: now.get(key) for key in then})
     if changed:
         lines = "".join(f"\n  {key}: {json.dumps(was)} -> {json.dumps(now)}" for key, (was, now) in changed.items())
+        if FOCUS_CODE in changed:
+            lines += f"\nThe store has a copy of the file of focus.function, {layout.user_code(then[FOCUS_CODE])}."
         raise BadInput(
             f"Wave {start.wave} began with other settings, and one wave must be one measurement:{lines}\n"
             "Change them back to resume it. Or end it as it stands, and start a new wave with the new settings: "

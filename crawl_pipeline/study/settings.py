@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -52,6 +53,8 @@ UNRECORDED = (
     "compare",
     "analyses",
 )
+#: Recorded among a wave's settings, if it has a `focus.function`: the SHA-256 of that file.
+FOCUS_CODE = "focus.function_sha256"
 #: Settings that release 1.0 lacked, each with the value that its waves were in effect crawled under.
 _LATER_SETTINGS = {"fetch.follow_forwards": False, "browser.wait": "0s"}
 
@@ -184,6 +187,11 @@ class StudySettings(Section):
     def user_agent(self) -> str:
         return f"{self.agent} (+{self.contact})"
 
+    @cached_property
+    def focus_code(self) -> UserCode | None:
+        """The file of `focus.function`. It is read once, so that a stage runs the code that it has checked."""
+        return UserCode.read("focus.function", self.focus.function, self.file.parent) if self.focus.function else None
+
     def analysis(self, name: str) -> UserCode:
         if name not in self.analyses:
             raise BadInput(f"{self.file} no longer has the analysis {name}. Reload the definitions.")
@@ -191,7 +199,8 @@ class StudySettings(Section):
 
     def measurement_settings(self) -> dict[str, Any]:
         """Returns what shapes the results, by dotted key. A wave keeps these from start to finish."""
-        return {key: value for key, value in self._flat().items() if not _under(key, OPERATING + UNRECORDED)}
+        settings = {key: value for key, value in self._flat().items() if not _under(key, OPERATING + UNRECORDED)}
+        return settings | ({FOCUS_CODE: self.focus_code.sha256} if self.focus_code else {})
 
     def for_wave(self, recorded: Mapping[str, Any]) -> Self:
         """Returns the study as it goes on with a wave. A default that is newer than the wave does not apply to it."""

@@ -41,6 +41,6 @@ TEMPLATES.filters |= {
     each.__name__: each
     for each in (
         *(formatting.number, formatting.counted, formatting.percent, formatting.duration, formatting.size),
-        *(formatting.moment, about_number, about_size, about_time, cause_of, is_pilot),
+        *(formatting.moment, formatting.interval, about_number, about_size, about_time, cause_of, is_pilot),
     )
 }

@@ -1,5 +1,7 @@
 import gzip
+import hashlib
 import random
+import re
 import threading
 
 import pytest
@@ -7,7 +9,7 @@ import pytest
 from crawl_pipeline.crawl.explore import discoveries, explorer
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots, slowly
 from crawl_pipeline.errors import BadInput, Interrupted
-from tests.trial import first_pass, seed_list
+from tests.trial import first_pass, seed_list, wave_comparison
 
 WORDS = [a + b + c for a in "bdfgklmnprst" for b in "aeiou" for c in ("ll", "nt", "rk", "sp", "ve")]
 HOME = "http://a.test/"
@@ -281,6 +283,22 @@ def test_focus_by_the_users_own_function(web, study):
         f"{HOME}error": "ok",
         f"{HOME}no": "off_topic",
     }
+
+
+def test_an_edit_to_the_focus_function_is_refused_within_a_wave_and_shown_between_waves(web, study):
+    web.site("a.test", {"/": page("home")})
+    trial, first = study([HOME], mode="site", focus={"function": "score.py:score"}), b"def score(*_): return 1"
+    (file := trial.folder / "score.py").write_bytes(first)
+    seed_list(trial.context(), "w1")
+    file.write_text("def score(*_): return 0")
+    with pytest.raises(BadInput, match=r"focus\.function_sha256") as refusal:
+        first_pass(trial.context(), "w1", 0)
+
+    file.write_bytes(trial.context().store.get(re.search(r"code/\w+\.py", str(refusal.value))[0]))
+    assert hashlib.sha256(first).hexdigest() in trial.crawl().read("methods.md").decode()
+    file.write_text("def score(*_): return 0")
+    trial.crawl("w2")
+    assert [each["key"] for each in wave_comparison(trial.context(), "w2")["differences"]] == ["focus.function_sha256"]
 
 
 def test_a_crawl_that_is_stopped_often_ends_with_the_same_pages_each_fetched_once(web, study):

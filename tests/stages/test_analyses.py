@@ -113,7 +113,7 @@ def test_only_changed_code_runs_again_and_a_failure_leaves_the_result_before(tri
     second, store = analyse(trial, code := "def detect(capture): return {'n': 2}"), trial.context().store
     assert query(trial, "SELECT sum(n) FROM found") == [(80,)]
     assert len(store.folders("analyses/w1/found")) == 1
-    assert store.get(f"code/{second.code_sha256}/detect.py") == code.encode()
+    assert store.get(f"code/{second.code_sha256}.py") == code.encode()
     assert [trial.wave(wave).digests() for wave in ("w1", "w2")] == trial.stored
 
 

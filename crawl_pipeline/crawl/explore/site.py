@@ -1,7 +1,6 @@
 """Site mode: following links and sitemaps within each seed's scope."""
 
 import logging
-import runpy
 from collections.abc import Callable
 from zlib import crc32
 
@@ -12,7 +11,6 @@ from crawl_pipeline.crawl.explore.explorer import FollowingExplorer
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes
 from crawl_pipeline.crawl.robots import Robots
 from crawl_pipeline.crawl.visit import MAX_LISTING, FetchedPage, Visit
-from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.exchange import FetchError, Request
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.html import Document
@@ -233,8 +231,8 @@ class LinkScorer:
 
     @classmethod
     def of(cls, study: StudySettings) -> "LinkScorer | None":
-        if study.focus.function:
-            function = _load(study, study.focus.function)
+        if study.focus_code:
+            function = study.focus_code.load()
             return cls(lambda url, link_text, page_text: function(url.href, link_text, page_text))
         terms = study.focus.terms
         return cls(lambda url, link_text, page_text: topic_score(terms, url, link_text, page_text)) if terms else None
@@ -251,14 +249,3 @@ class LinkScorer:
                 log.warning("focus.function failed for %s (%r). Such links are followed.", url.href, error)
             return 1.0
         return score
-
-
-def _load(study: StudySettings, reference: str) -> Callable[[str, str, str], float]:
-    file, _, name = reference.rpartition(":")
-    try:
-        function = runpy.run_path(str(study.file.parent / file)).get(name)
-    except Exception as error:
-        raise BadInput(f"focus.function: cannot load {file}: {type(error).__name__}: {error}") from None
-    if not callable(function):
-        raise BadInput(f"focus.function: {file} has no function named {name}.")
-    return function  # type: ignore[no-any-return]

@@ -35,7 +35,7 @@ class Analysed(NamedTuple):
     """What became of one capture."""
 
     url_id: int
-    count: int
+    row_count: int
     rows: bytes  #: pickled
     error: str | None = None
 

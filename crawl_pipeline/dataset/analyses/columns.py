@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, date, datetime
@@ -107,6 +108,8 @@ class Columns:
     def _check_new(self, name: object) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
             raise Disagreement(f"a column's name must be 1 to 200 printable characters, which {name!r:.80} is not")
+        if re.fullmatch(r"\*|\^.*\$", name):
+            raise Disagreement(f"Polars would take the column {name} for a pattern; give it another name")
         if name.lower() in OUR_COLUMNS:
             raise Disagreement(f"the column {name} is one that the table gets from the crawl; give yours another name")
         if twin := next((other for other in self.types if other.lower() == name.lower()), None):

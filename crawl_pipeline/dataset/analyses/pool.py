@@ -89,6 +89,7 @@ class _Worker:
 
     def __init__(self, launch: Launch) -> None:
         self._launch, self._batch = launch, Batch([], one_by_one=False)
+        self._is_loaded, self._silence = False, 0.0
         self.survived, self.deaths, self.last_death = False, 0, ""
         self._start()
 
@@ -138,7 +139,7 @@ class _Worker:
         if self._batch.one_by_one:
             self.deaths, self.last_death = self.deaths + 1, cause
             blamed = Answer([Analysed(captures.pop(0).url_id, 0, b"", cause)], {})
-        self._batch = Batch(captures, one_by_one=True)
+        self._batch, self._is_loaded, self._silence = Batch(captures, one_by_one=True), False, 0.0
         self._start()
         return blamed
 
@@ -155,7 +156,6 @@ class _Worker:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
                 start_new_session=True,  # Ctrl-C is for the parent
             )
-        self._is_loaded, self._silence = False, 0.0
         self._send(self._launch.code)
 
     def _send_batch(self) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from crawl_pipeline.errors import BadInput, Busy, OwnFault
+from crawl_pipeline.report.shares import Adoption
 from crawl_pipeline.storage.formats import Versioned, decode, encode
 from crawl_pipeline.storage.store.base import Conflict, Store, StoredFile
 from crawl_pipeline.storage.wave import layout
@@ -44,6 +45,7 @@ class Result(Versioned):
     errors: int
     first_errors: list[tuple[str, str]]  #: URL and error
     columns: dict[str, str]  #: their types
+    adoption: dict[str, Adoption]  #: of the true-or-false columns
     seconds: float
     files: list[ListedFile] = []  #: relative to the record's folder, each in a folder named by its generation
     generation: int = 0

@@ -63,6 +63,9 @@ class Tabulator:
         self._analysed.close()
         return described
 
+    def scan(self, kind: str) -> pl.LazyFrame:
+        return pl.scan_parquet([path for name, path in self.files.items() if name.startswith(f"{kind}/")], glob=False)
+
     def _next_rows(self, until: int) -> list[Row]:
         rows: list[Row] = []
         while self._spool.tell() < until:

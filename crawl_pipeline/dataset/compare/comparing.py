@@ -120,11 +120,17 @@ def compare_waves(
     return StoredComparison(result, store, folder)
 
 
+def stored_comparison(study: StudySettings, before: Finished, after: Finished) -> StoredComparison | None:
+    folder = f"{FOLDER}/{_inputs(study, before, after)[0]}"
+    result = load(before.store, f"{folder}/{MANIFEST}", Comparison)
+    return StoredComparison(result, before.store, folder) if result else None
+
+
 def read_comparison(study: StudySettings, before: Finished, after: Finished, scratch: Path) -> StoredComparison:
     """Reads a comparison without writing to the store. If that lacks it, it is made in the empty folder `scratch`."""
-    name, panel, headers = _inputs(study, before, after)
-    if result := load(before.store, f"{FOLDER}/{name}/{MANIFEST}", Comparison):
-        return StoredComparison(result, before.store, f"{FOLDER}/{name}")
+    if stored := stored_comparison(study, before, after):
+        return stored
+    _, panel, headers = _inputs(study, before, after)
     with local_faults(scratch):
         result = _compare(before, after, panel, headers, scratch, lambda: None)
         result.files = [ListedFile(name, path.stat().st_size, "") for name, path in _tables_in(scratch).items()]

@@ -12,7 +12,7 @@ from fsspec.spec import AbstractBufferedFile, AbstractFileSystem  # type: ignore
 
 from crawl_pipeline.dataset.export.latest import LATEST, current_pages
 from crawl_pipeline.dataset.export.robots_sql import MACROS
-from crawl_pipeline.dataset.tables import BUILT_IN, WaveTables
+from crawl_pipeline.dataset.tables import BUILT_IN, WaveTables, analysis_table, warn_if_outdated
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.records import Manifest
@@ -137,8 +137,10 @@ class _Views:
             for label, (study, store, manifests) in sources.items()
             for manifest in manifests
         ]
-        self._tables = {name: offer.table for _, wave in self._waves for name, offer in wave.offers.items()} | BUILT_IN
-        self.names = list(dict.fromkeys([*BUILT_IN, *self._tables, LATEST]))
+        analyses = [name for _, wave in self._waves for name in wave.results]
+        analyses += [name for source in sources.values() for name in source.study.analyses]
+        self._tables = BUILT_IN | {name: analysis_table(name) for name in analyses if name not in BUILT_IN}
+        self.names = [*self._tables, LATEST]
         self._undefined = {name.lower(): name for name in self.names}
         self.files = StoreFiles()
 
@@ -166,8 +168,10 @@ class _Views:
         # Starting from no rows gives the table all of today's columns, whichever waves have it.
         empty = pl.DataFrame(schema={"study": pl.String, "wave": pl.String, **self._tables[name].schema})
         selects = [f"FROM {_saved(empty, self._scratch, f'empty-{name}')}"]
+        if with_rows:
+            warn_if_outdated(name, [wave for _, wave in self._waves])
         for label, wave in self._waves:
-            if with_rows and name in wave.offers:
+            if name in wave.offers and (with_rows or name not in BUILT_IN):  # only its files know an analysis's columns
                 store, sizes = wave.parts(name)
                 urls = [self.files.add(store, key, size) for key, size in sizes.items()]
                 parquet = f"read_parquet([{', '.join(map(_text, urls))}], union_by_name = true)"

@@ -97,7 +97,7 @@ def path_trends(wave: ReportedWave) -> dict[str, list[PathPoint]]:
     earlier = [(other, _paths(wave.files.store, other)) for other in reversed(wave.earlier)]
     return {
         name: [
-            PathPoint(each.wave, paths[name].present.overall, _caveats(each, wave.manifest))
+            PathPoint(each.wave, paths[name].present.overall, caveats_of(each, wave.manifest))
             for each, paths in [*earlier, (wave.manifest, wave.attrition.adoption)]
             if name in paths
         ]
@@ -121,10 +121,10 @@ def _point(wave: Manifest, by_reason: dict[str, int], cancelled: dict[str, int],
     seeds = Counter(by_reason) - Counter(cancelled) + Counter({_CANCELLED: sum(cancelled.values())})
     losses = {reason: count / seeds.total() for reason, count in seeds.items() if reason != Reason.OK}
     reach = Proportion(seeds[Reason.OK], seeds.total())
-    return WavePoint(wave.wave, wave.started_at, reach, losses, _caveats(wave, latest))
+    return WavePoint(wave.wave, wave.started_at, reach, losses, caveats_of(wave, latest))
 
 
-def _caveats(wave: Manifest, latest: Manifest) -> list[str]:
+def caveats_of(wave: Manifest, latest: Manifest) -> list[str]:
     caveats = {
         "closed early": wave.closed,
         "another list": wave.seeds.fingerprint != latest.seeds.fingerprint,

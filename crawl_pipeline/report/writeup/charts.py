@@ -154,13 +154,13 @@ def passes(figures: WaveFigures) -> Chart | None:
 
 
 def ranks(figures: WaveFigures) -> Chart | None:
-    return _by_rank("Share reached, in each bucket of ranks", [(bucket.last, bucket.reach) for bucket in figures.ranks])
+    return by_rank("Share reached, in each bucket of ranks", [(bucket.last, bucket.reach) for bucket in figures.ranks])
 
 
 def path_ranks(figures: WaveFigures, nth: int) -> Chart | None:
     name, path = list(figures.attrition.adoption.items())[nth - 1]
     known = [(bucket.last, bucket.adoption) for bucket in path.present.by_rank if bucket.adoption.denominator]
-    return _by_rank(f"Share with {name}, in each bucket of ranks", known)
+    return by_rank(f"Share with {name}, in each bucket of ranks", known)
 
 
 def throughput(figures: WaveFigures) -> Chart | None:
@@ -210,12 +210,12 @@ def files(figures: WaveFigures) -> Chart | None:
 
 
 def trend(figures: WaveFigures) -> Chart | None:
-    return _by_wave("Share of seeds reached, by wave", [(w.wave, w.reach, w.caveats) for w in figures.trend.waves])
+    return by_wave("Share of seeds reached, by wave", [(w.wave, w.reach, w.caveats) for w in figures.trend.waves])
 
 
 def path_trend(figures: WaveFigures, nth: int) -> Chart | None:
     name, waves = list(figures.path_trends.items())[nth - 1]
-    return _by_wave(f"Share with {name}, by wave", [wave for wave in waves if wave.adoption.denominator])
+    return by_wave(f"Share with {name}, by wave", [wave for wave in waves if wave.adoption.denominator])
 
 
 #: Those of a path also take its place in `paths`, from 1.
@@ -228,13 +228,13 @@ CHARTS: dict[str, Callable[..., Chart | None]] = {
 }
 
 
-def _by_rank(title: str, buckets: Sequence[tuple[int, Proportion | Share]]) -> Points | None:
+def by_rank(title: str, buckets: Sequence[tuple[int, Proportion | Share]]) -> Points | None:
     """Plots an estimate for each bucket, which is given by its last rank."""
     label = compact if len({compact(last) for last, _ in buckets}) == len(buckets) else number
     return _points(title, [(f"≤{label(last)}", estimate) for last, estimate in buckets])
 
 
-def _by_wave(title: str, waves: Sequence[tuple[str, Proportion | Share, list[str]]]) -> Points | None:
+def by_wave(title: str, waves: Sequence[tuple[str, Proportion | Share, list[str]]]) -> Points | None:
     """Plots an estimate for each wave. One with caveats is hollow."""
     if chart := _points(title, [(name, estimate) for name, estimate, _ in waves]):
         placed = list(zip(chart.points, waves, strict=True))

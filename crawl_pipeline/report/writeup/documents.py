@@ -20,7 +20,7 @@ from crawl_pipeline.report.figures.statistics import Proportion
 from crawl_pipeline.report.figures.wave import WaveFigures
 from crawl_pipeline.report.figures.work import values_of
 from crawl_pipeline.report.writeup import formatting
-from crawl_pipeline.report.writeup.charts import CHARTS
+from crawl_pipeline.report.writeup.charts import CHARTS, Chart
 from crawl_pipeline.tables.seed_paths import KNOWN
 
 _ESCAPES = {".html": formatting.html, ".svg": formatting.html, ".md": formatting.markdown, ".tex": formatting.latex}
@@ -84,7 +84,7 @@ class Documents:
             if (chart := CHARTS[kind](self._figures, *numbers)) is None:
                 return Markup()
             self.files[f"charts/{name}.svg"] = f"{_render('chart.svg', chart=chart, name=name, alone=True)}\n"
-            return _render("chart.svg", chart=chart, name=name, alone=False)
+            return drawn(chart, name)
 
         return self._guarded(f"charts/{name}.svg", draw)
 
@@ -98,6 +98,11 @@ class Documents:
             self.left_out.append(name)
             notice = f"Left out: {name} could not be made ({type(error).__name__}). The wave's data are whole."
             return Markup(f"{_ESCAPES[Path(name).suffix](notice)}\n")
+
+
+def drawn(chart: Chart, name: str) -> Markup:
+    """Draws a chart as part of a page, on which its `name` must be unique."""
+    return _render("chart.svg", chart=chart, name=name, alone=False)
 
 
 def _render(name: str, /, **context: Any) -> Markup:

@@ -47,8 +47,9 @@ def analyses(wave: str) -> str:
     return f"analyses/{wave}"
 
 
-def user_code(sha256: str, name: str) -> str:
-    return f"code/{sha256}/{name}"
+def user_code(sha256: str) -> str:
+    """Names the copy of a user's file."""
+    return f"code/{sha256}.py"
 
 
 def work(wave: str) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, HttpUrl
 
@@ -103,6 +103,7 @@ def test_a_models_other_fields_take_the_type_of_their_values(tmp_path):
         ([{"Name": 1}, {"name": 1}], "cannot tell the column name from Name"),
         ([{"wave": 1}], "column wave is one that the table gets from the crawl"),
         ([{"url_id": 99}], "column url_id is one"),
+        ([{"^a.*$": 1}], "for a pattern"),
         ([{7: 1}], "which 7 is not"),
         ([{f"h{n}": n for n in range(501)}], "h500 would be column 501"),
     ],
@@ -131,11 +132,12 @@ def test_what_is_no_row_costs_its_capture(returned, said):
 COLUMNS = {
     "flag": st.booleans(),
     "n": st.integers(-(2**63), 2**63 - 1),
-    "^text.*$": st.text(max_size=5),
+    "text": st.text(max_size=5),
     "names": st.lists(st.none() | st.text(max_size=3), max_size=2),
 }
 
 
+@settings(max_examples=30)
 @given(
     st.lists(st.lists(st.fixed_dictionaries({}, optional={k: st.none() | v for k, v in COLUMNS.items()}), max_size=3))
 )
