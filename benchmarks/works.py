@@ -20,6 +20,11 @@ from web import HOSTS, SHELL_PORT, SLOW_PORT, Web
 
 Lines = Iterator[str]
 _SET_CHILD_SUBREAPER = 36
+_ANALYSES = {
+    "an empty analysis": "None",
+    "a row from the headers": "{'is_nginx': 'nginx' in capture.headers['server']}",
+    "a row from the text": "{'has_jquery': 'jquery' in capture.text}",
+}
 
 
 def _rate(who: str, pages: int, used: Used) -> str:
@@ -47,6 +52,16 @@ def plain_list(web: Web, options: Options) -> Lines:
         Scrapy=lambda: study.peer("spider.py", "list"),
         floor=lambda: study.peer("floor.py"),
     )
+
+
+def analysis(web: Web, options: Options) -> Lines:
+    study = Study(web.folder, web.urls(options.scaled(100_000)))
+    study.run()
+    with (study.folder / "study.yaml").open("a") as file:
+        file.write("analyses: {found: detect.py:detect}\n")
+    for what, body in _ANALYSES.items():
+        (study.folder / "detect.py").write_text(f"def detect(capture):\n    return {body}\n")
+        yield _rate(what, study.reached(), measure([*COMMAND, "analyse", "study.yaml"], study.folder))
 
 
 def live_domains(web: Web, options: Options) -> Lines:
@@ -195,5 +210,5 @@ def _each(processes: list[psutil.Process], read: object) -> Iterator[object]:
             continue
 
 
-_OTHERS = (live_domains, plain_list, site, polite, skew, million, resume, pin, start_up, render)
+_OTHERS = (live_domains, plain_list, analysis, site, polite, skew, million, resume, pin, start_up, render)
 WORKS = {work.__name__: work for work in (top_list, top_list_large, *_OTHERS)}

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -48,6 +49,8 @@ def site():
 @pytest.fixture(scope="module")
 def trial(site, tmp_path_factory):
     trial = Trial(tmp_path_factory.mktemp("docs"), site, ["example.org", "gone.test"], extract=True)
+    (trial.folder / "detect.py").write_text("def libraries(capture): pass")
+    trial.configure(analyses={"libraries": "detect.py:libraries"})
     for wave in ("w1", "w2"):
         trial.crawl(wave)
     for name in ("list.csv", "top-1m.csv"):
@@ -72,7 +75,13 @@ def test_queries_run(text, trial):
 def test_python_runs(text, trial, monkeypatch, capsys):
     monkeypatch.chdir(trial.folder)
     exec(text, names := {})
-    assert capsys.readouterr().out or names["score"]("https://example.org/", "Bees", "") == 1
+    if "score" in names:
+        assert names["score"]("https://example.org/", "Bees", "") == 1
+    elif "libraries" in names:
+        capture = SimpleNamespace(text='<script src="/jquery-1.12.4.js">')
+        assert list(names["libraries"](capture)) == [{"library": "jquery", "is_old": True}]
+    else:
+        assert capsys.readouterr().out
 
 
 @pytest.mark.parametrize("text", [block for block in blocks("sh", "console") if commands(block.values[0])])

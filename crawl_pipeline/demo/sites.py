@@ -16,6 +16,7 @@ _HEALTHY = """
     printworks railway rowing-club sawmill theatre vineyard weavers windmill
 """
 
+_SCRIPT = "text/javascript"
 _LIBRARY = "library.test"
 _SECTIONS = {
     "collections": ("maps", "letters", "photographs", "newspapers", "music", "rare-books"),
@@ -94,8 +95,12 @@ def practice_web() -> Web:
     """Starts the practice web, always with the same sites. The flaky ones fail the first request that it gets."""
     web = Web()
     # Reached at once.
-    for name in _HEALTHY.split():
-        web.site(f"{name}.test", {"/": _home(name), "/robots.txt": robots("User-agent: *\nDisallow: /private/\n")})
+    other_authority = trustme.CA(parent_cert=web.ca, organization_name="Harbour Trust")
+    for nth, name in enumerate(_HEALTHY.split()):
+        cert = other_authority.issue_cert(f"{name}.test") if nth % 3 == 0 else None
+        web.site(f"{name}.test", _healthy_routes(name, nth), cert=cert)
+    web.site("fonts.test", {"*": reply("h1 { font-family: serif }", content_type="text/css")})
+    web.site("counter.test", {"*": reply('navigator.sendBeacon("https://adverts.test/seen")', content_type=_SCRIPT)})
     web.site(_LIBRARY, _library_routes())
     web.site("unhurried.test", {"/": slowly(0.3, _home("unhurried"))})
     web.site("http-only.test", {"/": _home("old-homepage")}, schemes=["http"])
@@ -132,9 +137,24 @@ def practice_web() -> Web:
     return web
 
 
-def _home(name: str) -> bytes:
+def _healthy_routes(name: str, nth: int) -> dict[str, Answer]:
+    """Returns a site that has its share of the things that researchers count."""
+    fonts = '<link rel="stylesheet" href="https://fonts.test/serif.css">' if nth % 2 else ""
+    counter = '<script src="https://counter.test/count.js"></script>' if nth % 5 == 0 else ""
+    barred = [agent for agent, every in (("GPTBot", 4), ("CCBot", 8)) if nth % every == 0]
+    rules = (
+        "".join(f"User-agent: {agent}\nDisallow: /\n\n" for agent in barred) + "User-agent: *\nDisallow: /private/\n"
+    )
+    routes: dict[str, Answer] = {"/": _home(name, fonts + counter), "/robots.txt": robots(rules)}
+    if nth % 4 == 1:
+        contact = f"Contact: mailto:security@{name}.test\nExpires: 2099-01-01T00:00:00Z\n"
+        routes["/.well-known/security.txt"] = reply(contact, content_type="text/plain")
+    return routes
+
+
+def _home(name: str, head: str = "") -> bytes:
     title = f"The {name.replace('-', ' ')}"
-    html = _document(title, f"<main>\n{_article(title)}</main>\n")
+    html = _document(title, f"<main>\n{_article(title)}</main>\n", head)
     return reply(gzip.compress(html.encode(), mtime=0), content_encoding="gzip")
 
 

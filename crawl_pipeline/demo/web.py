@@ -37,7 +37,7 @@ class Web:
     DROP = -1
 
     def __init__(self) -> None:
-        self.ca = trustme.CA()
+        self.ca = trustme.CA(organization_name="Practice Root")
         self.hits: list[Hit] = []
         self._sites: dict[str, _Site] = {}
         self.dns_down = False  #: while set, every DNS query gets SERVFAIL

@@ -62,7 +62,7 @@ def test_the_viewer_shows_shares_rows_and_errors_as_text(trial):
         by_wave = shown.css_first('[aria-label="old by wave"] tbody').text(separator=" ").split()
         assert by_wave[:4] == ["w2", "2", "5", "40.0%"]
         assert by_wave[5:8] == ["w1", "other", "code"]
-        assert len(shown.css(".pair > figure, .pair > svg")) == 4
+        assert len(shown.css(".pair svg[role=img]")) == 4
         assert "<script>alert(1)</script>" in shown.body.text()
         assert not shown.css("script, i, .warning")
 
