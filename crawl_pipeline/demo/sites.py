@@ -142,9 +142,8 @@ def _healthy_routes(name: str, nth: int) -> dict[str, Answer]:
     fonts = '<link rel="stylesheet" href="https://fonts.test/serif.css">' if nth % 2 else ""
     counter = '<script src="https://counter.test/count.js"></script>' if nth % 5 == 0 else ""
     barred = [agent for agent, every in (("GPTBot", 4), ("CCBot", 8)) if nth % every == 0]
-    rules = (
-        "".join(f"User-agent: {agent}\nDisallow: /\n\n" for agent in barred) + "User-agent: *\nDisallow: /private/\n"
-    )
+    rules = "".join(f"User-agent: {agent}\nDisallow: /\n\n" for agent in barred)
+    rules += "User-agent: *\nDisallow: /private/\n"
     routes: dict[str, Answer] = {"/": _home(name, fonts + counter), "/robots.txt": robots(rules)}
     if nth % 4 == 1:
         contact = f"Contact: mailto:security@{name}.test\nExpires: 2099-01-01T00:00:00Z\n"
