@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo ui test test-services chaos weather bench lint docs lock
+.PHONY: install demo ui test test-slow test-services chaos weather bench lint docs lock
 
 install: $(VENV)/installed
 
@@ -13,7 +13,11 @@ ui: $(VENV)/installed
 	$(BIN)/crawl-pipeline ui
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 4 --dist loadfile -m "not services"
+	$(BIN)/pytest -n 4 --dist loadfile -m "not services and not slow"
+
+# The tests that kill and signal many processes, or work through a stand-in for S3. They need only Python.
+test-slow: $(VENV)/installed-dev
+	$(BIN)/pytest -n 4 --dist loadfile -m "slow and not services"
 
 # The tests that need Chromium, PostgreSQL, Redis, SeaweedFS or nftables. Each skips, saying why, if its program is missing.
 test-services: $(VENV)/installed-dev

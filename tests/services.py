@@ -195,7 +195,9 @@ def chromium():
     return shutil.which("chromium-browser") or require("chromium")
 
 
-@pytest.fixture(params=["local", "moto", pytest.param("seaweed", marks=pytest.mark.services)])
+@pytest.fixture(
+    params=["local", pytest.param("moto", marks=pytest.mark.slow), pytest.param("seaweed", marks=pytest.mark.services)]
+)
 def store_url(request, tmp_path, monkeypatch):
     """A fresh value for a study's `store`, on each kind of store in turn."""
     if request.param == "local":

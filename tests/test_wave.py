@@ -141,6 +141,6 @@ def test_the_demo_meets_every_kind_of_site(study):
     trial = study([])
     result = trial.command("demo")
     assert result.returncode == 0, result.stderr
-    for words in ("recovered in pass 2", "nxdomain", "timeout", "robots_denied", "http_403", "library"):
+    for words in ("recovered in pass 2", "nxdomain", "timeout", "robots_denied", "http_403", "library", "compressed"):
         assert words in result.stdout
     assert trial.command("verify", "crawl-pipeline-demo/study.yaml").returncode == 0

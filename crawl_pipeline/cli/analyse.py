@@ -55,10 +55,12 @@ def analyse_waves(context: "Context", waves: list["Manifest"]) -> list[str]:
     return failures
 
 
-def analyse_new_wave(context: "Context", manifest: "Manifest") -> None:
-    if failures := analyse_waves(context, [manifest]):
-        ending = f"Wave {manifest.wave} is published. Mend the code, then give `crawl-pipeline analyse`."
-        raise CrawlPipelineError("\n".join([*failures, ending]))
+def analyse_new_wave(context: "Context", wave: str) -> CrawlPipelineError | None:
+    from crawl_pipeline.storage.wave.records import finished_wave
+
+    failures = analyse_waves(context, [finished_wave(context.store, wave)])
+    ending = f"Wave {wave} is published. Mend the code, then give `crawl-pipeline analyse`."
+    return CrawlPipelineError("\n".join([*failures, ending])) if failures else None
 
 
 def _show(result: "Result") -> None:

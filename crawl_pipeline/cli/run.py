@@ -43,12 +43,10 @@ def run(
 ) -> None:
     """Run or resume a wave, or try the study with a pilot. A finished wave is left untouched."""
     context = open_study(study)
-    from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
-
     if pilot is None:
         if settings:
             raise BadInput("--set is only for a --pilot. A wave takes its settings from the study file.")
-        _finish(context, wave or unfinished_wave(context.store) or wave_named_by(datetime.now(UTC)), workers)
+        _finish(context, wave or next_wave(context), workers)
     elif wave:
         raise BadInput("A pilot is not a wave, and is named by its time. Give --pilot or --wave, not both.")
     else:
@@ -86,12 +84,32 @@ def close(
     _finish(replace(context, closing=True), wave, workers)
 
 
+def next_wave(context: "Context") -> str:
+    from crawl_pipeline.storage.wave.records import unfinished_wave, wave_named_by
+
+    return unfinished_wave(context.store) or wave_named_by(datetime.now(UTC))
+
+
 def _finish(context: "Context", wave: str, workers: int | None) -> None:
+    from crawl_pipeline.storage.wave.records import read_manifest
+
+    was_finished, problem = read_manifest(context.store, wave) is not None, crawl(context, wave, workers)
+    if not was_finished and not isinstance(problem, Interrupted) and (failure := analyse_new_wave(context, wave)):
+        problem = CrawlPipelineError(f"{problem}\n{failure}") if problem else failure
+    if problem:
+        raise problem
+
+
+def crawl(context: "Context", wave: str, workers: int | None) -> CrawlPipelineError | None:
+    """Carries a wave to its report and shows that. Returns what is wrong although the wave is published.
+
+    Its workers are forked, so it must come before anything in this process that uses Polars, as an analysis does.
+    """
     from crawl_pipeline.stages.context import tidy
     from crawl_pipeline.storage.wave.records import finished_wave, read_manifest
 
-    late_error = None
-    if was_finished := read_manifest(context.store, wave) is not None:
+    problem = None
+    if read_manifest(context.store, wave):
         say(f"Wave {wave} is already finished, and stays as it is.")
     else:
         gc.disable()  # importing Dagster makes a million objects and no garbage
@@ -101,15 +119,9 @@ def _finish(context: "Context", wave: str, workers: int | None) -> None:
         gc.freeze()
         gc.enable()
         with ProgressDisplay(context, wave) as display:
-            late_error = supervise(context, wave, workers, display)
+            problem = supervise(context, wave, workers, display)
     tidy(context, wave)
     show_attrition(context, wave)
-    manifest = finished_wave(context.store, wave)
-    try:
-        if context.study.analyses and not was_finished and not isinstance(late_error, Interrupted):
-            analyse_new_wave(context, manifest)
-    finally:
-        if late_error:
-            raise late_error
-    if manifest.is_empty:
-        raise CrawlPipelineError("The wave reached nothing at all. Check the reasons above, the list and the network.")
+    if not problem and finished_wave(context.store, wave).is_empty:
+        return CrawlPipelineError("The wave reached nothing at all. Check the reasons above, the list and the network.")
+    return problem

@@ -8,7 +8,9 @@ from typing import Annotated
 
 import typer
 
-from crawl_pipeline.cli.run import run
+from crawl_pipeline.cli.analyse import analyse_new_wave
+from crawl_pipeline.cli.arguments import open_study
+from crawl_pipeline.cli.run import crawl, next_wave
 from crawl_pipeline.cli.terminal import say, show, while_read
 from crawl_pipeline.errors import BadInput
 
@@ -82,9 +84,16 @@ def demo(
     """Run a wave on the bundled practice web. It needs no internet."""
     from crawl_pipeline.demo.install import install_demo
 
+    crawled = []
     for study in install_demo(folder):
         say(f"Crawling the practice web on loopback, as {study} describes.")
-        run(study)
+        context = open_study(study)
+        crawled.append((context, wave := next_wave(context)))
+        if problem := crawl(context, wave, None):
+            raise problem
+    for context, wave in crawled:
+        if problem := analyse_new_wave(context, wave):
+            raise problem
 
 
 def init(

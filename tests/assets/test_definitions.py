@@ -30,7 +30,7 @@ def test_the_workspace_loads_the_demo_where_there_is_no_study(tmp_path, monkeypa
     assert repository.get_job("__ASSET_JOB").executor_def.name == "in_process"
     assert repository.get_sensor_def("carry_waves").default_status == dg.DefaultSensorStatus.RUNNING
     assets = [node for node in repository.asset_graph.asset_nodes if node.group_name == "demo"]
-    assert len(assets) == 8
+    assert len(assets) == 9
     assert all(asset.description and asset.kinds for asset in assets)
 
 

@@ -4,11 +4,14 @@ import json
 import uuid
 import zipfile
 
+import pytest
 from typer.testing import CliRunner
 
 from crawl_pipeline.cli import app
 from tests.crash.scene import leftovers, plain_seeds
 from tests.services import BUCKET
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_command_works_on_s3(web, study, moto_endpoint, monkeypatch, tmp_path):

@@ -16,6 +16,8 @@ from crawl_pipeline.storage.wave.records import read_manifest
 from tests.crash import victim
 from tests.crash.scene import essence, leftovers, mixed_seeds
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(2400)
 # moto needs no outside server, but here it is too slow for `make test`.

@@ -17,6 +17,8 @@ from tests.crash import victim
 from tests.crash.scene import assert_all_fetched_once, leftovers, plain_seeds
 from tests.trial import first_pass, seed_list, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 def another_machine(trial):
     other = copy.copy(trial)

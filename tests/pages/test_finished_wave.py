@@ -100,6 +100,7 @@ def test_a_feed_wave_keeps_its_items(web, study):
     assert "http://blog.test/feed" not in wave.table("pages")["url"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store_url", ["moto"], indirect=True)
 def test_on_s3(trial, store_url):
     trial.configure(store=store_url)

@@ -18,6 +18,8 @@ from tests.runner.terminal import on_terminal
 from tests.services import BUCKET
 from tests.trial import kill, wait_until
 
+pytestmark = pytest.mark.slow
+
 RUN = ("run", "study.yaml", "--wave", "w1")
 
 

@@ -5,6 +5,8 @@ import pytest
 from crawl_pipeline.demo.answers import in_turn, page
 from crawl_pipeline.runner.instance import instance_folder
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_comparison_that_fails_is_told_after_the_waves_own_result(web, study):
     web.site("a.test", {"/": in_turn(page("old"), page("new"))})

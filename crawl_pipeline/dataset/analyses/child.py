@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from crawl_pipeline.archive.capture import Capture
-from crawl_pipeline.dataset.analyses.columns import Columns, ColumnType, Disagreement
+from crawl_pipeline.dataset.analyses.columns import ColumnType, ColumnTypes, Disagreement
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.processes import die_with
 from crawl_pipeline.study.code import UserCode
@@ -40,7 +40,7 @@ class Analysed(NamedTuple):
     error: str | None = None
 
 
-class Answer(NamedTuple):
+class ChildAnswer(NamedTuple):
     """The next captures of the batch, in order. The first answer of all has none, and says that the code has loaded."""
 
     analysed: list[Analysed]
@@ -61,7 +61,7 @@ def serve(descriptor: int, parent_id: int) -> None:
 def _work(code: UserCode, parent: "Connection[Any, Any]") -> None:
     sys.path.insert(0, str(code.path.parent))  # as for a script
     sys.addaudithook(_keep_off_the_network)
-    function, columns = code.load(), Columns()
+    function, columns = code.load(), ColumnTypes()
     try:
         with suppress(ValueError):  # not every callable has a signature
             inspect.signature(function).bind("capture")
@@ -72,7 +72,7 @@ def _work(code: UserCode, parent: "Connection[Any, Any]") -> None:
             columns.add_model(typing.get_type_hints(function).get("return"))
     except Disagreement as disagreement:
         raise BadInput(f"{code.setting}: {disagreement}.") from None
-    parent.send(Answer([], columns.types))
+    parent.send(ChildAnswer([], columns.types))
     while True:
         batch: Batch = parent.recv()
         done, answered_at = [], time.monotonic()
@@ -80,11 +80,11 @@ def _work(code: UserCode, parent: "Connection[Any, Any]") -> None:
         while batch.captures:  # each is let go of, with the body that it has unpacked
             done.append(_analyse(code, function, batch.captures.pop(), columns))
             if batch.one_by_one or not batch.captures or time.monotonic() > answered_at + _ANSWER_SECONDS:
-                parent.send(Answer(done, columns.types))
+                parent.send(ChildAnswer(done, columns.types))
                 done, answered_at = [], time.monotonic()
 
 
-def _analyse(code: UserCode, function: Callable[[Capture], object], capture: Capture, columns: Columns) -> Analysed:
+def _analyse(code: UserCode, function: Callable[[Capture], object], capture: Capture, columns: ColumnTypes) -> Analysed:
     url_id, url = capture.url_id, capture.url
     try:
         rows = columns.rows_of(function(capture), url_id)

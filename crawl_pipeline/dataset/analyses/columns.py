@@ -67,7 +67,7 @@ class Disagreement(Exception):
     """Rows do not fit in one table. That is the fault of the analysis, not of one capture."""
 
 
-class Columns:
+class ColumnTypes:
     """The columns of a table, in the order in which they came. They widen as more rows are seen."""
 
     def __init__(self) -> None:

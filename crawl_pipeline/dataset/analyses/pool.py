@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from crawl_pipeline.archive.capture import Capture, stored_size
 from crawl_pipeline.dataset.analyses import child
-from crawl_pipeline.dataset.analyses.child import Analysed, Answer, Batch
+from crawl_pipeline.dataset.analyses.child import Analysed, Batch, ChildAnswer
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.processes import describe_exit
 from crawl_pipeline.study.code import UserCode
@@ -42,7 +42,7 @@ def check_loads(launch: Launch, check_stop: Callable[[], None]) -> None:
 
 def analyse_captures(
     launch: Launch, captures: Iterable[Capture], total: int, check_stop: Callable[[], None]
-) -> Iterator[Answer]:
+) -> Iterator[ChildAnswer]:
     """Yields what became of each of the `total` captures, in no particular order."""
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     size = max(1, min(_BATCH_CAPTURES, total // (8 * cores)))
@@ -63,7 +63,7 @@ def _batches(captures: Iterable[Capture], size: int) -> Iterator[list[Capture]]:
 
 def _answers(
     launch: Launch, batches: Iterator[list[Capture]], count: int, check_stop: Callable[[], None]
-) -> Iterator[Answer]:
+) -> Iterator[ChildAnswer]:
     with ExitStack() as stack:
         workers = [stack.enter_context(closing(_Worker(launch))) for _ in range(count)]
         looked_at = time.monotonic()
@@ -100,9 +100,9 @@ class _Worker:
             self._send_batch()
         return not self._is_loaded or bool(self._batch.captures)
 
-    def listen(self) -> Answer | None:
+    def listen(self) -> ChildAnswer | None:
         try:
-            answer: Answer | BadInput = self.pipe.recv()
+            answer: ChildAnswer | BadInput = self.pipe.recv()
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(5)
@@ -116,7 +116,7 @@ class _Worker:
             self._send_batch()
         return answer
 
-    def note_silence(self, seconds: float) -> Answer | None:
+    def note_silence(self, seconds: float) -> ChildAnswer | None:
         self._silence += seconds
         timeout = self._launch.timeout
         limit = timeout if self._is_loaded else max(_LOAD_FACTOR * timeout, _LEAST_LOAD_SECONDS)
@@ -132,13 +132,13 @@ class _Worker:
         self.pipe.close()
         return self._process.wait()
 
-    def _died(self, cause: str) -> Answer | None:
+    def _died(self, cause: str) -> ChildAnswer | None:
         code, captures, blamed = self._launch.code, self._batch.captures, None
         if not self._is_loaded:
             raise BadInput(f"{code.setting}: cannot load {code.path.name}: {cause}.")
         if self._batch.one_by_one:
             self.deaths, self.last_death = self.deaths + 1, cause
-            blamed = Answer([Analysed(captures.pop(0).url_id, 0, b"", cause)], {})
+            blamed = ChildAnswer([Analysed(captures.pop(0).url_id, 0, b"", cause)], {})
         self._batch, self._is_loaded, self._silence = Batch(captures, one_by_one=True), False, 0.0
         self._start()
         return blamed

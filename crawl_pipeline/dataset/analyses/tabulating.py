@@ -7,8 +7,8 @@ from typing import BinaryIO
 
 import polars as pl
 
-from crawl_pipeline.dataset.analyses.child import Answer
-from crawl_pipeline.dataset.analyses.columns import Columns, ColumnType, Row, Scalar
+from crawl_pipeline.dataset.analyses.child import ChildAnswer
+from crawl_pipeline.dataset.analyses.columns import ColumnType, ColumnTypes, Row, Scalar
 from crawl_pipeline.dataset.analyses.results import ANALYSED, ROWS
 from crawl_pipeline.tables.schemas.table import BIG, FLAG, TEXT, TIME, Table, table
 from crawl_pipeline.tables.writing import TableWriter
@@ -33,13 +33,13 @@ class Tabulator:
 
     def __init__(self, name: str, scratch: Path, spool: BinaryIO) -> None:
         self._name, self._scratch, self._spool = name, scratch, spool
-        self._columns = Columns()
+        self._columns = ColumnTypes()
         self._analysed = TableWriter(ANALYSED, "part", scratch, self._keep)
         self.files: dict[str, Path] = {}
         self.captures = self.rows = self.errors = 0
         self.first_errors: dict[str, int] = {}  #: distinct ones, each with a `url_id`
 
-    def add(self, answer: Answer) -> None:
+    def add(self, answer: ChildAnswer) -> None:
         for name, kind in answer.columns.items():
             self._columns.add(name, kind)
         for url_id, count, rows, error in answer.analysed:

@@ -35,14 +35,18 @@ def write_table(rows: pl.LazyFrame, format: str, file: BinaryIO) -> None:
     if format == "parquet":
         _write_parquet(rows, file)
     else:
-        file.writelines(
-            text.encode() for text in {"csv": csv_pieces, "jsonl": _json_lines, "json": _json}[format](rows)
-        )
+        pieces = {"csv": csv_pieces, "jsonl": _json_lines, "json": _json}[format](_without_bytes(rows))
+        file.writelines(text.encode() for text in pieces)
+
+
+def _without_bytes(rows: pl.LazyFrame) -> pl.LazyFrame:
+    in_lists = cs.list(cs.binary()).list.eval(pl.element().bin.encode("base64"))
+    return rows.with_columns(cs.binary().bin.encode("base64"), in_lists)
 
 
 def flattened(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Lists and structs become JSON text, and times ISO 8601."""
-    columns = []
+    """Lists and structs become JSON text, bytes Base64, and times ISO 8601."""
+    rows, columns = _without_bytes(rows), []
     for position, (name, kind) in enumerate(rows.collect_schema().items()):
         column = pl.nth(position)  # not by name, which Polars may take for a pattern
         if kind.is_nested():

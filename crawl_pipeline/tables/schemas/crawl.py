@@ -52,7 +52,7 @@ OUTCOMES = table(
     ("nofollow", FLAG, "In site and feed mode: whether it asks that its links are not followed."),
     ("canonical_url", TEXT, "In site and feed mode: its `rel=canonical`."),
     ("render_reason", TEXT, "Why the page was given to the browser."),
-    ("render_error", TEXT, "Why the browser could not render it."),
+    ("render_error", TEXT, "Why the browser could not render it, or that it stayed an empty shell."),
     ("dom_filename", TEXT, "The WARC file of the rendered DOM's conversion record."),
     ("dom_offset", BIG, "Its offset."),
     ("dom_length", BIG, "Its length."),

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel, HttpUrl
 
-from crawl_pipeline.dataset.analyses.child import Answer, _analyse
-from crawl_pipeline.dataset.analyses.columns import Columns, Disagreement
+from crawl_pipeline.dataset.analyses.child import ChildAnswer, _analyse
+from crawl_pipeline.dataset.analyses.columns import ColumnTypes, Disagreement
 from crawl_pipeline.dataset.analyses.tabulating import Tabulator
 
 
@@ -41,10 +41,10 @@ def tabulate(folder, *returned, annotation=None):
     with (folder / "spool").open("w+b") as spool:
         tabulator = Tabulator("t", folder, spool)
         for url_id, value in enumerate(returned):
-            (columns := Columns()).add_model(annotation)
+            (columns := ColumnTypes()).add_model(annotation)
             capture = type("Capture", (), {"url_id": url_id, "url": "http://a.test/"})
             analysed = _analyse(None, lambda _, value=value: value, capture, columns)
-            tabulator.add(Answer([analysed], columns.types))
+            tabulator.add(ChildAnswer([analysed], columns.types))
         tabulator.finish(lambda: None)
     return pl.read_parquet([path for name, path in tabulator.files.items() if name.startswith("rows/")])
 
@@ -110,7 +110,7 @@ def test_a_models_other_fields_take_the_type_of_their_values(tmp_path):
 )
 def test_rows_that_cannot_share_a_table_name_the_column(rows, said):
     with pytest.raises(Disagreement, match=said):
-        Columns().rows_of(rows, url_id=1)
+        ColumnTypes().rows_of(rows, url_id=1)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_rows_that_cannot_share_a_table_name_the_column(rows, said):
 )
 def test_what_is_no_row_costs_its_capture(returned, said):
     with pytest.raises((TypeError, ValueError), match=said):
-        Columns().rows_of(returned, url_id=1)
+        ColumnTypes().rows_of(returned, url_id=1)
 
 
 COLUMNS = {

@@ -87,6 +87,12 @@ def test_any_text_stays_text(texts):
     assert not any(cell.lstrip().startswith(tuple("=+-@")) for row in cells for cell in row)
 
 
+def test_bytes_are_base64_and_a_column_of_nulls_is_empty():
+    rows = pl.DataFrame({"der": [b"\xff"], "many": [[b"a"]], "unknown": [None], "none": [[]]})
+    assert json.loads(written(rows, "jsonl")) == {"der": "/w==", "many": ["YQ=="], "unknown": None, "none": []}
+    assert list(csv.reader(io.StringIO(written(rows, "csv"))))[1] == ["/w==", '["YQ=="]', "", "[]"]
+
+
 def test_batches_join_up(monkeypatch):
     monkeypatch.setattr(files, "_BATCH_ROWS", 2)
     rows = pl.DataFrame({"n": range(-2, 3), "s": [{"a": ["=1"]}] * 4 + [None]})
