@@ -74,7 +74,7 @@ def test_a_function_may_return_nothing_one_row_or_many(tmp_path):
         ([], []),
         (None, None),
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 def test_values_are_stored_plainly(tmp_path, value, stored):
     assert tabulate(tmp_path, {"v": value})["v"].to_list() == [stored]
