@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import asdict
 
 from crawl_pipeline.policy.sites import site_of
-from crawl_pipeline.policy.urls import split
+from crawl_pipeline.policy.urls import InvalidUrl, parse
 from crawl_pipeline.storage.ledger.changes import Attempted
 from crawl_pipeline.tables.schemas.rendering import COOKIES, REQUESTS
 from crawl_pipeline.tables.writing import TableWriter
@@ -18,8 +18,8 @@ def add_rendering_rows(parts: Mapping[str, TableWriter], url_id: int, attempt: A
         return
     own_site = _site_at(page.url)
 
-    def whose(site: str) -> dict[str, object]:
-        return {"url_id": url_id, "site": site, "third_party": site != own_site}
+    def whose(site: str | None) -> dict[str, object]:
+        return {"url_id": url_id, "site": site, "third_party": site != own_site if site else None}
 
     for position, request in enumerate(activity.requests):
         row = REQUESTS.new_row(position=position, **whose(_site_at(request.url)), **asdict(request))
@@ -30,6 +30,10 @@ def add_rendering_rows(parts: Mapping[str, TableWriter], url_id: int, attempt: A
         parts[COOKIES.name].add(row, len(cookie.value))
 
 
-def _site_at(url: str) -> str:
-    """Returns the site of a URL, which may be a WebSocket's."""
-    return site_of(split(f"http://{url.partition('://')[2]}").host)
+def _site_at(url: str) -> str | None:
+    """Returns the site of a URL, which may be a WebSocket's. A link that a script clicks may have no valid host."""
+    authority = url.partition("://")[2].partition("/")[0]
+    try:
+        return site_of(parse(f"http://{authority}").host)
+    except InvalidUrl:
+        return None

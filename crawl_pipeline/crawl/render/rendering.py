@@ -15,7 +15,7 @@ from crawl_pipeline.crawl.render.tab import RenderFailure, Tab
 from crawl_pipeline.crawl.render.traffic import Traffic
 from crawl_pipeline.crawl.scheduler import NotNow, PassControl
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
-from crawl_pipeline.net.headers import Fields
+from crawl_pipeline.net.headers import Fields, Headers
 from crawl_pipeline.parse.html import parse_html
 from crawl_pipeline.parse.script_shell import is_still_empty, script_shell
 from crawl_pipeline.policy.strain import Doubt
@@ -83,17 +83,23 @@ class Renderer(Explorer):
 
 def _arrival(page: FetchedPage, hops: list[Hop]) -> list[tuple[str, Served]]:
     """Returns the document, after a redirect for each earlier hop that set cookies, so that the browser has those."""
-    steps = [(page.url, _as_html(page))]
+    steps = [(page.url, _as_html(page, hops[-1]))]
     for hop in reversed(hops[:-1]):
-        cookies = Served.of(302, (header for header in Fields(hop.headers) if header[0].lower() == "set-cookie"))
+        cookies = Served.of(302, _cookies_of(hop))
         if cookies.headers and len(steps) <= _MOST_REDIRECTS:
             steps.insert(0, (hop.url, cookies.with_header("location", steps[0][0])))
     return steps
 
 
-def _as_html(page: FetchedPage) -> Served:
+def _cookies_of(hop: Hop) -> Headers:
+    return [header for header in Fields(hop.inherited + hop.headers) if header[0].lower() == "set-cookie"]
+
+
+def _as_html(page: FetchedPage, hop: Hop) -> Served:
     """Returns the document that was fetched already, in a form that the browser shows rather than saves."""
-    served = Served.of(200, page.response.headers, page.body)
+    # The response to a revisit may be an earlier wave's, with the cookies of that time.
+    headers = [header for header in page.response.headers if header[0].lower() != "set-cookie"]
+    served = Served.of(200, headers + _cookies_of(hop), page.body)
     return (
         served if "html" in "".join(served.values("content-type")) else served.with_header("content-type", "text/html")
     )

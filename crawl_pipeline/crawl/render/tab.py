@@ -23,6 +23,8 @@ _SHARE_FOR_A_SHELL = 0.2
 _WITHOUT_PEER_CONNECTIONS = (
     "for (const name of ['RTCPeerConnection', 'webkitRTCPeerConnection']) delete globalThis[name]"
 )
+#: A page whose policy is `sandbox` runs no scripts, and so would never call back.
+_IDLE = "matchMedia('(scripting: none)').matches || new Promise(done => requestIdleCallback(done, {timeout: 1000}))"
 _DOM = "most => ((document.doctype ? '<!doctype html>' : '') + document.documentElement.outerHTML).slice(0, most)"
 
 
@@ -109,7 +111,7 @@ class Tab:
             return False
         # On a busy machine a page may be silent only because it has not had the processor yet.
         asked = time.monotonic()
-        await page.evaluate("new Promise(done => requestIdleCallback(done, {timeout: 1000}))")
+        await page.evaluate(_IDLE)
         await asyncio.sleep(min(time.monotonic() - asked, QUIET_SECONDS))
         return is_quiet()
 

@@ -135,7 +135,7 @@ class Traffic:
     def _note_failure(self, failed: Request) -> None:
         kind = {"xhr": "fetch", "document": "frame"}.get(failed.resource_type, failed.resource_type)
         request = _listed(failed.url, kind, failed.method)
-        if failed.failure in ("csp", "mixed-content"):
+        if failed.failure in ("csp", "mixed-content", "origin"):
             request.error = failed.failure
             self._refuse(request, None)
         elif failed.failure == "net::ERR_PROXY_CONNECTION_FAILED":  # as with a speculation rule's prefetch

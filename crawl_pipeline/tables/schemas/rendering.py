@@ -11,7 +11,7 @@ REQUESTS = table(
     _PAGE,
     ("position", INT, "Its place among the page's requests, from 0."),
     ("url", TEXT, "What was asked for, without credentials or fragment, and cut at 8,192 characters."),
-    ("site", TEXT, "The site of `url`."),
+    ("site", TEXT, "The site of `url`. Null if it has no valid host."),
     _THIRD_PARTY,
     (
         "type",
@@ -30,7 +30,7 @@ REQUESTS = table(
         TEXT,
         "Why it failed, as a reason such as `timeout` or `robots_denied`. "
         "`unfinished` if the rendering ended first; "
-        "`csp` or `mixed-content` if the browser itself refused it.",
+        "`csp`, `mixed-content` or `origin` (as for credentials in its URL) if the browser itself refused it.",
     ),
     ("unlisted", INT, "In a page's last row, how many more unsent requests it made than are listed. Otherwise 0."),
 )

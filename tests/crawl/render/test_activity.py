@@ -30,7 +30,8 @@ BUSY_PAGE = f"""<p>A busy page</p>
 <img src="https://optout.test/x"><img src="https://inside.test/x"><img src="https://sync.test/to-forbidden">
 <img src="https://gone.invalid/x"><img src="https://down.test/x"><img src="/{"long" * 3000}">
 <video src="/film.mp4"></video><iframe src="https://frame.test/"></iframe>
-<script src="http://mixed.test/a.js"></script>
+<script src="http://mixed.test/a.js"></script><img src="https://me:{SECRET}@locked.test/x">
+<a id="broken" target="_blank" href="https://popup.test:port/"></a>
 <script>
 {reports("page")}
 fetch("/languages/" + navigator.languages);
@@ -38,7 +39,7 @@ document.cookie = "changed=by a script"; document.cookie = "odd=\\ud800é; Max-A
 fetch("https://api.test/put", {{method: "PUT"}});
 fetch("https://api.test/old", {{headers: {{"X-Token": "t"}}}}).then(r => r.text()).then(text => fetch("/got/" + text));
 new WebSocket("wss://socket.test/page"); new EventSource("/events"); navigator.serviceWorker.register("/sw.js");
-new Worker("/worker.js"); new SharedWorker("/shared.js"); open("https://popup.test/");
+new Worker("/worker.js"); new SharedWorker("/shared.js"); open("https://popup.test/"); broken.click();
 </script>"""
 TAGS = """new Image().src = "https://pixel.test/p.gif"; navigator.sendBeacon("https://beacon.test/", "x");
 const load = src => document.head.append(Object.assign(document.createElement("script"), {src}));
@@ -127,6 +128,8 @@ def rows(wave, table, seed="https://moved.test/"):
         ("https://api.test/put", ("fetch", "PUT", None, "method", None)),
         ("https://frame.test/", ("frame", "GET", 200, None, None)),
         ("https://popup.test/", ("popup", "GET", None, "type", None)),
+        ("https://popup.test:port/", ("popup", "GET", None, "type", None)),
+        ("https://locked.test/x", ("image", "GET", None, None, "origin")),
         ("wss://socket.test/page", ("websocket", "GET", None, "type", None)),
         ("wss://socket.test/worker", ("websocket", "GET", None, "type", None)),
         (f"{BUSY}film.mp4", ("media", "GET", None, "type", None)),
@@ -171,6 +174,7 @@ def test_redirects_are_rows_and_end_at_the_limit(wave, hits):
 def test_a_third_party_is_another_site_than_the_final_one(wave):
     assert set(rows(wave, "requests").filter(third_party=False)["site"]) == {"busy.test"}
     assert rows(wave, "requests").filter(type="websocket")["site"].to_list() == ["socket.test"] * 2
+    assert rows(wave, "requests").filter(pl.col("site").is_null())["third_party"].to_list() == [None]
 
 
 def test_requests_past_the_limits_are_listed_and_then_counted(wave):
@@ -228,6 +232,19 @@ def test_an_empty_shell_gets_another_pass_and_the_rows_are_of_the_last(web, stud
     assert ends == [(2, None), (2, "it was still an empty shell at the end"), (1, None), (1, None)]
     assert rows(wave, "requests", seeds[0])["status"].to_list() == [200] and rows(wave, "cookies", seeds[0]).height == 1
     assert "The rendering of 1 page failed" in wave.read("methods.md").decode()
+
+
+def test_a_revisited_page_has_the_cookies_of_its_own_wave(web, study):
+    first = reply("<p>A page</p>", ETag='"1"', Set_Cookie="id=old")
+    web.site("a.test", {"/": in_turn(first, reply(status=304, Set_Cookie="id=new"), reply(status=304))})
+    trial = study(["http://a.test/"], render="always", revisit=True)
+    assert [trial.crawl(name).table("cookies")["value"].item() for name in ("w1", "w2", "w3")] == ["old", "new", "old"]
+
+
+def test_a_page_that_may_run_no_scripts_is_rendered(web, study):
+    web.site("a.test", {"/": reply('<p>A page</p><img src="/a.gif">', Content_Security_Policy="sandbox")})
+    wave = study(["http://a.test/"], render="always").crawl()
+    assert wave.row("http://a.test/")["render_error"] is None and wave.table("requests")["status"].to_list() == [404]
 
 
 def test_the_rows_survive_a_kill(web, study):
