@@ -65,6 +65,7 @@ class Requests:
         row = self._ledger.seed_of(visit.pending)
         seed, bare, userinfo = split(row.url), row.bare, row.userinfo
         was_secure = (seed.scheme == "https" and not bare) or any(h.url.startswith("https:") for h in visit.trail.hops)
+        was_secure |= visit.pending.kind == Kind.PATH and (visit.pending.referrer or "").startswith("https:")
         if (was_secure and url.scheme == "http") or site_of(url.host) != site_of(seed.host):
             return []
         if not userinfo or url.authority != seed.authority:

@@ -165,3 +165,10 @@ def test_a_path_is_asked_for_though_a_link_to_it_was_passed_over(web, study):
     wave = study(seeds, mode="site", paths=["/policy.pdf"], retry={"attempts": 2}).crawl()
     assert open_wave(wave.folder).table("seed_paths").collect()["result"].to_list() == ["present", "present"]
     assert wave.problems() == []
+
+
+def test_a_site_that_is_asked_over_http_gets_no_secret_of_a_seed_that_had_https(web, study):
+    populate(web)
+    study(["blog.shop.test"], paths=PATHS, fetch={"headers": {"X-Api-Key": "hunter2"}}).crawl()
+    sent = {(hit.host, hit.headers.get("x-api-key")) for hit in web.hits}
+    assert sent == {("blog.shop.test", "hunter2"), ("shop.test", None)}
