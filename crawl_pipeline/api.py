@@ -52,10 +52,10 @@ class Wave:
 
     @property
     def tables(self) -> list[str]:
-        return list(self._tables.offers)
+        return list(self._tables.look_again().offers)
 
     def table(self, name: str) -> pl.LazyFrame:
-        return self._tables.scan(name)
+        return self._tables.look_again().scan(name)
 
     def response(self, url: str, *, limit: int = MAX_BODY) -> httpx.Response:
         """Returns the last response of a seed or URL, whatever its status, with `limit` bytes of body at most.

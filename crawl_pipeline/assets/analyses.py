@@ -7,7 +7,7 @@ import dagster as dg
 
 from crawl_pipeline.assets.markdown import markdown_table
 from crawl_pipeline.assets.metadata import PREVIEW_ROWS, Metadata, adoption_metadata, data_version
-from crawl_pipeline.assets.names import Names, Tag
+from crawl_pipeline.assets.names import Names, Tag, identifier
 from crawl_pipeline.assets.running import stage_context
 from crawl_pipeline.dataset.analyses.results import Result, WaveResults
 from crawl_pipeline.errors import BadInput
@@ -49,7 +49,11 @@ def analysis_asset(names: Names, settings: StudySettings, name: str) -> dg.Asset
             if result.errors:
                 context.log.warning(result.errors_in_words)
             results = WaveResults(given.store, finished_wave(given.store, result.wave))
-            made = dg.MaterializeResult(metadata=_metadata(results, result), data_version=_data_version(result))
+            # The file may have been edited since the definitions were loaded.
+            ran = {Tag.CODE_VERSION: _code_version(result.code_sha256, result.function)}
+            made = dg.MaterializeResult(
+                metadata=_metadata(results, result), data_version=_data_version(result), tags=ran
+            )
         if made:
             yield made
 
@@ -70,7 +74,7 @@ def analysis_materialisation(names: Names, results: WaveResults, result: Result)
 
 
 def _code_version(sha256: str, function: str) -> str:
-    return f"{sha256[:16]}:{function}"
+    return f"{sha256[:16]}-{identifier(function)}"[:63]  # as long as a tag may be
 
 
 def _data_version(result: Result) -> dg.DataVersion:

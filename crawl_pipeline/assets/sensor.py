@@ -22,6 +22,7 @@ from crawl_pipeline.stages.planner import ANALYSES, Step, StepState, plan_steps,
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.stages.stopping import request_stops
 from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.commands import open_commands
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.parts import WavePart, read_parts
@@ -97,8 +98,8 @@ class _Tick:
             if wave not in known:  # begun with another Dagster instance
                 names.add_wave(self._instance, wave)
             notes += [(wave, note) for note in self._carry(context, names, wave)]
-        for wave, owed in _owed_analyses(self._instance, names, [wave for wave in known if wave in stored]).items():
-            if wave in reported:
+        for wave, owed in _owed_analyses(self._instance, context, names).items():
+            if wave in reported and wave in known:
                 notes += [(wave, note) for note in self._analyse(context, names, wave, owed)]
         self.notes += [f"{context.study.name}: wave {wave} {note}." for wave, note in notes]
 
@@ -142,7 +143,7 @@ class _Tick:
     def _analyse(self, context: Context, names: Names, wave: str, owed: list[dg.AssetKey]) -> list[str]:
         """Requests a run of the analyses that a reported wave is owed, or returns why not."""
         history = RunHistory(self._instance, names, wave)
-        if history.unfinished():
+        if history.unfinished() or context.machine.is_analysing():
             return ["is being analysed"]
         plan = plan_steps({ANALYSES: StepState()}, history.failures(), context.study.operations, time.time())
         if plan.given_up or history.is_terminated():
@@ -172,10 +173,12 @@ def _request(
     return dg.RunRequest(job_name=names.job(step.job), partition_key=partition, tags=tags, asset_selection=only)
 
 
-def _owed_analyses(instance: dg.DagsterInstance, names: Names, waves: list[str]) -> dict[str, list[dg.AssetKey]]:
+def _owed_analyses(instance: dg.DagsterInstance, context: Context, names: Names) -> dict[str, list[dg.AssetKey]]:
     """Owes each analysis to the waves after the last that has it, or a new one to the latest. Others are backfilled."""
     owed: dict[str, list[dg.AssetKey]] = {}
-    for key in names.assets(Job.ANALYSES):
+    keys = [names.analysis(name) for name in names.analyses if name in context.study.analyses]
+    waves = [wave.name for wave in Catalogue(context.store).finished_by(datetime.now(UTC))] if keys else []
+    for key in keys:
         done = instance.get_materialized_partitions(key)
         first = max((number + 1 for number, wave in enumerate(waves) if wave in done), default=-1)
         for wave in waves[first:]:

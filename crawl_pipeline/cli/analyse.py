@@ -28,39 +28,51 @@ def analyse(
     if not context.study.analyses:
         raise BadInput(f"{study} has no analyses. Name one like this: `analyses: {{libraries: detect.py:libraries}}`.")
     waves = (finished_waves(context.store) if every_wave else []) or [finished_wave(context.store, wave)]
-    if failures := analyse_waves(context, waves):
-        raise BadInput("\n".join(failures))
+    if failures := _analyse_waves(context, waves):
+        raise type(failures[0])("\n".join(map(str, failures)))
 
 
-def analyse_waves(context: "Context", waves: list["Manifest"]) -> list[str]:
-    """Brings the waves' results up to date, and shows them. Returns what is wrong with any analysis that failed."""
-    from crawl_pipeline.dataset.analyses.results import WaveResults
+def _analyse_waves(context: "Context", waves: list["Manifest"]) -> list[CrawlPipelineError]:
+    """Brings the waves' results up to date, and shows them. Returns the failures, which hold up nothing else."""
     from crawl_pipeline.stages.stopping import handling_stop_signals
+    from crawl_pipeline.storage.store.base import Missing
 
-    failures = []
+    failures: list[CrawlPipelineError] = []
     with handling_stop_signals(lambda *_: context.stop.set()):
         for name in context.study.analyses:
-            try:
-                for results in (WaveResults(context.store, manifest) for manifest in waves):
-                    if (result := results.get(name)) and result.is_by(context.study.analysis(name)):
-                        say(f"{name} is up to date in wave {result.wave}.")
-                    else:
-                        from crawl_pipeline.runner.analysing import analyse_and_record
-
-                        _show(analyse_and_record(context, results, name, say))
-            except BadInput as error:  # it holds up no other analysis
-                failures.append(str(error))
-            except Interrupted:
-                raise Interrupted("Stopped. `crawl-pipeline analyse` does the analyses that are left.") from None
+            for manifest in waves:
+                try:
+                    _analyse(context, manifest, name)
+                except Interrupted:
+                    raise Interrupted("Stopped. `crawl-pipeline analyse` does the analyses that are left.") from None
+                except Missing as missing:
+                    failures.append(missing)
+                except BadInput as refusal:  # its code would fail on the other waves too
+                    failures.append(refusal)
+                    break
     return failures
 
 
 def analyse_new_wave(context: "Context", wave: str) -> CrawlPipelineError | None:
     from crawl_pipeline.storage.wave.records import finished_wave
 
-    failures = analyse_waves(context, [finished_wave(context.store, wave)])
-    ending = f"Wave {wave} is published. Mend the code, then give `crawl-pipeline analyse`."
-    return CrawlPipelineError("\n".join([*failures, ending])) if failures else None
+    if not context.study.analyses:
+        return None
+    failures = _analyse_waves(context, [finished_wave(context.store, wave)])
+    ending = f"Wave {wave} is published. Once that is mended, give `crawl-pipeline analyse`."
+    return CrawlPipelineError("\n".join([*map(str, failures), ending])) if failures else None
+
+
+def _analyse(context: "Context", manifest: "Manifest", name: str) -> None:
+    from crawl_pipeline.dataset.analyses.results import WaveResults
+
+    results = WaveResults(context.store, manifest)
+    if results.current(name, context.study.analysis(name)):
+        say(f"{name} is up to date in wave {manifest.wave}.")
+    else:
+        from crawl_pipeline.runner.analysing import analyse_and_record
+
+        _show(analyse_and_record(context, results, name, say))
 
 
 def _show(result: "Result") -> None:

@@ -91,10 +91,8 @@ def next_wave(context: "Context") -> str:
 
 
 def _finish(context: "Context", wave: str, workers: int | None) -> None:
-    from crawl_pipeline.storage.wave.records import read_manifest
-
-    was_finished, problem = read_manifest(context.store, wave) is not None, crawl(context, wave, workers)
-    if not was_finished and not isinstance(problem, Interrupted) and (failure := analyse_new_wave(context, wave)):
+    problem = crawl(context, wave, workers)
+    if not isinstance(problem, Interrupted) and (failure := analyse_new_wave(context, wave)):
         problem = CrawlPipelineError(f"{problem}\n{failure}") if problem else failure
     if problem:
         raise problem

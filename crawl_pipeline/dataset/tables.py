@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 import polars as pl
 
 from crawl_pipeline.dataset.analyses.results import ANALYSED, ROWS, Result, WaveResults
+from crawl_pipeline.dataset.analyses.shortcomings import shortcomings
 from crawl_pipeline.dataset.compare.comparing import Finished, StoredComparison, read_comparison
 from crawl_pipeline.dataset.compare.results import CHANGES, PANEL
 from crawl_pipeline.errors import BadInput
@@ -87,6 +88,13 @@ class WaveTables:
         stored = WaveResults(self.files.store, self.manifest).all() if self.study else []
         return {result.name: result for result in stored}
 
+    def look_again(self) -> Self:
+        """Forgets the analyses' results, which unlike a wave's own files may have been replaced."""
+        for name in (*vars(self).pop("results", ()), ANALYSED.name):
+            self._parts.pop(name, None)
+        vars(self).pop("offers", None)
+        return self
+
     def parts(self, name: str) -> Parts:
         if name not in self.offers:
             raise BadInput(f"Wave {self.manifest.wave} has no table {name!r}. It has: {', '.join(self.offers)}.")
@@ -117,19 +125,13 @@ def analysis_table(name: str) -> Table:
     return Table(name, "One row that the analysis gave.", (Column("url_id", BIG, "The capture's outcome."),))
 
 
-def warn_if_outdated(name: str, waves: Sequence[WaveTables]) -> None:
-    """Warns if a figure from an analysis's table would lack some of these waves, or mix versions of its code."""
-    missing, stale = [], []
-    for wave in waves:
-        if wave.study and name in wave.study.analyses:
-            if name not in wave.results:
-                missing.append(wave.manifest.wave)
-            elif wave.results[name].is_stale(wave.study):
-                stale.append(wave.manifest.wave)
-    for what, names in (("has no result", missing), ("is from other code than the study has now", stale)):
-        if names:
-            where = f"wave {names[-1]}" + (f" and {len(names) - 1:,} more" if names[1:] else "")
-            log.warning("%s %s in %s. `crawl-pipeline analyse --all` brings it up to date.", name, what, where)
+def warn_if_outdated(table: str, waves: Sequence[WaveTables]) -> None:
+    """Warns if a figure from an analysis's table, or from `analysed`, would lack some waves or mix unlike ones."""
+    named = dict.fromkeys(name for wave in waves if wave.study for name in (*wave.study.analyses, *wave.results))
+    for name in (name for name in named if table in (name, ANALYSED.name)):
+        pairs = [(wave.study, wave.manifest.wave, wave.results.get(name)) for wave in waves if wave.study]
+        for warning in shortcomings(name, pairs):
+            log.warning(warning)
 
 
 def _stored(wave: WaveTables) -> Iterator[Offer]:

@@ -1,7 +1,9 @@
 """Running a study's analyses over a published wave. Like a stage, each does nothing twice, and swaps in whole."""
 
+import os
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -20,6 +22,7 @@ from crawl_pipeline.storage.store.disk import check_room, local_faults
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import read_manifest
 from crawl_pipeline.study import StudySettings
+from crawl_pipeline.study.code import UserCode
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 _TELL_SECONDS = 30
@@ -37,17 +40,13 @@ def analyse_wave(context: Context, wave: str, name: str, tell: Callable[[str], N
     if (manifest := read_manifest(store, wave)) is None:
         raise NotReady(f"The analysis {name} needs attrition_report, which is not finished in wave {wave}.")
     results = WaveResults(store, manifest)
-
-    def current() -> Result | None:
-        return result if (result := results.get(name)) and result.is_by(launch.code) else None
-
+    current = partial(results.current, name, launch.code)
     if result := current():
         return result
     with local_faults(study.state_folder), context.machine.hold_all_cores(context.check_stop) as scratch:
         if result := current():  # it has waited for another process on this machine
             return result
         result, files = _run(context, results, name, launch, scratch, tell)
-        store.put(layout.user_code(launch.code.sha256), launch.code.source)
         try:
             results.swap_in(result, files)
         except Busy:
@@ -68,7 +67,7 @@ def _run(
 ) -> tuple[Result, dict[str, Path]]:
     store, manifest, code = context.store, results.manifest, launch.code
     files, began = WaveFiles.published(store, manifest), time.monotonic()
-    total, told_at = count_captures(files), began
+    total, told_at, imports = count_captures(files), began, dict[str, UserCode]()
 
     def check() -> None:
         context.check_stop()
@@ -80,12 +79,17 @@ def _run(
         try:
             for answer in analyse_captures(launch, captures_of(files), total, check):
                 tabulator.add(answer)
+                for path in {os.path.relpath(file, code.path.parent.resolve()) for file in answer.imported}:
+                    imports.setdefault(path, code.beside(path))
                 if time.monotonic() > told_at + _TELL_SECONDS:
                     told_at = time.monotonic()
                     tell(f"{name}: {tabulator.captures:,} of {total:,} captures, {tabulator.errors:,} with errors.")
         except Disagreement as disagreement:
             raise BadInput(f"{code.setting}: {disagreement}.") from None
         table = tabulator.finish(check)
+    imports.pop(code.path.name, None)
+    for each in (code, *imports.values()):
+        store.put(layout.user_code(each.sha256), each.source)
     failed = files.scan("outcomes").filter(pl.col("url_id").is_in(list(tabulator.first_errors.values())))
     urls = dict(failed.select("url_id", "url").collect().iter_rows())
     result = Result(
@@ -95,6 +99,7 @@ def _run(
         file=code.path.name,
         function=code.function,
         code_sha256=code.sha256,
+        imports={path: each.sha256 for path, each in sorted(imports.items())},
         captures=tabulator.captures,
         rows=tabulator.rows,
         errors=tabulator.errors,

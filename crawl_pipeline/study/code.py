@@ -64,6 +64,10 @@ class UserCode:
     def sha256(self) -> str:
         return hashlib.sha256(self.source).hexdigest()
 
+    def beside(self, path: str) -> "UserCode":
+        """Reads another of the user's files, by its path from this one's folder."""
+        return UserCode.read(self.setting, f"{path}:", self.path.parent.resolve())
+
     def load(self) -> Callable[..., Any]:
         """Runs the file in this process, and returns the function."""
         module = ModuleType(f"_user_code_{self.sha256[:12]}")

@@ -49,8 +49,21 @@ def test_a_wave_is_analysed_after_its_report_and_is_stale_after_an_edit(trial, d
     deployment = deploy(trial)
     assert staleness(deployment, FOUND, "w1") == ["has a new code version"]
     assert deployment.due() == []
+    edit(trial, "{'is_a': False}")  # without a reload
     assert deployment.execute("trial_analyses", "w1").success
-    assert staleness(deployment, FOUND, "w1") == []
+    assert staleness(deploy(trial), FOUND, "w1") == []
+
+
+def test_a_new_analysis_goes_to_the_wave_that_began_last(trial, deploy):
+    for wave in ("w1", "w2"):
+        trial.crawl(wave)
+    wave_comparison(trial.context(), "w2")
+    deployment = deploy(trial)
+    deployment.names.add_wave(deployment.instance, "w2")
+    deployment.tick()
+    assert deployment.due() == [("trial_analyses", "w2")]
+    with trial.context().machine.hold_all_cores(print):  # as `crawl-pipeline analyse` does
+        assert deployment.due() == []
 
 
 def test_a_new_instance_is_shown_the_stored_waves_without_a_run(trial, deploy, monkeypatch):

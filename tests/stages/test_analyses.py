@@ -145,6 +145,7 @@ def test_a_result_swaps_in_whole_whatever_fails_or_races(trial, monkeypatch):
         ("found", "import os; os._exit(1)", "cannot load detect.py: its process exited with 1"),
         ("found", "def other(capture): pass", "detect.py has no function named detect"),
         ("found", "def detect(): pass", "detect must take one argument"),
+        ("found", "async def detect(capture): pass", "without `async`"),
         ("outcomes", "def detect(capture): pass", "outcomes is the name of one of crawl-pipeline's own tables"),
         ("latest", "def detect(capture): pass", "own tables"),
         ("analysed", "def detect(capture): pass", "own tables"),
@@ -163,7 +164,32 @@ def test_a_file_saved_on_windows_runs_and_finds_its_neighbours(trial):
     (trial.folder / "words.py").write_text("WORD = 'is'")
     code = "from words import WORD\r\ndef detect(capture):\r\n    return {'é': WORD in capture.text}\r\n"
     (trial.folder / "detect.py").write_bytes(code.encode("utf-8-sig"))
-    assert analyse(trial).columns == {"url_id": "Int64", "é": "Boolean"}
+    first = analyse(trial)
+    assert first.columns == {"url_id": "Int64", "é": "Boolean"}
+    assert trial.context().store.get(f"code/{first.imports['words.py']}.py") == b"WORD = 'is'"
+    assert analyse(trial) == first
+
+    (trial.folder / "words.py").write_text("WORD = 'was not'")
+    assert [each.adoption["é"].overall.count for each in (first, analyse(trial))] == [40, 0]
+
+
+def test_a_result_that_failed_everywhere_or_has_lost_a_file_is_made_again(trial):
+    assert analyse(trial, "def detect(capture): return {'model': open('model.txt').read()}").errors == 40
+    (trial.folder / "model.txt").write_text("here now")
+    result, store = analyse(trial), trial.context().store
+    store.delete([f"analyses/w1/found/{result.files[0].path}"])
+    assert (result.errors, analyse(trial).generation) == (0, 3)
+
+
+def test_a_column_of_other_types_in_other_waves_is_named(trial, caplog):
+    analyse(trial, "def detect(capture): return {'n': 1}")
+    held = open_study(trial.file).wave("w1")
+    assert held.table("found").collect()["n"][0] == 1
+    for wave, value in (("w1", "2"), ("w2", "'two'")):
+        analyse(trial, f"def detect(capture): return {{'n': {value}}}", wave)
+    assert held.table("found").collect()["n"][0] == 2
+    query(trial, "SELECT max(n) FROM found")
+    assert "The column n of found is Int64 in wave w1 and String in wave w2" in caplog.text
 
 
 def test_the_command_redoes_what_is_stale_and_readers_say_what_is(trial):

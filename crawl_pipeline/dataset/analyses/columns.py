@@ -1,18 +1,19 @@
 """From what an analysis returns to plain rows, and the types of their columns."""
 
+import dataclasses
 import json
 import math
 import re
 import typing
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from enum import Enum, StrEnum
-from itertools import islice
 from types import NoneType, UnionType
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 MAX_ROWS = 100_000  #: for one capture
@@ -71,39 +72,61 @@ class ColumnTypes:
     """The columns of a table, in the order in which they came. They widen as more rows are seen."""
 
     def __init__(self) -> None:
-        self.types: dict[str, ColumnType] = {}
-        self._models: set[type] = set()
+        self.seen: dict[str, ColumnType] = {}
+        self.declared: dict[str, ColumnType] = {}
+        self._classes: set[type] = set()
 
-    def add(self, name: str, kind: ColumnType) -> None:
-        if (known := self.types.get(name)) is None:
-            self._check_new(name)
-        if known != kind:
-            self.types[name] = _widened(name, known or _UNKNOWN, kind)
+    def settled(self) -> dict[str, ColumnType]:
+        """Returns the declared types, except where the values have shown another, as after a field's serializer."""
+        types = dict(self.seen)
+        for name, declared in self.declared.items():
+            with suppress(Disagreement):
+                types[name] = _widened(name, declared, types[name])
+        return types
 
-    def add_model(self, annotation: object) -> None:
-        """Adds the fields of any pydantic model that an annotation names, as in `Iterator[Library]`."""
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in self._models:
-            self._models.add(annotation)
-            for name, field in annotation.model_fields.items():
-                if name != "url_id" and not field.exclude:
-                    self.add(name, _declared(name, field.annotation))
+    def merge(self, other: "ColumnTypes") -> None:
+        self.declared |= other.declared
+        for name, kind in other.seen.items():
+            self._add(name, kind)
+
+    def declare(self, annotation: Any) -> None:
+        """Adds the fields of any class of rows that an annotation names, as in `Iterator[Library]`."""
+        if _is_class(annotation, RootModel):
+            self.declare(annotation.model_fields["root"].annotation)
+        elif isinstance(annotation, type) and annotation not in self._classes:
+            self._classes.add(annotation)
+            for name, inner in _fields_of(annotation).items():
+                if name != "url_id":
+                    self._add(name, _UNKNOWN)
+                    self.declared[name] = _declared(name, inner)
         for inner in typing.get_args(annotation):
-            self.add_model(inner)
+            self.declare(inner)
 
     def rows_of(self, returned: object, url_id: int) -> list[Row]:
         """Makes plain rows of what a function returned for one capture, and takes note of their types."""
-        rows = []
-        for each in _each_row(returned):
-            if isinstance(each, BaseModel):
-                self.add_model(type(each))
-                each = each.model_dump()
-            row = {}
-            for name, value in each.items():
+        returned = returned.root if isinstance(returned, RootModel) else returned
+        is_one = _is_row(returned) or isinstance(returned, str | bytes) or not isinstance(returned, Iterable)
+        rows: list[Row] = []
+        for each in [] if returned is None else [returned] if is_one else typing.cast(Iterable[object], returned):
+            if len(rows) == MAX_ROWS:
+                raise ValueError(f"it gave more than {MAX_ROWS:,} rows for one capture")
+            if type(each) is not dict:
+                self.declare(type(each))
+            rows.append(row := {})
+            for name, value in _values_of(each).items():
                 if name != "url_id" or value != url_id:
                     row[name], kind = _plain(name, value)
-                    self.add(name, kind)
-            rows.append(row)
+                    self._add(name, kind)
         return rows
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_classes": set()}  # only the analysis's own process has those
+
+    def _add(self, name: str, kind: ColumnType) -> None:
+        if (known := self.seen.get(name)) is None:
+            self._check_new(name)
+        if known != kind:
+            self.seen[name] = _widened(name, known or _UNKNOWN, kind)
 
     def _check_new(self, name: object) -> None:
         if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
@@ -112,21 +135,38 @@ class ColumnTypes:
             raise Disagreement(f"Polars would take the column {name} for a pattern; give it another name")
         if name.lower() in OUR_COLUMNS:
             raise Disagreement(f"the column {name} is one that the table gets from the crawl; give yours another name")
-        if twin := next((other for other in self.types if other.lower() == name.lower()), None):
+        if twin := next((other for other in self.seen if other.lower() == name.lower()), None):
             raise Disagreement(f"SQL cannot tell the column {name} from {twin}")
-        if len(self.types) == MAX_COLUMNS:
+        if len(self.seen) == MAX_COLUMNS:
             raise Disagreement(f"{name} would be column {MAX_COLUMNS + 1}; give such names as values, a row for each")
 
 
-def _each_row(returned: object) -> Iterator[Mapping[str, Any] | BaseModel]:
-    is_one = isinstance(returned, Mapping | BaseModel | str | bytes) or not isinstance(returned, Iterable)
-    rows = [] if returned is None else [returned] if is_one else typing.cast(Iterable[object], returned)
-    for number, row in enumerate(islice(rows, MAX_ROWS + 1)):
-        if number == MAX_ROWS:
-            raise ValueError(f"it gave more than {MAX_ROWS:,} rows for one capture")
-        if not isinstance(row, Mapping | BaseModel):
-            raise TypeError(f"a row must be a dict or a pydantic model, not {type(row).__name__}")
-        yield row
+def _is_row(value: object) -> bool:
+    return isinstance(value, Mapping | BaseModel) or dataclasses.is_dataclass(value) or hasattr(value, "_asdict")
+
+
+def _values_of(row: Any) -> Mapping[str, Any]:
+    if not _is_row(row):
+        raise TypeError(f"a row must be a dict or a pydantic model, not {type(row).__name__}")
+    if isinstance(row, Mapping):
+        return row
+    if isinstance(row, BaseModel):
+        return row.model_dump(by_alias=False)
+    return row._asdict() if isinstance(row, tuple) else dataclasses.asdict(row)  # type: ignore[attr-defined]
+
+
+def _fields_of(kind: type) -> dict[str, Any]:
+    """Returns the annotations of a class of rows, and nothing for any other class."""
+    if issubclass(kind, BaseModel):
+        fields = {name: field.annotation for name, field in kind.model_fields.items() if not field.exclude}
+        return fields | {name: field.return_type for name, field in kind.model_computed_fields.items()}
+    with suppress(NameError):  # the values tell the types then
+        if dataclasses.is_dataclass(kind):
+            hints = typing.get_type_hints(kind)
+            return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
+        if typing.is_typeddict(kind) or hasattr(kind, "_asdict"):
+            return typing.get_type_hints(kind)
+    return {}
 
 
 def _plain(name: str, value: Any, *, in_list: bool = False) -> tuple[Any, ColumnType]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from crawl_pipeline.archive.capture import Capture, stored_size
 from crawl_pipeline.dataset.analyses import child
 from crawl_pipeline.dataset.analyses.child import Analysed, Batch, ChildAnswer
+from crawl_pipeline.dataset.analyses.columns import ColumnTypes
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.processes import describe_exit
 from crawl_pipeline.study.code import UserCode
@@ -138,7 +139,7 @@ class _Worker:
             raise BadInput(f"{code.setting}: cannot load {code.path.name}: {cause}.")
         if self._batch.one_by_one:
             self.deaths, self.last_death = self.deaths + 1, cause
-            blamed = ChildAnswer([Analysed(captures.pop(0).url_id, 0, b"", cause)], {})
+            blamed = ChildAnswer([Analysed(captures.pop(0).url_id, 0, b"", cause)], ColumnTypes(), [])
         self._batch, self._is_loaded, self._silence = Batch(captures, one_by_one=True), False, 0.0
         self._start()
         return blamed

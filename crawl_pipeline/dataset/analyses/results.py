@@ -40,6 +40,7 @@ class Result(Versioned):
     file: str  #: the name of the user's, of which the store has a copy
     function: str
     code_sha256: str
+    imports: dict[str, str]  #: the SHA-256 of the user's files that it imported, by their path from its folder
     captures: int
     rows: int
     errors: int
@@ -56,8 +57,18 @@ class Result(Versioned):
         share = f"{self.errors:,} of {self.captures:,} captures"
         return f"{self.name} failed on {share}, which `analysed` lists. At {url[:200]}: {error}"
 
+    @property
+    def instrument(self) -> tuple[object, ...]:
+        """Equal for results of the same code."""
+        return self.function, self.code_sha256, *sorted(self.imports.values())
+
     def is_by(self, code: UserCode) -> bool:
-        return (self.code_sha256, self.function) == (code.sha256, code.function)
+        if (self.code_sha256, self.function) != (code.sha256, code.function):
+            return False
+        try:
+            return all(code.beside(path).sha256 == sha256 for path, sha256 in self.imports.items())
+        except BadInput:
+            return False
 
     def is_stale(self, study: StudySettings) -> bool:
         """Says whether the study now has other code under this name. A machine that only reads may have none."""
@@ -84,6 +95,13 @@ class WaveResults:
     def get(self, name: str) -> Result | None:
         result, _ = self._read(name)
         return result if result and result.wave_started_at == self.manifest.started_at else None
+
+    def current(self, name: str, code: UserCode) -> Result | None:
+        """Returns the result, unless it is of other code, has lost a file, or failed on every capture."""
+        if not (result := self.get(name)) or not result.is_by(code) or 0 < result.errors == result.captures:
+            return None
+        stored = dict(self.store.list(folder := self.folder(name)))
+        return result if all(stored.get(f"{folder}/{file.path}") == file.size for file in result.files) else None
 
     def folder(self, name: str) -> str:
         return f"{layout.analyses(self.manifest.wave)}/{name}"

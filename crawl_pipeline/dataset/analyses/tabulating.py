@@ -40,8 +40,7 @@ class Tabulator:
         self.first_errors: dict[str, int] = {}  #: distinct ones, each with a `url_id`
 
     def add(self, answer: ChildAnswer) -> None:
-        for name, kind in answer.columns.items():
-            self._columns.add(name, kind)
+        self._columns.merge(answer.columns)
         for url_id, count, rows, error in answer.analysed:
             self._analysed.add(ANALYSED.new_row(analysis=self._name, url_id=url_id, rows=count, error=error))
             self.captures, self.rows, self.errors = self.captures + 1, self.rows + count, self.errors + bool(error)
@@ -52,7 +51,7 @@ class Tabulator:
 
     def finish(self, check: Callable[[], None]) -> Table:
         """Writes the rows, and returns the description of their table. It calls `check` now and then."""
-        own = ((name, _stored_as(kind), "") for name, kind in self._columns.types.items())
+        own = ((name, _stored_as(kind), "") for name, kind in self._columns.settled().items())
         described = table(ROWS, "", ("url_id", BIG, "The capture's outcome."), *own)
         writer, end = TableWriter(described, "part", self._scratch, self._keep), self._spool.tell()
         self._spool.seek(0)

@@ -34,6 +34,7 @@ class Machine:
         # Two studies may share a folder and a name, if their stores differ.
         store = hashlib.sha256(study.store.encode()).hexdigest()[:8]
         self._waves = study.state_folder / "waves" / f"{study.name}-{store}"
+        self._analyses = study.state_folder / "analyses" / self._waves.name
         self.gate = study.state_folder / "gate.sqlite"
         self.folder_of_runs = study.state_folder / RUNS
 
@@ -89,14 +90,17 @@ class Machine:
     @contextmanager
     def hold_all_cores(self, check_stop: Callable[[], None]) -> Iterator[Path]:
         """Waits until no other analysis of this study is at work here, and gives an empty folder for scratch."""
-        scratch = self._study.state_folder / "analyses" / self._waves.name
-        with _first_free([scratch.with_name(f"{scratch.name}.lock")], check_stop):
+        scratch = self._analyses / "scratch"
+        with _first_free([self._analyses / "lock"], check_stop):
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
             try:
                 yield scratch
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
+
+    def is_analysing(self) -> bool:
+        return is_held(self._analyses / "lock")
 
     def is_alive(self, owner: Owner, heartbeat: float, lock: Path) -> bool:
         """Says whether an owner lives: on this machine it holds its lock, and elsewhere its heartbeat is fresh."""

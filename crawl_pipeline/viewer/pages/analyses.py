@@ -72,7 +72,7 @@ def _flags(results: WaveResults, result: Result) -> list[_Flag]:
     history: list[tuple[Result, list[str]]] = [(result, caveats_of(manifest, manifest))]
     for earlier in islice(Catalogue(store).newest_first(manifest.started_at), _EARLIER_WAVES if result.adoption else 0):
         if other := WaveResults(store, earlier).get(result.name):
-            is_other_code = (other.code_sha256, other.function) != (result.code_sha256, result.function)
+            is_other_code = other.instrument != result.instrument
             history.insert(0, (other, caveats_of(earlier, manifest) + ["other code"] * is_other_code))
     flags = []
     for nth, (name, adoption) in enumerate(result.adoption.items()):

@@ -32,7 +32,8 @@ def trial(tmp_path_factory):
             web.site(f"{name}.test", {"/": page(text), **({"/ads.txt": ads} if name == "bare" else {})})
         web.site("alias.test", {"/": redirect("https://bare.test/")})
         web.site("closed.test", {"/": reply("No", 403), "/ads.txt": reply("RESELLER", content_type="text/plain")})
-        names = [*SITES, "alias", "closed", "gone", "old"]
+        web.site("busy.test", {"/": page("nothing"), "/ads.txt": reply("Later", 503)})
+        names = [*SITES, "alias", "closed", "gone", "old", "busy"]
         seeds = [f"{rank * 30},{name}.test" for rank, name in enumerate(names, 1)]
         trial = Trial(tmp_path_factory.mktemp("adoption"), web, seeds, paths=["/ads.txt"])
         for wave in ("w1", "w2"):
@@ -46,12 +47,22 @@ def trial(tmp_path_factory):
 
 def test_each_seed_counts_once_and_only_if_its_answer_is_known(trial):
     counts = {name: (each.overall.count, each.overall.denominator) for name, each in trial.result.adoption.items()}
-    # old.test and its repeat, of those with new, bare and alias. closed.test gave only a path.
-    assert counts["old"] == (2, 5)
-    # bare.test and the alias that shares its file, of those with closed.test.
+    # old.test and its repeat, of those with new, bare, alias and busy. closed.test gave only a path.
+    assert counts["old"] == (2, 6)
+    # bare.test and the alias that shares its file, of those with closed.test. busy.test gave no answer.
     assert counts["sells"] == (2, 3)
     assert trial.result.adoption["old"].unknown == 4
-    assert sum(bucket.adoption.denominator for bucket in trial.result.adoption["old"].by_rank) == 5
+    assert sum(bucket.adoption.denominator for bucket in trial.result.adoption["old"].by_rank) == 6
+
+
+def test_a_page_counts_for_every_seed_of_its_scope(web, study):
+    web.site("m.test", {"/": page("one", "/x"), "/two": page("two", "/x"), "/x": page("jquery")})
+    web.site("n.test", {"/": page("none")})
+    trial = study(["https://m.test/", "https://m.test/two", "n.test"], mode="site", analyses={"found": "d.py:f"})
+    (trial.folder / "d.py").write_text("def f(capture): return {'has': 'jquery' in capture.text}")
+    trial.crawl()
+    overall = analyse_wave(trial.context(), "w1", "found", print).adoption["has"].overall
+    assert (overall.count, overall.denominator) == (2, 3)
 
 
 def test_the_viewer_shows_shares_rows_and_errors_as_text(trial):
@@ -60,7 +71,7 @@ def test_the_viewer_shows_shares_rows_and_errors_as_text(trial):
         (address,) = (link.attrs["href"] for link in report.css("a") if link.text() == "Analysis: found")
         shown = LexborHTMLParser(viewer.get(address).text)
         by_wave = shown.css_first('[aria-label="old by wave"] tbody').text(separator=" ").split()
-        assert by_wave[:4] == ["w2", "2", "5", "40.0%"]
+        assert by_wave[:4] == ["w2", "2", "6", "33.3%"]
         assert by_wave[5:8] == ["w1", "other", "code"]
         assert len(shown.css(".pair svg[role=img]")) == 4
         assert "<script>alert(1)</script>" in shown.body.text()

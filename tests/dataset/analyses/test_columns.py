@@ -1,16 +1,18 @@
+import dataclasses
 import enum
 import itertools
+import pickle
 import uuid
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, NamedTuple, TypedDict
 
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, HttpUrl
+from pydantic import BaseModel, Field, HttpUrl, RootModel, computed_field, field_serializer
 
 from crawl_pipeline.dataset.analyses.child import ChildAnswer, _analyse
 from crawl_pipeline.dataset.analyses.columns import ColumnTypes, Disagreement
@@ -41,10 +43,10 @@ def tabulate(folder, *returned, annotation=None):
     with (folder / "spool").open("w+b") as spool:
         tabulator = Tabulator("t", folder, spool)
         for url_id, value in enumerate(returned):
-            (columns := ColumnTypes()).add_model(annotation)
+            (columns := ColumnTypes()).declare(annotation)
             capture = type("Capture", (), {"url_id": url_id, "url": "http://a.test/"})
             analysed = _analyse(None, lambda _, value=value: value, capture, columns)
-            tabulator.add(ChildAnswer([analysed], columns.types))
+            tabulator.add(ChildAnswer([analysed], pickle.loads(pickle.dumps(columns)), []))
         tabulator.finish(lambda: None)
     return pl.read_parquet([path for name, path in tabulator.files.items() if name.startswith("rows/")])
 
@@ -86,6 +88,43 @@ def test_a_model_gives_the_types_even_without_values(tmp_path, returned, annotat
     expected = {"seen": pl.Boolean, "score": pl.Float64, "colour": pl.String, "grade": pl.Int64, "day": pl.Date}
     assert {name: schema[name] for name in expected} == expected
     assert schema["names"] == pl.List(pl.String)
+
+
+class Dressed(BaseModel, serialize_by_alias=True):
+    day: date = Field(date(2020, 1, 2), alias="Day")
+
+    @field_serializer("day")
+    def in_words(self, day):
+        return f"{day:%Y}"
+
+    @computed_field
+    def seen(self) -> bool:
+        return True
+
+
+@dataclasses.dataclass
+class Plain:
+    seen: bool
+
+
+class Named(NamedTuple):
+    seen: bool
+
+
+class Typed(TypedDict):
+    seen: bool
+
+
+def test_a_model_is_stored_as_it_dumps_itself(tmp_path):
+    assert tabulate(tmp_path, RootModel[list[Dressed]]([Dressed()])).to_dicts() == [
+        {"url_id": 0, "day": "2020", "seen": True}
+    ]
+
+
+@pytest.mark.parametrize("kind", [Plain, Named, Typed])
+def test_other_classes_of_rows_give_values_and_types_too(tmp_path, kind):
+    assert tabulate(tmp_path, kind(seen=True), [kind(seen=False)]).rows() == [(0, True), (1, False)]
+    assert tabulate(tmp_path, None, annotation=list[kind]).schema["seen"] == pl.Boolean
 
 
 def test_a_models_other_fields_take_the_type_of_their_values(tmp_path):
