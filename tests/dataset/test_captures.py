@@ -72,3 +72,14 @@ def test_a_missing_original_is_an_error_and_not_an_empty_page(trial):
             captures(trial, "w2")
     finally:
         moved.rename(folder)
+
+
+@pytest.mark.services
+def test_a_rendered_page_has_its_dom_beside_its_source(chromium, web, study):
+    web.site("app.test", {"/": reply('<p id="a"></p><script>a.textContent = "Made " + "here"</script>')})
+    web.site("file.test", {"/": reply("{}", content_type="application/json")})
+    trial = study(["app.test", "file.test"], render="always")
+    trial.crawl()
+    app, file = (captures(trial, "w1")[f"https://{name}.test/"] for name in ("app", "file"))
+    assert ("Made here" in app.dom, "Made here" in app.text) == (True, False)
+    assert (file.dom, file.text) == (None, "{}")

@@ -34,6 +34,7 @@ def test_a_finished_wave_opens_whole(trial):
     assert wave.reason_by_url() == OUTCOMES and wave.problems() == [] and wave.attrition()["reached"] == 1
     study = open_study(trial.file)
     assert b"Moved here" in study.wave("finished").body("http://a.test/old")
+    assert any("Moved here" in capture.text for capture in study.wave("finished").captures())
     assert study.query("SELECT count(*) FROM latest").item() == 3
     assert study.query("SELECT status FROM robots ORDER BY seed_row")["status"].to_list() == [404, 404, None, None]
     assert study.query("SELECT DISTINCT target_site, third_party FROM links").rows() == [("a.test", False)]

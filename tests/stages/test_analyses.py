@@ -227,3 +227,13 @@ def test_a_stopped_or_killed_command_leaves_no_process_and_no_result(trial, numb
     wait_until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, seconds=30)
     kill(process)
     assert "found" not in open_study(trial.file).wave().tables
+
+
+def test_results_are_kept_and_replaced_on_any_store(web, study, store_url):
+    web.site("a.test", {"/": page("A")})
+    trial = study(["a.test"], store=store_url)
+    trial.crawl()
+    for value in (1, 2):
+        analyse(trial, f"def detect(capture): return {{'n': {value}, 'is_a': 'A' in capture.text}}")
+    assert query(trial, "SELECT n, is_a FROM found") == [(2, True)]
+    assert len(trial.context().store.folders("analyses/w1/found")) == 1
