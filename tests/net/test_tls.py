@@ -42,7 +42,7 @@ async def test_what_is_recorded(web, tmp_path):
     with Fetcher(tmp_path, web, insecure_tls=True) as fetcher:
         exchange = await fetcher.get("https://a.test./")
     assert (exchange.tls.version, exchange.tls.expires) == ("TLSv1.3", (NOW + DAY).timestamp())
-    assert "O=trustme" in exchange.tls.issuer and exchange.tls.problem is None and exchange.timings.tls > 0
+    assert "O=Practice Root" in exchange.tls.issuer and exchange.tls.problem is None and exchange.timings.tls > 0
 
 
 @pytest.mark.parametrize(("cause", "issue"), FAULTS, ids=[cause for cause, _ in FAULTS])
