@@ -105,3 +105,9 @@ def state_of(reason: str) -> State:
     if reason == Reason.OK:
         return State.DONE
     return State.SKIPPED if reason in _SKIPPED else State.FAILED
+
+
+#: The statuses of the redirects that are followed.
+REDIRECTS = frozenset({301, 302, 303, 307, 308})
+#: The reasons by which a server says that it has no such URL.
+GONE = [reason_for_status(404), reason_for_status(410)]

@@ -7,13 +7,13 @@ from crawl_pipeline.archive.writer import base32
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.history import Earlier, History
-from crawl_pipeline.crawl.requests import REDIRECTS, cookies_for, redirect_target
+from crawl_pipeline.crawl.requests import cookies_for, redirect_target
 from crawl_pipeline.crawl.spellings import try_spellings
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.content import StoredResponse
 from crawl_pipeline.net.exchange import Exchange, FetchError
-from crawl_pipeline.outcomes import Reason, reason_for_status
+from crawl_pipeline.outcomes import REDIRECTS, Reason, reason_for_status
 from crawl_pipeline.parse.signs import signs_of
 from crawl_pipeline.policy.sites import HostList
 from crawl_pipeline.policy.urls import Url, split

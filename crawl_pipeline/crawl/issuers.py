@@ -6,12 +6,12 @@ from weakref import WeakValueDictionary
 
 from cryptography import x509
 
-from crawl_pipeline.crawl.requests import REDIRECTS, redirect_target
+from crawl_pipeline.crawl.requests import redirect_target
 from crawl_pipeline.net.certificates import missing_issuer_url, read_certificates
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.net.route import Route
 from crawl_pipeline.net.tls import UNKNOWN_ISSUER, CompletingContext
-from crawl_pipeline.outcomes import Reason, is_retryable, reason_for_status
+from crawl_pipeline.outcomes import REDIRECTS, Reason, is_retryable, reason_for_status
 from crawl_pipeline.policy.urls import InvalidUrl, Url, parse, split
 
 MAX_ISSUER_BYTES = 65_536

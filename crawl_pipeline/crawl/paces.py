@@ -8,11 +8,10 @@ from cachetools import LRUCache
 
 from crawl_pipeline.crawl.known_hosts import KnownHosts
 from crawl_pipeline.crawl.recorder import Recorder
-from crawl_pipeline.crawl.requests import REDIRECTS
 from crawl_pipeline.crawl.scheduler import Scheduler
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError
-from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.outcomes import REDIRECTS, Reason
 from crawl_pipeline.parse.signs import signs_of
 from crawl_pipeline.policy.pacing import REMEMBERED_HOSTS, AddressPace, Pace, retry_after
 from crawl_pipeline.policy.sites import site_of

@@ -19,8 +19,6 @@ from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.network import is_secret_header
 
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
-
 _SENDABLE_COOKIE = re.compile(r"[\t -~]{1,4096}")
 _MAX_COOKIES_PER_HOP = 50
 

@@ -11,11 +11,11 @@ import msgspec
 from cachetools import LRUCache
 from isal import isal_zlib
 
-from crawl_pipeline.crawl.requests import REDIRECTS, Requests, redirect_target
+from crawl_pipeline.crawl.requests import Requests, redirect_target
 from crawl_pipeline.crawl.sender import Sender
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
-from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.outcomes import REDIRECTS, Reason
 from crawl_pipeline.parse.signs import signs_of
 from crawl_pipeline.policy.pacing import REMEMBERED_HOSTS
 from crawl_pipeline.policy.robots import MAX_AGE, MAX_BYTES, MAX_REDIRECTS, RobotsRules, parse_robots

@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
-from pathlib import Path
 
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted, NotReady
 from crawl_pipeline.stages.context import Context, tidy
@@ -19,7 +18,7 @@ from crawl_pipeline.stages.stopping import check_not_stopped, heeding_stops, lif
 from crawl_pipeline.stages.work import Work, check_same_settings
 from crawl_pipeline.storage.formats import fingerprint
 from crawl_pipeline.storage.ledger.journal import SegmentDamaged
-from crawl_pipeline.storage.store.disk import local_faults, make_folder
+from crawl_pipeline.storage.store.disk import local_faults, scratch_in
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import note_resumption
 from crawl_pipeline.storage.wave.heads import Commit, Stage, Summary, read_head
@@ -111,7 +110,7 @@ class _Frame:
             if lease.previous_stop and not done:  # its half-made files may be what filled the disk
                 store.delete_prefix(files_of(lease.head.epoch - 1))
             core = machine.hold_a_core(self._name, context.check_stop) if stage in _HEAVY_STAGES else nullcontext()
-            with core, _scratch(folder := machine.folder(self._name, self._part)) as scratch:
+            with core, scratch_in(folder := machine.folder(self._name, self._part)) as scratch:
                 work = Work(context, self._start, lease, self._shard, files_of(lease.head.epoch), scratch)
                 work.check_room()
                 try:
@@ -162,14 +161,3 @@ def _collecting_seldom() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*usual)
-
-
-@contextmanager
-def _scratch(folder: Path) -> Iterator[Path]:
-    scratch = folder / "scratch"
-    shutil.rmtree(scratch, ignore_errors=True)
-    make_folder(scratch)
-    try:
-        yield scratch
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)

@@ -5,17 +5,16 @@ from collections.abc import Iterator
 import polars as pl
 from polars import col
 
-from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.outcomes import REDIRECTS, Reason
 from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.tables.wave_files import WaveFiles
 
-REDIRECT_STATUSES = [301, 302, 303, 307, 308]
 #: With these, the last redirect was not followed.
 _STOPPED_SHORT = [Reason.TOO_MANY_REDIRECTS.value, Reason.OUT_OF_SCOPE.value]
 #: A denied request leaves no record, so only its `detail` names the origin. Every release has worded it so.
 _DENIED_BY = r"forbidden by (\S+)/robots\.txt$"
 _IS_SEED, _IS_REPEAT = col("kind") == Kind.SEED.value, col("reason") == Reason.DUPLICATE.value
-_WAS_REDIRECTED = col("status").is_in(REDIRECT_STATUSES)
+_WAS_REDIRECTED = col("status").is_in(sorted(REDIRECTS))
 _RECORD = ["warc_filename", "warc_record_offset"]
 
 

@@ -6,8 +6,9 @@ import polars as pl
 from polars import col
 
 from crawl_pipeline.archive.reader import Place
+from crawl_pipeline.outcomes import REDIRECTS
 from crawl_pipeline.policy.robots import MAX_BYTES, MAX_REDIRECTS, robots_text
-from crawl_pipeline.tables.endings import REDIRECT_STATUSES, endings
+from crawl_pipeline.tables.endings import endings
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 _BATCH_FILES, _BATCH_CHARACTERS = 20_000, 16_000_000
@@ -30,7 +31,7 @@ def _answers(files: WaveFiles) -> pl.DataFrame:
     status, place = col("fetch_status").cast(pl.Int32), files.archive.body_columns()
     is_file, truncated = status.is_between(200, 299), col("content_truncated")
     failed = (status >= 500) | (status == 429) | (is_file & truncated.fill_null("length").ne("length"))
-    moved = status.is_in(REDIRECT_STATUSES) & col("fetch_redirect").is_not_null()
+    moved = status.is_in(sorted(REDIRECTS)) & col("fetch_redirect").is_not_null()
     captures = (
         files.scan("index")
         .filter(role="robots")

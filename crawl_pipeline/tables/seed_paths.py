@@ -12,7 +12,7 @@ import polars as pl
 from polars import col
 
 from crawl_pipeline.archive.reader import Damaged, Place
-from crawl_pipeline.outcomes import Reason, is_retryable, reason_for_status
+from crawl_pipeline.outcomes import GONE, Reason, is_retryable, reason_for_status
 from crawl_pipeline.policy.paths import site_origin, target_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.ledger.changes import Kind
@@ -33,11 +33,11 @@ class PathResult(StrEnum):
 
 #: The results that say whether a seed has the path.
 KNOWN = (PathResult.PRESENT, PathResult.ABSENT, PathResult.EMPTY, PathResult.SOFT_404)
+IS_KNOWN = col("result").is_in([each.value for each in KNOWN])
 
-_GONE = [reason_for_status(404), reason_for_status(410)]
 _REFUSED = [
     *(reason.value for reason in (Reason.ROBOTS_DENIED, Reason.OPTED_OUT, Reason.WAIT_TOO_LONG)),
-    *(reason for reason in map(reason_for_status, range(400, 500)) if reason not in _GONE and not is_retryable(reason)),
+    *(reason for reason in map(reason_for_status, range(400, 500)) if reason not in GONE and not is_retryable(reason)),
 ]
 #: Only the outcome of a path can show a page to be a soft 404, so that result goes first.
 _RESULTS = pl.Enum(["soft_404", "present", "empty", "absent", "denied", "unreachable"])
@@ -83,7 +83,7 @@ def _answers(files: WaveFiles, outcomes: pl.LazyFrame, target: str, at: str) -> 
     outcomes = outcomes.filter(url.str.ends_with(target) | final_url.str.ends_with(target))
     result = _first(
         (col("challenge").is_not_null() | col("reason").is_in(_REFUSED), PathResult.DENIED),
-        (col("reason").is_in(_GONE), PathResult.ABSENT),
+        (col("reason").is_in(GONE), PathResult.ABSENT),
         (_IS_REACHED & col("soft_404"), PathResult.SOFT_404),
         (_IS_REACHED & ((col("size") == 0) | col("content_digest").is_in(_blank(files, outcomes))), PathResult.EMPTY),
         (_IS_REACHED, PathResult.PRESENT),

@@ -4,7 +4,7 @@ import msgspec
 import polars as pl
 import pytest
 
-from crawl_pipeline.report.figures.adoption import WeightedSeeds, adoption
+from crawl_pipeline.report.figures.adoption import WeightedSeeds
 from crawl_pipeline.report.shares import Adoption, Share
 from crawl_pipeline.seeds import read_list
 from crawl_pipeline.storage.wave import layout
@@ -20,6 +20,10 @@ def wave_of(folder, ranks, strata=None):
     figures = made_up.figures()
     figures.manifest.seeds.strata = strata
     return figures.files, figures.manifest
+
+
+def adoption(files, manifest, values):
+    return WeightedSeeds(files, manifest).adoption(values)
 
 
 def by_row(values):

@@ -12,11 +12,10 @@ from cachetools import LRUCache
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.discoveries import Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.requests import REDIRECTS
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import FetchError
 from crawl_pipeline.net.headers import Fields
-from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.outcomes import REDIRECTS, Reason
 from crawl_pipeline.policy.paths import site_origin
 from crawl_pipeline.policy.urls import Url, canonical, split
 from crawl_pipeline.storage.ledger.changes import Change, Found, Kind, Revived

@@ -9,10 +9,10 @@ from weakref import WeakValueDictionary
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.render.cache import SharedCache
 from crawl_pipeline.crawl.render.interception import Asked, Served
-from crawl_pipeline.crawl.requests import REDIRECTS, redirect_target
+from crawl_pipeline.crawl.requests import redirect_target
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import FetchError, Request
-from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.outcomes import REDIRECTS, Reason
 from crawl_pipeline.policy.urls import InvalidUrl, parse, split
 from crawl_pipeline.storage.ledger.changes import Trail
 from crawl_pipeline.study import StudySettings

@@ -10,7 +10,7 @@ from crawl_pipeline.report.shares import Adoption
 from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study.paths import recorded_paths
-from crawl_pipeline.tables.seed_paths import KNOWN, seed_paths
+from crawl_pipeline.tables.seed_paths import IS_KNOWN, seed_paths
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: The true-or-false columns after so many are in the table, but have no adoption.
@@ -38,9 +38,8 @@ class _SeedsCaptures:
         ends = analysed.select("url_id", failed=col("error").is_not_null(), is_empty=col("rows") == 0)
         self._own = own.join(ends, on="url_id", how="left").collect(engine="streaming").lazy()
         self._found = outcomes.filter(~col("kind").is_in([Kind.SEED.value, Kind.PATH.value])).select("url_id", "scope")
-        is_known = col("result").is_in([each.value for each in KNOWN])
         batches = (
-            batch.select("url_id", "seed_row", path=number, is_known=is_known)
+            batch.select("url_id", "seed_row", path=number, is_known=IS_KNOWN)
             for number, path in enumerate(recorded_paths(manifest.settings))
             for batch in seed_paths(files, path)
         )

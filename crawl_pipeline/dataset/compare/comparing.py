@@ -95,46 +95,45 @@ def compare_waves(
     """Compares two waves, or reads the result back. `study` is that of `before`, whose store keeps it."""
     store, (name, panel, headers) = before.store, _inputs(study, before, after)
     folder, draft, scratch = f"{FOLDER}/{name}", f"{FOLDER}/.drafts/{name}", study.state_folder / FOLDER / name
-
-    def stored() -> Comparison | None:
-        return load(store, f"{folder}/{MANIFEST}", Comparison)
-
-    if result := stored():
-        return StoredComparison(result, store, folder)
+    if stored := _stored(store, name):
+        return stored
     with local_faults(study.state_folder), file_lock(scratch.with_name(f"{name}.lock")):
         try:
-            if not stored():
+            if not _stored(store, name):
                 shutil.rmtree(scratch, ignore_errors=True)
                 scratch.mkdir()
                 check_room(store, scratch, reserve=study.operations.min_free_disk)
                 made = _compare(before, after, panel, headers, scratch, check_stop)
                 _publish(store, made, scratch, f"{draft}/{uuid.uuid4().hex}", folder)
         except OwnFault:
-            if not stored():  # else another machine finished first, and cleared the drafts away
+            if not _stored(store, name):  # else another machine finished first, and cleared the drafts away
                 raise
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     store.delete_prefix(draft)
-    result = stored()
-    assert result
-    return StoredComparison(result, store, folder)
+    stored = _stored(store, name)
+    assert stored
+    return stored
 
 
 def stored_comparison(study: StudySettings, before: Finished, after: Finished) -> StoredComparison | None:
-    folder = f"{FOLDER}/{_inputs(study, before, after)[0]}"
-    result = load(before.store, f"{folder}/{MANIFEST}", Comparison)
-    return StoredComparison(result, before.store, folder) if result else None
+    return _stored(before.store, _inputs(study, before, after)[0])
 
 
 def read_comparison(study: StudySettings, before: Finished, after: Finished, scratch: Path) -> StoredComparison:
     """Reads a comparison without writing to the store. If that lacks it, it is made in the empty folder `scratch`."""
-    if stored := stored_comparison(study, before, after):
+    name, panel, headers = _inputs(study, before, after)
+    if stored := _stored(before.store, name):
         return stored
-    _, panel, headers = _inputs(study, before, after)
     with local_faults(scratch):
         result = _compare(before, after, panel, headers, scratch, lambda: None)
         result.files = [ListedFile(name, path.stat().st_size, "") for name, path in _tables_in(scratch).items()]
     return StoredComparison(result, LocalStore(scratch.parent), scratch.name)
+
+
+def _stored(store: Store, name: str) -> StoredComparison | None:
+    result = load(store, f"{FOLDER}/{name}/{MANIFEST}", Comparison)
+    return StoredComparison(result, store, f"{FOLDER}/{name}") if result else None
 
 
 def _inputs(study: StudySettings, before: Finished, after: Finished) -> tuple[str, list[Finished], list[str]]:

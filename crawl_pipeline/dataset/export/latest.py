@@ -7,13 +7,12 @@ from polars import col
 
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.outcomes import Reason, reason_for_status
+from crawl_pipeline.outcomes import GONE, Reason
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 LATEST = "latest"
-_GONE = [reason_for_status(404), reason_for_status(410)]
 
 
 def latest(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.LazyFrame:
@@ -36,7 +35,7 @@ def current_pages(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.DataFr
     corpus = pl.DataFrame(schema={"wave": pl.String, "url_id": pl.Int64, "url": pl.String, "asked": pl.String})
     for files in waves:
         outcomes = files.scan("outcomes")
-        gone = outcomes.filter(col("reason").is_in(_GONE)).select("url", "final_url").collect()
+        gone = outcomes.filter(col("reason").is_in(GONE)).select("url", "final_url").collect()
         hidden = outcomes.filter("noindex").select("final_url").collect().to_series()
         opted_out = outcomes.filter(reason=Reason.OPTED_OUT.value).select("url").collect().to_series()
         if files.has("pages"):

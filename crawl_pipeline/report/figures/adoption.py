@@ -15,7 +15,7 @@ from crawl_pipeline.seeds.strata import weights_of
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study.paths import recorded_paths
-from crawl_pipeline.tables.seed_paths import KNOWN, PathResult, seed_paths
+from crawl_pipeline.tables.seed_paths import IS_KNOWN, PathResult, seed_paths
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 _VALUE, _WEIGHT = col("value"), col("weight").filter(col("value").is_not_null())
@@ -26,14 +26,6 @@ _SUMS = {
     "lacking": col("weight").filter(~_VALUE).sum(),
     "squares": (_WEIGHT**2).sum(),
 }
-
-
-def adoption(files: WaveFiles, manifest: Manifest, values: pl.DataFrame | pl.LazyFrame) -> Adoption:
-    """Works out adoption from rows of a `seed_row` and a true, false or null `value`.
-
-    A seed with several rows has it if any is true. One with no row, or only nulls, is not in the denominator.
-    """
-    return WeightedSeeds(files, manifest).adoption(values)
 
 
 class WeightedSeeds:
@@ -50,6 +42,10 @@ class WeightedSeeds:
         self._seeds = seeds.select("seed_row", bucket=self._buckets.number, weight=weight)
 
     def adoption(self, values: pl.DataFrame | pl.LazyFrame) -> Adoption:
+        """Works out adoption from rows of a `seed_row` and a true, false or null `value`.
+
+        A seed with several rows has it if any is true. One with no row, or only nulls, is not in the denominator.
+        """
         known = values.lazy().select("seed_row", _VALUE.cast(pl.Boolean)).drop_nulls()
         by_seed = known.group_by("seed_row").agg(_VALUE.any()).collect(engine="streaming")
         seeds = self._seeds.join(by_seed, on="seed_row", how="left")
@@ -74,9 +70,7 @@ def count_paths(files: WaveFiles, manifest: Manifest) -> dict[str, PathAdoption]
     if not (paths := recorded_paths(manifest.settings)):
         return {}
     seeds, counted = WeightedSeeds(files, manifest), {}
-    is_present = pl.when(col("result").is_in([each.value for each in KNOWN])).then(
-        col("result") == PathResult.PRESENT.value
-    )
+    is_present = pl.when(IS_KNOWN).then(col("result") == PathResult.PRESENT.value)
     for path in paths:
         rows = pl.concat(some.select("seed_row", "result") for some in seed_paths(files, path))
         results = {result.value: 0 for result in PathResult} | dict(rows["result"].value_counts().rows())

@@ -111,6 +111,18 @@ def remove_tree(path: Path | str, inside: int | None = None) -> None:
             return
 
 
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """Gives an empty folder, whatever a killed process left there, and removes it afterwards."""
+    scratch = folder / "scratch"
+    shutil.rmtree(scratch, ignore_errors=True)
+    make_folder(scratch)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
 def check_room(store: Store, folder: Path, *, reserve: int, to_store: int = 0) -> None:
     """Raises unless `reserve` bytes stay free, locally and in the store, after `to_store` more are stored."""
     places = ((store.location(), store.free_bytes(), to_store), (str(folder), shutil.disk_usage(folder).free, 0))

@@ -90,14 +90,8 @@ class Machine:
     @contextmanager
     def hold_all_cores(self, check_stop: Callable[[], None]) -> Iterator[Path]:
         """Waits until no other analysis of this study is at work here, and gives an empty folder for scratch."""
-        scratch = self._analyses / "scratch"
-        with _first_free([self._analyses / "lock"], check_stop):
-            shutil.rmtree(scratch, ignore_errors=True)
-            scratch.mkdir()
-            try:
-                yield scratch
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
+        with _first_free([self._analyses / "lock"], check_stop), disk.scratch_in(self._analyses) as scratch:
+            yield scratch
 
     def is_analysing(self) -> bool:
         return is_held(self._analyses / "lock")
