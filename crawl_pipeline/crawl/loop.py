@@ -20,12 +20,14 @@ from crawl_pipeline.crawl.attempt import Fetcher
 from crawl_pipeline.crawl.controls import Controls
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.discoveries import Seen
-from crawl_pipeline.crawl.explore.explorer import Explorer, FollowingExplorer, FreshnessExplorer, TextExplorer
+from crawl_pipeline.crawl.explore.explorer import Explorer, FollowingExplorer, FreshnessExplorer
 from crawl_pipeline.crawl.explore.feeds import FeedExplorer
-from crawl_pipeline.crawl.explore.files import FileExplorer, RequisiteExplorer
+from crawl_pipeline.crawl.explore.files import FileExplorer
 from crawl_pipeline.crawl.explore.paths import PathExplorer
+from crawl_pipeline.crawl.explore.requisites import RequisiteExplorer
 from crawl_pipeline.crawl.explore.scopes import Scopes
 from crawl_pipeline.crawl.explore.site import SiteExplorer
+from crawl_pipeline.crawl.explore.text import TextExplorer
 from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.known_hosts import KnownHosts

@@ -1,19 +1,15 @@
 """What a study does with a page besides recording it: the hooks, and what site and feed mode share."""
 
-from contextlib import suppress
-
 from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes, over_budget
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.parse.feeds import read_feed
 from crawl_pipeline.parse.links import robots_directives
 from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind, Settled, note
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
-from crawl_pipeline.storage.parse_cache import ParseCache
 from crawl_pipeline.study import StudySettings
 
 
@@ -115,33 +111,3 @@ class FreshnessExplorer(Explorer):
             if pending.kind == Kind.SEED:  # it may have widened its scope
                 changes.append(note("scope", budget.name, budget.noted))
         return changes
-
-
-class TextExplorer(Explorer):
-    """Puts a page's text in the parse cache while the page is parsed for its links anyway.
-
-    It takes the plain case: a whole HTML page with text, not rendered and not a revisit. `pages` reads the rest.
-    """
-
-    def __init__(self, cache: ParseCache) -> None:
-        self._cache = cache
-
-    def changes(self, visit: Visit, *, final: bool) -> list[Change]:
-        # If its text is what crashed the worker, the page should still be archived.
-        if visit.pending.kind in BUDGETED and not visit.pending.crashes and self._cache.has_room:
-            with suppress(Exception):  # `pages` will meet the same error, and count it
-                self._keep(visit)
-        return []
-
-    async def close(self) -> None:
-        self._cache.close()
-
-    def _keep(self, visit: Visit) -> None:
-        page, last = visit.page, visit.last_fetched
-        if not page or not last or page.dom is not None or not page.links:
-            return
-        exchange, original = last.exchange, last.original
-        if original or exchange.truncated or page.content.cut:
-            return
-        if not read_feed(page.body, page.content_type, page.url) and page.extracted and page.text.strip():
-            self._cache.put(page.url, exchange.started, page.extracted, page.links)

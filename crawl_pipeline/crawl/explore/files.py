@@ -1,29 +1,13 @@
-"""What is not a page: linked files, and the requisites that a page needs in order to replay."""
+"""Linked files, which are not pages."""
 
-import math
-
-from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer
-from crawl_pipeline.crawl.explore.scopes import Scopes
-from crawl_pipeline.crawl.visit import FetchedPage, Visit
+from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.parse.link_list import REQUISITE_KINDS, Link
-from crawl_pipeline.parse.links import css_links
-from crawl_pipeline.policy.media import kind_of_type, kind_of_url, media_type
-from crawl_pipeline.policy.urls import split
-from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind
-from crawl_pipeline.storage.ledger.ledger import WANTED, PendingUrl
+from crawl_pipeline.policy.media import kind_of_type, kind_of_url
+from crawl_pipeline.storage.ledger.changes import BUDGETED, Kind
 from crawl_pipeline.study import StudySettings
-
-#: A stylesheet or frame may need others, to this depth.
-MAX_NESTING = 5
-MAX_PER_PAGE = 1000
-#: A scope may have `limits.queue_per_site` requisites, or this many for each of its pages if that is more.
-MEAN_PER_PAGE = 200
-#: Soon after their page, so that both show the same moment.
-_BEFORE_FURTHER_PAGES = -0.5
 
 
 class FileExplorer(Explorer):
@@ -55,45 +39,3 @@ class FileExplorer(Explorer):
     def _is_unwanted(self, kind: str | None, visit: Visit) -> bool:
         """Says whether a file's body is left unread. A seed's never is: the user asked for it by name."""
         return kind is not None and self._follows and visit.pending.kind == Kind.PAGE and kind not in self._files.fetch
-
-
-class RequisiteExplorer(Explorer):
-    """Queues a page's images, styles, scripts and frames: from any host, and outside the page budget."""
-
-    def __init__(self, scopes: Scopes, seen: Seen, pass_number: int, *, follows_links: bool) -> None:
-        self._scopes, self._seen, self._pass_number, self._follows_links = scopes, seen, pass_number, follows_links
-
-    async def inspect(self, visit: Visit) -> None:
-        if visit.page:
-            visit.page.needs = _needs(visit.pending, visit.page)
-
-    def changes(self, visit: Visit, *, final: bool) -> list[Change]:
-        pending, page = visit.pending, visit.page
-        if not page or not page.needs:
-            return []
-        budget, finds = self._scopes.of(pending), Finds(self._seen, pending, self._pass_number, page.url)
-        most = max(budget.terms.limits.queue_per_site or math.inf, MEAN_PER_PAGE * (budget.pages or budget.stored))
-        for number, link in enumerate(page.needs):
-            known, url = self._seen.look_up(link.target), split(link.target)
-            is_page = link.kind == "frame" and self._follows_links and not link.nofollow and budget.covers(url)
-            if known in (WANTED, Reason.OPTED_OUT) or is_page:
-                continue
-            found = finds.found(url, Kind.REQUISITE)
-            found.priority, found.label, found.nesting = _BEFORE_FURTHER_PAGES, link.kind, pending.nesting + 1
-            if found.nesting > MAX_NESTING or number >= MAX_PER_PAGE or budget.requisites >= most:
-                if known or budget.requisites >= 2 * most:  # some rows show what is missing, but not without end
-                    continue
-                found.reason, found.detail = Reason.OVER_BUDGET, "too many requisites, or nested too deeply"
-            budget.requisites += 1
-            finds.add(found)
-        return finds.changes()
-
-
-def _needs(pending: PendingUrl, page: FetchedPage) -> list[Link]:
-    if pending.kind == Kind.REQUISITE and (
-        pending.label == "stylesheet" or media_type(page.content_type) == "text/css"
-    ):
-        return css_links(page.body, page.content_type, page.url)
-    if pending.kind in BUDGETED or (pending.kind == Kind.REQUISITE and pending.label == "frame"):
-        return [link for link in page.all_links() if link.kind in REQUISITE_KINDS or link.kind == "frame"]
-    return []
