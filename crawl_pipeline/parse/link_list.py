@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from crawl_pipeline.policy.urls import MAX_URL_LENGTH, canonical_href
+from crawl_pipeline.policy.urls import MAX_URL_LENGTH, canonical_href, with_route
 
 MAX_LINKS = 20_000
 MAX_LINK_TEXT = 200
@@ -26,7 +26,7 @@ _remembered = lru_cache(maxsize=20_000)(canonical_href)
 class Link(msgspec.Struct, frozen=True, gc=False):
     """One link of a page or stylesheet."""
 
-    target: str  #: a canonical http or https URL
+    target: str  #: a canonical http or https URL, which has a fragment only if the kind is `route`
     text: str
     kind: str
     nofollow: bool = False
@@ -55,14 +55,22 @@ class LinkList:
             return None
         key = (reference, kind in REQUISITE_KINDS)
         if key not in self._targets:
-            if len(self._targets) >= _MAX_REFERENCES or self._characters > _MAX_TARGET_CHARACTERS:
-                self.truncated = True
+            if self._is_full():
                 return None
             # A replayed page asks for its requisites by their whole URL.
             target = _target(with_query_in(self._encoding, reference), self.base, () if key[1] else self._strip_params)
             self._targets[key] = target
             self._characters += len(target or "")
         return self._targets[key]
+
+    def route(self, reference: str, fragment: str) -> str | None:
+        """Returns the target of a link to one of an application's views, such as `#/page`."""
+        if self._is_full():
+            return None
+        document = self.resolve(reference.strip() or self.base, "link")
+        target = with_route(document, fragment) if document else None
+        self._characters += len(target or "")
+        return target
 
     def lacks(self, target: str, kind: str) -> bool:
         """Says whether another mention of this link could add anything."""
@@ -82,6 +90,11 @@ class LinkList:
             self.truncated = True
             return
         self._links[target, kind] = Link(target, text, kind, nofollow)
+
+    def _is_full(self) -> bool:
+        is_full = len(self._targets) >= _MAX_REFERENCES or self._characters > _MAX_TARGET_CHARACTERS
+        self.truncated |= is_full
+        return is_full
 
 
 def with_query_in(encoding: str, reference: str) -> str:

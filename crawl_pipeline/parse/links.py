@@ -22,7 +22,8 @@ _Attributes = dict[str, str | None]
 # and the others are known by their attributes, which are fewer than their names.
 _CANDIDATES = (
     ":is([style],:not(span,div,li,p)"
-    ":is([href]:not(a[href^='#']),[src],[srcset],[background],[poster],[data-src],object,meta,style))"
+    ":is([href]:not(a[href^='#']:not([href^='#/'],[href^='#!']))"
+    ",[src],[srcset],[background],[poster],[data-src],object,meta,style))"
 )
 _SOURCES = {
     "img": (("src", "image"), ("data-src", "image")),  # Scripts that load images lazily copy data-src to src.
@@ -44,6 +45,7 @@ _RELATIONS = {
     "stylesheet": "stylesheet",
     "modulepreload": "script",
     "canonical": "canonical",
+    "sitemap": "sitemap",
     **dict.fromkeys(("icon", "apple-touch-icon", "apple-touch-icon-precomposed", "mask-icon"), "icon"),
     **dict.fromkeys(("next", "prev"), "link"),
 }
@@ -84,19 +86,21 @@ def links_of(
     document: Document, *, strip_params: Collection[str] = (), headers: Sequence[tuple[str, str]] = (), agent: str = ""
 ) -> PageLinks:
     """Reads a page's links. `agent` is our product token, which meta tags and X-Robots-Tag headers may address."""
-    found = LinkList(document.url, document.encoding, strip_params)
+    found = LinkList(document.url.partition("#")[0], document.encoding, strip_params)
     _add_header_links(found, headers)
     nodes = document.tree.css(_CANDIDATES)
-    found.base = _base(document.url, nodes)
+    found.base = _base(found.base, nodes)
     robots: list[str] = []
     settled: set[str] = set()
     for node in nodes:
         tag, attributes = node.tag, node.attributes
         if tag == "a" or tag == "area":
             # Most anchors of a long page lead to places in pages that it has named already.
-            reference = (attributes.get("href") or "").partition("#")[0]
-            if reference not in settled and not _add_anchor(found, node, reference, attributes):
+            reference, _, fragment = (attributes.get("href") or "").partition("#")
+            if reference not in settled and not _add_anchor(found, node, found.resolve(reference, "link"), "link"):
                 settled.add(reference)
+            if fragment.startswith(("/", "!")):
+                _add_anchor(found, node, found.route(reference, fragment), "route")
         elif tag == "link":
             _add_link_element(found, attributes)
         elif tag == "style":
@@ -156,14 +160,14 @@ def _add_header_links(found: LinkList, headers: Iterable[tuple[str, str]]) -> No
             found.add(canonical[1], "canonical")
 
 
-def _add_anchor(found: LinkList, node: LexborNode, reference: str, attributes: _Attributes) -> bool:
+def _add_anchor(found: LinkList, node: LexborNode, target: str | None, kind: str) -> bool:
     """Returns whether the anchor had anything to add."""
-    target = found.resolve(reference, "link")
-    if not target or not found.lacks(target, "link"):
+    if not target or not found.lacks(target, kind):
         return False
+    attributes = node.attributes
     text = _anchor_text(node) or attributes.get("alt") or attributes.get("aria-label") or attributes.get("title")
     nofollow = "rel" in attributes and "nofollow" in _keyword(attributes, "rel").replace(",", " ").split()
-    found.put(target, "link", text or "", nofollow)
+    found.put(target, kind, text or "", nofollow)
     return True
 
 

@@ -102,6 +102,14 @@ def canonical_href(text: str, base: str | None = None, strip_params: Collection[
         return None
 
 
+def with_route(href: str, fragment: str) -> str | None:
+    """Returns a URL with a fragment that begins with "/" or "!", or None if that names no more than the page itself."""
+    if not fragment.strip("/! \t\n\r\f") or len(href) + len(fragment) >= MAX_URL_LENGTH:
+        return None
+    route = standard_href(f"{href}#{fragment}")
+    return route if len(route) <= MAX_URL_LENGTH else None
+
+
 def without_credentials(text: str) -> str:
     """Returns text that may be a URL, valid or not, less any `user:password@`."""
     return _USERINFO.sub(r"\1", text.translate(_IGNORED_BY_PARSERS)) if "@" in text else text

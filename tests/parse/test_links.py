@@ -23,6 +23,8 @@ def short(links):
         ('<a href=t></a><base target=_top><base href="/forum/"><base href="/no/">', "link:/forum/t"),
         ('<base href="javascript:x"><a href=t>', "link:/d/t"),
         ('<a href="//user:secret@a.test/x?a=1&amp;b=2&copy=3">', "link:/x?a=1&b=2&copy=3"),
+        ("<a href=#/a></a><a href='/x#!/b é'></a>", "route:/d/page#/a link:/x route:/x#!/b%20%C3%A9"),
+        ("<a href=#/></a><a href=#!></a><a href=#!/></a><link rel=sitemap href=/map.xml>", "sitemap:/map.xml"),
         ("<map><area href=/m></map><iframe src=/f></iframe>", "link:/m frame:/f"),
         ("<frameset><frame src=/f></frameset>", "frame:/f"),
         ("<meta http-equiv=Refresh content=\"0; URL = '/r' x\"><meta http-equiv=refresh content=30>", "refresh:/r"),

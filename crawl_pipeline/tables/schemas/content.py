@@ -27,7 +27,7 @@ LINKS = table(
     ("source", TEXT, "The linking page's URL after redirects."),
     ("target", TEXT, "The canonical URL that it leads to."),
     ("text", TEXT, "The link's text."),
-    ("kind", TEXT, "`link`, `frame`, `refresh`, `canonical`, `feed`, or the kind of requisite."),
+    ("kind", TEXT, "`link`, `route`, `frame`, `refresh`, `canonical`, `feed`, `sitemap`, or the kind of requisite."),
     ("nofollow", FLAG, "Whether the link or its page says `nofollow`."),
     ("inherited", FLAG, "As in `pages`."),
     ("target_site", TEXT, "The site of `target`."),
