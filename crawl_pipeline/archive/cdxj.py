@@ -48,6 +48,17 @@ def cdxj_lines(index: pl.DataFrame) -> pl.Series:
     return index.select(pl.concat_str(*parts, separator=" ")).to_series()
 
 
+def under_both_keys(index: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Returns rows of `index`, and again under ReplayWeb.page's sort key those for which it differs from pywb's.
+
+    That viewer keeps a URL's escapes, last slash and session ids, and so would look in another block of the index.
+    """
+    host, path = pl.col("url_surtkey").str.extract(r"^(.*?\))/"), pl.col("url_path").str.to_lowercase()
+    pairs = pl.col("url_query").replace("", None).str.to_lowercase().str.split("&")
+    key = pl.concat_str(host, path, "?" + pairs.list.sort().list.join("&"), ignore_nulls=True)
+    return index, index.filter(key != pl.col("url_surtkey")).with_columns(url_surtkey=key)
+
+
 def sorted_lines(batches: Iterable[pl.Series], scratch: Path) -> Iterator[bytes]:
     """Sorts any number of lines by their bytes, with one batch in memory at a time."""
     names, runs = (scratch / f"run-{number}" for number in count()), []

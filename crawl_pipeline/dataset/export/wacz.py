@@ -1,7 +1,12 @@
-"""A wave as one WACZ 1.1.1 file, which replays by itself."""
+"""A wave as one WACZ 1.1.1 file, which replays by itself.
+
+Its index has no line for a revisit record, since neither pywb nor ReplayWeb.page can replay a 304. The original is
+copied in and listed instead, under its own time: ReplayWeb.page refuses a record whose line gives another.
+"""
 
 import gzip
 import hashlib
+import io
 import json
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
@@ -11,12 +16,13 @@ from functools import partial
 from importlib.metadata import version
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 import polars as pl
 from polars import col
 
-from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines
+from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines, under_both_keys
 from crawl_pipeline.archive.writer import write_warcinfo
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.outcomes import State
@@ -26,14 +32,14 @@ from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, read_manifest
 from crawl_pipeline.tables.wave_files import WaveFiles
 
-_STATUS = col("fetch_status")
-_FAILED = (_STATUS >= 400) | col("content_truncated").is_in(["time", "disconnect"]).fill_null(False)
-# pywb answers a 304 revisit with an empty 304, and reads any other with the revisit's framing but the original's
-# bytes, which may be chunked differently. So the line of such a revisit points straight at the original.
-_AS_ORIGINAL = col("original_wave").is_not_null() & ((_STATUS == 304) | _STATUS.is_between(200, 299))
+_IS_REVISIT = col("original_wave").is_not_null()
+_FAILED = (col("fetch_status") >= 400) | col("content_truncated").is_in(["time", "disconnect"]).fill_null(False)
+#: How well a record shows its URL: content is better than a redirect, and that is better than a failure.
+_WORTH = pl.when(_FAILED).then(0).when(_IS_REVISIT | (col("fetch_status") < 300)).then(2).otherwise(1)
 
 _LINES_PER_BLOCK = 3000
 _INDEX = "index.cdx.gz"
+_CHUNK = 2**20
 
 
 def write_wacz(store: Store, manifest: Manifest, file: BinaryIO, scratch: Path) -> None:
@@ -42,14 +48,15 @@ def write_wacz(store: Store, manifest: Manifest, file: BinaryIO, scratch: Path) 
         raise BadInput(f"Nothing answered in wave {manifest.wave}, so it has no archive to export.")
     files, created = WaveFiles.published(store, manifest), datetime.now(UTC)
     with zipfile.ZipFile(file, "w") as archive:
-        package = _Package(archive, created)
+        package = _Package(archive, created, scratch)
         for warc in (listed for listed in manifest.files if listed.path.startswith("warc/")):
             key = files.keys[warc.path]
-            if package.add(f"archive/{warc.path.removeprefix('warc/')}", store.read(key)) != warc.sha256:
+            if package.add(f"archive/{warc.path.removeprefix('warc/')}", store.read(key), warc.size) != warc.sha256:
                 raise OwnFault(f"{store.location(key)} is not as the manifest says. Restore it from a backup.")
-        lines = sorted_lines(chain(_own_lines(files), _add_originals(package, files, manifest)), scratch)
-        # The originals are copied while the lines are being sorted, and a ZIP file takes one member at a time.
-        _add_index(package, chain(list(islice(lines, 1)), lines))
+        records = chain(_own_records(files), _add_originals(package, files, manifest))
+        if files.scan("index").select(pl.len()).collect().item() > _LINES_PER_BLOCK:  # a lone block is always found
+            records = chain.from_iterable(map(under_both_keys, records))
+        _add_index(package, sorted_lines(map(cdxj_lines, records), scratch))
         package.add("pages/pages.jsonl", _pages(files))
         description = {
             "profile": "data-package",
@@ -67,58 +74,71 @@ def write_wacz(store: Store, manifest: Manifest, file: BinaryIO, scratch: Path) 
 class _Package:
     """A ZIP file that lists what is put in it. Nothing is deflated, since readers fetch ranges of it."""
 
-    def __init__(self, archive: zipfile.ZipFile, created: datetime) -> None:
-        self._archive, self._created = archive, created
+    def __init__(self, archive: zipfile.ZipFile, created: datetime, scratch: Path) -> None:
+        self._archive, self._created, self._scratch = archive, created, scratch
         self.resources: list[dict[str, Any]] = []
 
     @contextmanager
-    def member(self, path: str) -> Iterator[Writer]:
+    def member(self, path: str, size: int) -> Iterator[Writer]:
+        """Opens a member of a known size.
+
+        Its own header has a ZIP64 field only if its entry in the directory will have one. Where that entry has none,
+        ReplayWeb.page takes the data to start right after the name.
+        """
         entry = zipfile.ZipInfo(path, self._created.timetuple()[:6])
         entry.external_attr = 0o644 << 16
-        with self._archive.open(entry, "w", force_zip64=True) as file:
+        with self._archive.open(entry, "w", force_zip64=size > zipfile.ZIP64_LIMIT) as file:
             writer = Writer(lambda data: file.writelines([data]))
             yield writer
         writer.file = writer.describe(path)
         name, digest = path.rpartition("/")[2].lower(), f"sha256:{writer.file.sha256}"
         self.resources.append({"name": name, "path": path, "type": "file", "hash": digest, "bytes": writer.size})
 
-    def add(self, path: str, chunks: Iterable[bytes]) -> str:
-        with self.member(path) as writer:
+    def add(self, path: str, chunks: Iterable[bytes], size: int | None = None) -> str:
+        """Adds a member, and returns its SHA-256. Without a size, it is first gathered on disk to learn that."""
+        if size is None:
+            with TemporaryFile(dir=self._scratch) as draft:
+                size = sum(map(draft.write, chunks))
+                draft.seek(0)
+                return self.add(path, iter(partial(draft.read, _CHUNK), b""), size)
+        with self.member(path, size) as writer:
             for chunk in chunks:
                 writer.write(chunk)
         return writer.file.sha256
 
 
-def _own_lines(files: WaveFiles) -> Iterator[pl.Series]:
-    """Yields the wave's index lines. Replay takes the capture nearest in time, so a mended failure is left out."""
-    index = files.scan("index")
-    mended = index.filter(~_FAILED).select("url").join(index.filter(_FAILED).select("url"), on="url", how="semi")
-    urls = mended.collect(engine="streaming").to_series().implode()
+def _own_records(files: WaveFiles) -> Iterator[pl.DataFrame]:
+    """Yields the wave's rows of `index`. Replay takes a URL's record nearest in time, so only its best ones stay."""
+    index = files.scan("index").select("url", worth=_WORTH)
+    doubtful = index.join(index.filter(col("worth") < 2), on="url", how="semi").group_by("url")
+    mixed = doubtful.agg(best=col("worth").max(), worst=col("worth").min()).filter(col("best") > col("worst"))
+    best = mixed.select("url", "best").collect(engine="streaming").lazy()
     for part in files.parts("index"):
-        yield cdxj_lines(part.remove(_AS_ORIGINAL | _FAILED & col("url").is_in(urls)).collect())
+        yield part.join(best, on="url", how="left").remove(_IS_REVISIT | (col("best") > _WORTH)).collect()
 
 
-def _add_originals(package: _Package, files: WaveFiles, manifest: Manifest) -> Iterator[pl.Series]:
-    """Adds a WARC file for each earlier wave that revisit records point into, and yields its index lines."""
+def _add_originals(package: _Package, files: WaveFiles, manifest: Manifest) -> Iterator[pl.DataFrame]:
+    """Adds a WARC file for each earlier wave that revisit records point into, and yields its rows of `index`."""
     by_wave = _wanted_originals(files).sort("wave").partition_by("wave", as_dict=True)
     for number, ((wave,), wanted) in enumerate(by_wave.items()):
-        name = f"originals-{number:05d}.warc.gz"
+        name, warcinfo = f"originals-{number:05d}.warc.gz", io.BytesIO()
         about = {"format": "WARC File Format 1.1", "isPartOf": f"{manifest.study}/{wave}"}
-        with package.member(f"archive/{name}") as warc:
-            write_warcinfo(warc.write, name, manifest.finished_at.timestamp(), about)
+        write_warcinfo(warcinfo.write, name, manifest.finished_at.timestamp(), about)
+        with package.member(f"archive/{name}", warcinfo.tell() + int(wanted["length"].sum())) as warc:
+            warc.write(warcinfo.getvalue())
             yield from _copy_originals(files, wave, wanted, name, partial(_append, warc))
 
 
 def _wanted_originals(files: WaveFiles) -> pl.DataFrame:
-    """Gives a row for each revisit record: where its original is, and when it was seen again."""
-    revisits, body = files.scan("index").drop_nulls("original_wave"), files.archive.body_columns()
+    """Gives the place of each record that a revisit stands for."""
+    revisits, body = files.scan("index").filter(_IS_REVISIT), files.archive.body_columns()
     place = {"wave": body["wave"], "filename": body["filename"].cast(pl.Categorical), "offset": body["offset"]}
-    return revisits.select(**place, seen=pl.when(_AS_ORIGINAL).then("fetch_time")).collect()
+    return revisits.select(**place, length=body["length"].cast(pl.Int64)).unique().collect()
 
 
 def _copy_originals(
     files: WaveFiles, wave: str, wanted: pl.DataFrame, name: str, write: Callable[[bytes], int]
-) -> Iterator[pl.Series]:
+) -> Iterator[pl.DataFrame]:
     """Copies the `wanted` records of an earlier wave into the WARC file `name`. `write` says where each went."""
     store = files.store
     if (manifest := read_manifest(store, wave)) is None:
@@ -127,15 +147,11 @@ def _copy_originals(
     for part in earlier.parts("index"):
         rows = part.with_columns(offset=col("warc_record_offset").cast(pl.Int64)).collect()
         for (path,), of_file in rows.partition_by("warc_filename", as_dict=True).items():
-            revisits = wanted.filter(filename=path).select("offset", "seen")
-            needed = of_file.join(revisits, on="offset", how="semi").sort("offset")
+            needed = of_file.join(wanted.filter(filename=path), on="offset", how="semi").sort("offset")
             records = earlier.archive.read_many(needed.iter_rows(named=True), earlier.archive.place_of)
             offsets = pl.Series([write(record.member()) for _, record in records], dtype=pl.Int64)
-            copies = needed.with_columns(warc_filename=pl.lit(name), warc_record_offset=offsets)
-            again = copies.join(revisits, on="offset")
-            resolved += again.height
-            yield cdxj_lines(copies)
-            yield cdxj_lines(again.drop_nulls("seen").with_columns(fetch_time="seen"))
+            resolved += needed.height
+            yield needed.with_columns(warc_filename=pl.lit(name), warc_record_offset=offsets)
     if resolved != wanted.height:
         raise OwnFault(f"Wave {files.wave} refers to records that wave {wave} does not have. `verify` names the files.")
 
@@ -148,23 +164,33 @@ def _append(file: Writer, data: bytes) -> int:
 
 def _add_index(package: _Package, lines: Iterator[bytes]) -> None:
     """Adds the index in gzip blocks, with a list of where each starts, so that a reader need not load it all."""
-    blocks = [f"!meta 0 {json.dumps({'format': 'cdxj-gzip-1.0', 'filename': _INDEX})}\n".encode()]
-    with package.member(f"indexes/{_INDEX}") as index:
+    starts = [f"!meta 0 {json.dumps({'format': 'cdxj-gzip-1.0', 'filename': _INDEX})}\n".encode()]
+
+    def blocks() -> Iterator[bytes]:
+        offset = 0
         while block := list(islice(lines, _LINES_PER_BLOCK)):
             data = gzip.compress(b"".join(block), 6, mtime=0)
-            digest = f"sha256:{hashlib.sha256(data).hexdigest()}"
-            place = json.dumps({"offset": _append(index, data), "length": len(data), "digest": digest})
-            blocks.append(b" ".join([*block[0].split(b" ", 2)[:2], place.encode()]) + b"\n")
-    package.add("indexes/index.idx", blocks)
+            place = {"offset": offset, "length": len(data), "digest": f"sha256:{hashlib.sha256(data).hexdigest()}"}
+            starts.append(b" ".join([*block[0].split(b" ", 2)[:2], json.dumps(place).encode()]) + b"\n")
+            offset += len(data)
+            yield data
+
+    package.add(f"indexes/{_INDEX}", blocks())
+    package.add("indexes/index.idx", starts)
 
 
 def _pages(files: WaveFiles) -> Iterator[bytes]:
-    """Lists the seeds, pages and files that were reached."""
+    """Lists the seeds, pages and files that were reached, each with the time of its line in the index."""
     yield b'{"format": "json-pages-1.0", "id": "pages", "title": "All Pages"}\n'
-    shown = [Kind.SEED.value, Kind.PAGE.value, Kind.FILE.value]
+    shown, place = [Kind.SEED.value, Kind.PAGE.value, Kind.FILE.value], ["warc_filename", "warc_record_offset"]
+    revisits = files.scan("index").filter(_IS_REVISIT).select(*place, "original_time")
     for part in files.parts("outcomes"):
-        reached = part.filter(col("kind").is_in(shown), state=State.DONE.value).select(
-            id=col("url_id").cast(pl.String), url="final_url", ts=col("fetched_at").dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+        reached = part.filter(col("kind").is_in(shown), state=State.DONE.value)
+        in_shard = revisits.filter(col("warc_filename").is_in(_warc_files_of(reached)))
+        reached = reached.join(in_shard, on=place, how="left", maintain_order="left").select(
+            id=col("url_id").cast(pl.String),
+            url="final_url",
+            ts=pl.coalesce("original_time", "fetched_at").dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
         )
         reached = reached.unique(["url", "ts"], keep="first", maintain_order=True)  # several may share a capture
         titles = pl.LazyFrame(schema={"url": pl.String, "title": pl.String})
@@ -172,3 +198,7 @@ def _pages(files: WaveFiles) -> Iterator[bytes]:
             titles = files.scan("pages").select("url", "title").join(reached, on="url", how="semi").unique("url")
         titled = reached.join(titles, on="url", how="left", maintain_order="left")
         yield titled.with_columns(title=pl.coalesce("title", "url")).collect(engine="streaming").write_ndjson().encode()
+
+
+def _warc_files_of(outcomes: pl.LazyFrame) -> list[str]:
+    return outcomes.select(col("warc_filename").unique()).collect().to_series().to_list()

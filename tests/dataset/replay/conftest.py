@@ -1,4 +1,4 @@
-"""pywb and wacz, from the environment that requirements-replay.txt describes."""
+"""pywb and wacz, from the environment that requirements-replay.txt describes, and ReplayWeb.page in a browser."""
 
 import os
 import socket
@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from tests.dataset.export.commands import output
+from tests.dataset.replay.replaywebpage import replaywebpage
 from tests.services import TOOLS, free_ports, require, serving
 
 PROGRAMS = TOOLS.parent / "replay" / "bin"
@@ -65,3 +66,20 @@ def replay(tool, tmp_path):
 
     with ExitStack() as running:
         yield serve
+
+
+@pytest.fixture
+def browser(chromium):
+    """A Chromium in which no name resolves. Crawl before it starts, since it occupies this thread's event loop."""
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium, args=flags) as browser:
+        yield browser
+
+
+@pytest.fixture
+def viewer(browser, tmp_path):
+    """ReplayWeb.page, for the packages in `tmp_path`."""
+    with replaywebpage(browser, tmp_path) as viewer:
+        yield viewer
