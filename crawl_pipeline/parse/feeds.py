@@ -8,7 +8,8 @@ from typing import Any
 
 import msgspec
 
-from crawl_pipeline.parse.lenient_xml import MAX_VALUE_BYTES, Element, XmlReader, epoch_of
+from crawl_pipeline.parse.dates import read_date
+from crawl_pipeline.parse.lenient_xml import MAX_VALUE_BYTES, Element, XmlReader
 from crawl_pipeline.policy.urls import canonical_href
 
 MAX_FEED_BYTES = 50 * 2**20
@@ -162,7 +163,7 @@ def _item(
     if not (identifier := identifier or url or "") or len(identifier) > MAX_LINE:
         identifier = "sha256:" + hashlib.sha256((identifier or f"{title}\n{published}\n{content}").encode()).hexdigest()
     return Item(
-        identifier, url, title, author, epoch_of(published), epoch_of(updated), content[:MAX_VALUE_BYTES] or None
+        identifier, url, title, author, read_date(published), read_date(updated), content[:MAX_VALUE_BYTES] or None
     )
 
 

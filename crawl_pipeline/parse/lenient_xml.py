@@ -8,8 +8,6 @@ import html.entities
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 
 from crawl_pipeline.parse.charsets import to_utf8, xml_charset
 
@@ -25,7 +23,6 @@ _TOKEN = re.compile(
 )
 _ATTRIBUTE = re.compile(rb"""([\w.:-]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s"']*+)))?""")
 _REFERENCE = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});")
-_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 
 
 @dataclass(slots=True)
@@ -129,23 +126,6 @@ class XmlReader:
             for element in stack[stack.index(record) :]:
                 element.parts.clear()
             yield record
-
-
-def epoch_of(text: str | None) -> float | None:
-    """Returns a feed's or sitemap's date as seconds since 1970, or None. A time without a zone is taken as UTC."""
-    text = (text or "").strip()
-    if not text or len(text) > 64:
-        return None
-    if partial := _YEAR_OR_MONTH.fullmatch(text):
-        text += "-01" if partial[1] else "-01-01"
-    for parse in (datetime.fromisoformat, parsedate_to_datetime):
-        try:
-            moment = parse(text.upper().replace(" UTC", " +0000"))
-        except (ValueError, OverflowError, IndexError):
-            continue
-        # Software writes the years 1 and 9999 for "unknown", and tables cannot always hold them.
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if 1900 <= moment.year < 2200 else None
-    return None
 
 
 def _unescaped(raw: bytes) -> str:

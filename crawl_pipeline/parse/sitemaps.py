@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from crawl_pipeline.parse.dates import read_date
 from crawl_pipeline.parse.feeds import read_feed
-from crawl_pipeline.parse.lenient_xml import XmlReader, epoch_of
+from crawl_pipeline.parse.lenient_xml import XmlReader
 from crawl_pipeline.policy.freshness import CHANGE_RATES
 from crawl_pipeline.policy.urls import canonical_href
 
@@ -96,7 +97,7 @@ def _xml_records(reader: XmlReader, base: str) -> Iterator[tuple[bool, Entry | N
         # A path from the root is a common slip. Other text that is not a URL would resolve to a page never meant.
         url = canonical_href(location, base if location.startswith("/") else None)
         changefreq = record.value("changefreq").lower()
-        lastmod, priority = epoch_of(record.value("lastmod")), _priority(record.value("priority"))
+        lastmod, priority = read_date(record.value("lastmod")), _priority(record.value("priority"))
         entry = Entry(url, lastmod, changefreq if changefreq in CHANGE_RATES else None, priority) if url else None
         yield record.name == "sitemap", entry
 

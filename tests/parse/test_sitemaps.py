@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawl_pipeline.parse import sitemaps
+from crawl_pipeline.parse.dates import read_date
 from crawl_pipeline.parse.feeds import read_feed
-from crawl_pipeline.parse.lenient_xml import epoch_of
 from crawl_pipeline.parse.sitemaps import Entry, Sitemap, read_sitemap
 
 URL = "http://a.test/sitemap.xml"
@@ -99,7 +99,7 @@ def test_the_limit_on_size_holds_after_gzip(monkeypatch):
     ],
 )
 def test_dates(text, epoch):
-    assert epoch_of(text) == epoch
+    assert read_date(text) == epoch
 
 
 PIECES = b"""<urlset> <url> </url> <loc> </loc> <rss> <channel> <item> </item> <feed> <entry> <link href="/a"/>
