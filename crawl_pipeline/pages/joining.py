@@ -10,6 +10,7 @@ from crawl_pipeline.parse.duplicates import duplicate_groups
 from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.tables.links import lacks_sites, with_sites
 from crawl_pipeline.tables.rows import IDS_PER_SHARD
+from crawl_pipeline.tables.schemas.content import ITEMS
 from crawl_pipeline.tables.wave_files import WaveFiles
 from crawl_pipeline.tables.writing import write_part
 
@@ -45,6 +46,9 @@ def join_drafts(shards: Sequence[WaveFiles], space: Workspace) -> Joined:
             for path, draft in _drafts(shard, table, space.check_stop):
                 if table == "links" and lacks_sites(draft):
                     _keep(space, path, with_sites(draft.filter(~repeated)))
+                elif table == "items" and draft.collect_schema() != ITEMS.schema:  # an older release drafted it
+                    rows = draft.filter(~repeated).collect()
+                    _keep(space, path, rows.match_to_schema(ITEMS.schema, missing_columns="insert"))
                 elif len(urls) and draft.select(repeated.any()).collect().item():
                     _keep(space, path, draft.filter(~repeated).collect())
                 else:

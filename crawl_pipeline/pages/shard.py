@@ -23,7 +23,7 @@ from crawl_pipeline.parse.feeds import MAX_FEED_BYTES, Feed
 from crawl_pipeline.parse.signatures import SIGNATURE_VERSION, signature_of
 from crawl_pipeline.parse.text import MIN_PAGES, Boilerplate, Page
 from crawl_pipeline.policy.sites import site_of
-from crawl_pipeline.policy.urls import split
+from crawl_pipeline.policy.urls import canonical_href, split
 from crawl_pipeline.storage.parse_cache import ParseCache
 from crawl_pipeline.storage.store.base import Missing
 from crawl_pipeline.storage.wave.heads import Summary
@@ -123,7 +123,7 @@ class _Drafts:
     """Turns what was extracted into the shard's rows, and counts it for the summary."""
 
     def __init__(self, shard: int, rules: ExtractionSettings, space: Workspace, texts: _SiteTexts) -> None:
-        self._texts = texts
+        self._texts, self._strip_params = texts, rules.strip_params
         self._counts = dict.fromkeys(("feeds", "inherited", "noindex", "truncated"), 0)
         self._unread: Counter[str] = Counter()
         self._unread_urls: dict[str, str] = {}
@@ -160,9 +160,15 @@ class _Drafts:
     def _add_feed(self, candidate: Candidate, feed: Feed) -> None:
         self._counts["feeds"] += 1
         self._add_signature(candidate, is_feed=True)
+        of_feed = {"feed": candidate.url, "inherited": candidate.is_revisit, "truncated": feed.truncated}
         for item in feed.items:
-            row = ITEMS.new_row(feed=candidate.url, inherited=candidate.is_revisit, **msgspec.structs.asdict(item))
-            self._parts["items"].add(row, len(item.content or "") + len(item.url or ""))
+            row = ITEMS.new_row(**of_feed, **msgspec.structs.asdict(item))
+            row.url = item.url and self._as_fetched(item.url)
+            row.enclosures = [self._as_fetched(file.url) for file in item.enclosures]
+            self._parts["items"].add(row, sum(map(len, (item.content or "", item.url or "", *row.enclosures))))
+
+    def _as_fetched(self, url: str) -> str:
+        return (self._strip_params and canonical_href(url, strip_params=self._strip_params)) or url
 
     def _add_page(self, candidate: Candidate, extracted: ExtractedPage) -> None:
         url, inherited, found = candidate.url, candidate.is_revisit, extracted.links

@@ -1,21 +1,36 @@
-"""RSS 0.9x, 1.0 and 2.0, Atom and JSON Feed."""
+"""RSS 0.9x, 1.0 and 2.0, Atom and JSON Feed, with the extensions for podcasts and media."""
 
 import hashlib
 import html
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec
+from pydantic_core import from_json
 
 from crawl_pipeline.parse.dates import read_date
-from crawl_pipeline.parse.lenient_xml import MAX_VALUE_BYTES, Element, XmlReader
+from crawl_pipeline.parse.lenient_xml import MAX_TAGS, MAX_VALUE_BYTES, Element, XmlReader, unescaped
 from crawl_pipeline.policy.urls import canonical_href
 
 MAX_FEED_BYTES = 50 * 2**20
-MAX_JSON_FEED_BYTES = 10 * 2**20
-MAX_ITEMS = 50_000
+MAX_ITEMS = 250_000
+MAX_ENCLOSURES = 1_000
 MAX_LINE = 1_000
+#: What is read of a JSON feed that has more than `MAX_TAGS` values, each of which takes memory.
+_DENSE_JSON_BYTES = 10 * 2**20
+
+# Where each value may stand, best first.
+_TITLES = "title", "atom:title", "dc:title", "dcterms:title", "media:title", "itunes:title"
+_AUTHORS = "dc:creator", "author", "atom:author", "dcterms:creator", "itunes:author"
+_PUBLISHED = "pubdate", "published", "atom:published", "issued", "dc:date", "dcterms:issued", "dcterms:created"
+_UPDATED = "updated", "atom:updated", "modified", "dcterms:modified"
+_CONTENTS = (
+    *("content:encoded", "content", "atom:content", "description", "summary", "atom:summary", "dc:description"),
+    *("dcterms:description", "itunes:summary", "googleplay:description", "media:description", "itunes:subtitle"),
+)
 
 _PERIODS = {"hourly": 3600, "daily": 86_400, "weekly": 604_800, "monthly": 2_592_000, "yearly": 31_536_000}
 _COUNT = re.compile(r"[1-9][0-9]{0,6}")
@@ -25,25 +40,34 @@ _TAG = re.compile(r"</?[a-zA-Z][^<>]*+>")
 _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
 
 
+class Enclosure(msgspec.Struct, frozen=True):
+    """A file that comes with an item, such as a podcast's episode."""
+
+    url: str
+    type: str | None  #: as the feed declares it
+
+
 class Item(msgspec.Struct, frozen=True):
     """One entry of a feed."""
 
-    id: str  #: the feed's own, else the URL, else a digest of the item
+    id: str  #: the feed's own, else the URL with its fragment, else a digest. Items may share one.
     url: str | None
     title: str | None
     author: str | None
     published: float | None
     updated: float | None
     content: str | None  #: as published, which is usually HTML; the summary if there is no more
+    fragment: str | None = None  #: of its link
+    enclosures: tuple[Enclosure, ...] = ()
 
 
 class Feed(msgspec.Struct, frozen=True):
-    """A feed in any of the formats, with its distinct items."""
+    """A feed in any of the formats, with its items."""
 
     title: str | None
     ttl: float | None  #: the seconds for which the publisher asks not to be asked again
     items: list[Item]
-    truncated: bool
+    truncated: bool  #: it was cut short, or it or one of its values went past a limit
 
 
 def read_feed(body: bytes, content_type: str | None, url: str) -> Feed | None:
@@ -57,97 +81,125 @@ def read_feed(body: bytes, content_type: str | None, url: str) -> Feed | None:
     if root is None:
         return None
     base = _url(reader.root.attribute("xml:base"), url) or url
-    items, more = _distinct(_xml_item(reader, record, base) for record in reader.records(("item", "entry")))
+    records = reader.records(("item", "entry"))
+    items, more = _listed((reader.data[each.start : each.end], _xml_item(reader, each, base)) for each in records)
     channel = next((child for child in reader.root.children if child.name == "channel"), None)
     if root == "rdf" and channel is None:
         return None
     channel = channel or reader.root
     if author := _author(channel):  # RFC 4287, 4.2.1
         items = [item if item.author else msgspec.structs.replace(item, author=author) for item in items]
-    return Feed(_title(reader, channel), _ttl(channel), items, more or reader.truncated or len(body) > MAX_FEED_BYTES)
+    return Feed(_title(reader, channel), _ttl(channel), items, more or reader.truncated or len(body) >= MAX_FEED_BYTES)
 
 
 def _xml_item(reader: XmlReader, record: Element, base: str) -> Item | None:
     base = _url(record.attribute("xml:base"), base) or base
-    identifier = record.value("guid", "id") or record.attribute("rdf:about") or record.attribute("about")
-    alternates = (
-        link.attribute("href")
-        for link in record.children
-        if link.name in ("link", "atom:link") and link.attribute("rel") in ("", "alternate")
-    )
-    url = _url(record.value("link") or next(alternates, ""), base) or _url(identifier, None)
-    content = record.child("content:encoded", "content", "description", "summary", "dc:description")
+    guid = record.child("guid", "id", "atom:id")
+    identifier = guid.text if guid else record.attribute(":about")
+    is_permalink = not guid or guid.attribute("ispermalink").lower() not in ("false", "0", "no")
+    links = record.all("link", "atom:link")
+    alternates = (link.attribute("href") for link in links if link.attribute("rel").lower() in ("", "alternate"))
+    groups = record.all("media:group")
+    # A group holds one work in several sizes or formats.
+    media = [*record.all("media:content"), *filter(None, map(_default_of, groups))]
+    files = [
+        *record.all("enclosure", "enc:enclosure"),
+        *(e for e in links if e.attribute("rel") == "enclosure"),
+        *media,
+    ]
+    described = [record, *groups, *media]
+    content = next(filter(None, (parent.child(*_CONTENTS) for parent in described)), None)
     return _item(
         identifier,
-        url,
-        _title(reader, record),
+        _link([record.value("link"), *alternates], base) or _link([identifier] if is_permalink else [], None),
+        next(filter(None, (_title(reader, parent) for parent in described)), None),
         _author(record),
-        record.value("pubdate", "published", "issued", "dc:date"),
-        record.value("updated", "atom:updated", "modified", "dcterms:modified"),
+        [date.text for date in record.all(*_PUBLISHED)],
+        [date.text for date in record.all(*_UPDATED)],
         (reader.markup(content).strip() if content.children else content.text) if content else "",
+        _enclosures(map(_declared_file, files), base),
+    )
+
+
+def _default_of(group: Element) -> Element | None:
+    return min(group.all("media:content"), key=lambda each: each.attribute("isdefault") != "true", default=None)
+
+
+def _declared_file(file: Element) -> tuple[str, str]:
+    medium = file.attribute("medium")
+    return (
+        file.attribute(":url") or file.attribute("href") or file.attribute(":resource"),
+        file.attribute(":type") or (f"{medium}/*" if medium in ("image", "audio", "video") else ""),
     )
 
 
 def _title(reader: XmlReader, parent: Element) -> str | None:
-    title = parent.child("title", "dc:title")
+    title = parent.child(*_TITLES)
     if title is None:
         return None
     if title.children or "html" in title.attribute("type"):
         markup = reader.markup(title) if title.children else title.text
         return _line(html.unescape(_TAG.sub("", markup[: 4 * MAX_LINE])))
-    return _line(title.text)
+    return _line(title.text) if title.attribute("type") == "text" else _name(title.text)
 
 
 def _author(parent: Element) -> str | None:
-    author = parent.child("dc:creator", "author", "itunes:author")
-    return _line(author.value("name", "email") or author.text) if author else None
+    author = parent.child(*_AUTHORS)
+    return _name(author.value("name", "atom:name", "email", "atom:email") or author.text) if author else None
 
 
 def _ttl(channel: Element) -> float | None:
     if _COUNT.fullmatch(minutes := channel.value("ttl")):
         return 60.0 * int(minutes)
-    period, frequency = (
-        channel.value("sy:updateperiod", "syn:updateperiod"),
-        channel.value("sy:updatefrequency", "syn:updatefrequency"),
-    )
+    period, frequency = channel.value("sy:updateperiod"), channel.value("sy:updatefrequency")
     if (period or frequency) and (seconds := _PERIODS.get(period.lower() or "daily")):
         return seconds / (int(frequency) if _COUNT.fullmatch(frequency) else 1)
     return None
 
 
 def _json_feed(data: bytes, url: str) -> Feed | None:
-    if len(data) > MAX_JSON_FEED_BYTES or b"jsonfeed.org" not in data:
+    if b"jsonfeed.org" not in data:
         return None
-    try:
-        feed = msgspec.json.decode(_ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", data))
-    except (msgspec.DecodeError, RecursionError):
+    if sum(map(data.count, (b",", b"[", b"{"))) > MAX_TAGS:
+        data = data[:_DENSE_JSON_BYTES]
+    feed, is_cut = _json(_ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", data))
+    if "jsonfeed.org" not in _string(feed, "version") or not isinstance(entries := feed.get("items"), list):
         return None
-    if "jsonfeed.org" not in _string(feed, "version") or not isinstance(feed.get("items"), list):
-        return None
-    items, more = _distinct(_json_items(feed, url))
-    return Feed(_line(_string(feed, "title")), None, items, more)
+    author = _json_author(feed)
+    whole = entries[:-1] if is_cut else entries
+    items, more = _listed((repr(entry).encode(), _json_item(entry, author, url)) for entry in whole)
+    return Feed(_name(_string(feed, "title")), None, items, more or is_cut)
 
 
-def _json_items(feed: dict[str, Any], base: str) -> Iterator[Item | None]:
-    feed_author = _json_author(feed)
-    for entry in feed["items"]:
-        identifier = _string(entry, "id")
-        yield _item(
-            identifier,
-            _url(_string(entry, "url") or _string(entry, "external_url"), base) or _url(identifier, None),
-            _line(_string(entry, "title")),
-            _json_author(entry) or feed_author,
-            _string(entry, "date_published"),
-            _string(entry, "date_modified"),
-            _string(entry, "content_html") or _string(entry, "content_text") or _string(entry, "summary"),
-        )
+def _json(data: bytes) -> tuple[Any, bool]:
+    """Returns as much as can be read, and whether that was less than all."""
+    for is_cut in (False, True):
+        with suppress(ValueError):
+            return from_json(data, allow_partial=is_cut), is_cut
+    return None, True
+
+
+def _json_item(entry: Any, feed_author: str | None, base: str) -> Item | None:
+    identifier = _string(entry, "id")
+    attachments = entry.get("attachments") if isinstance(entry, dict) else None
+    files = attachments if isinstance(attachments, list) else []
+    return _item(
+        identifier,
+        _link([_string(entry, "url"), _string(entry, "external_url")], base) or _link([identifier], None),
+        _name(_string(entry, "title")),
+        _json_author(entry) or feed_author,
+        [_string(entry, "date_published")],
+        [_string(entry, "date_modified")],
+        _string(entry, "content_html") or _string(entry, "content_text") or _string(entry, "summary"),
+        _enclosures(((_string(file, "url"), _string(file, "mime_type")) for file in files), base),
+    )
 
 
 def _json_author(parent: Any) -> str | None:
     if not isinstance(parent, dict):
         return None
     authors = parent.get("authors")
-    return _line(_string(authors[0] if authors and isinstance(authors, list) else parent.get("author"), "name"))
+    return _name(_string(authors[0] if authors and isinstance(authors, list) else parent.get("author"), "name"))
 
 
 def _string(parent: Any, key: str) -> str:
@@ -156,28 +208,67 @@ def _string(parent: Any, key: str) -> str:
 
 
 def _item(
-    identifier: str, url: str | None, title: str | None, author: str | None, published: str, updated: str, content: str
+    identifier: str,
+    link: str,
+    title: str | None,
+    author: str | None,
+    published: list[str],
+    updated: list[str],
+    content: str,
+    enclosures: tuple[Enclosure, ...],
 ) -> Item | None:
-    if not (identifier or url or title or content):
+    if not (identifier or link or title or content or enclosures):
         return None
-    if not (identifier := identifier or url or "") or len(identifier) > MAX_LINE:
-        identifier = "sha256:" + hashlib.sha256((identifier or f"{title}\n{published}\n{content}").encode()).hexdigest()
-    return Item(
-        identifier, url, title, author, read_date(published), read_date(updated), content[:MAX_VALUE_BYTES] or None
-    )
+    if not (identifier := identifier or link) or len(identifier) > MAX_LINE:
+        said = f"{title}\n{''.join(published[:1])}\n{content}" if title or content or identifier else enclosures[0].url
+        identifier = "sha256:" + hashlib.sha256((identifier or said).encode()).hexdigest()
+    url, _, fragment = link.partition("#")
+    dates = _first_date(published), _first_date(updated)
+    return Item(identifier, url or None, title, author, *dates, content or None, fragment or None, enclosures)
 
 
-def _distinct(items: Iterable[Item | None]) -> tuple[list[Item], bool]:
-    """Returns the distinct items, and whether a limit cut them. Some feeds reuse one id, so the URL counts too."""
-    found: dict[tuple[str, str | None], Item] = {}
-    characters = 0
-    for count, item in enumerate(items):
+def _link(references: list[str], base: str | None) -> str:
+    """Returns the first that is a web address, as its canonical URL and its fragment."""
+    for reference in references:
+        if url := _url(reference, base):
+            fragment = reference.strip().partition("#")[2][:MAX_LINE]
+            return f"{url}#{fragment}" if fragment else url
+    return ""
+
+
+def _first_date(texts: list[str]) -> float | None:
+    return next((date for date in map(read_date, texts[:3]) if date is not None), None)
+
+
+def _enclosures(files: Iterable[tuple[str, str]], base: str) -> tuple[Enclosure, ...]:
+    found: dict[str, Enclosure] = {}
+    for reference, declared_type in islice(files, MAX_ENCLOSURES + 1):
+        if url := _url(reference, base):
+            found.setdefault(url, Enclosure(url, _line(declared_type)))
+    return tuple(found.values())
+
+
+def _listed(entries: Iterable[tuple[bytes, Item | None]]) -> tuple[list[Item], bool]:
+    """Returns the items, and whether a limit cut them. Only one whose source is that of an earlier one is left out."""
+    found: dict[bytes, Item] = {}
+    characters, is_cut = 0, False
+    for count, (source, item) in enumerate(entries):
         if count == MAX_ITEMS or characters > MAX_FEED_BYTES:
             return list(found.values()), True
-        if item:
-            found.setdefault((item.id, item.url), item)
-            characters += len(item.url or "")  # A long base is repeated in each.
-    return list(found.values()), False
+        if item is None:
+            continue
+        content = item.content and item.content[:MAX_VALUE_BYTES]
+        kept = msgspec.structs.replace(item, content=content, enclosures=item.enclosures[:MAX_ENCLOSURES])
+        is_cut |= kept != item
+        found.setdefault(hashlib.sha256(source).digest(), kept)
+        # A long base is repeated in each URL.
+        characters += len(kept.url or "") + sum(len(file.url) for file in kept.enclosures)
+    return list(found.values()), is_cut
+
+
+def _name(text: str) -> str | None:
+    """Reads a title or an author. Much software escapes these for HTML, and then again for the feed."""
+    return _line(unescaped(text[: 4 * MAX_LINE]))
 
 
 def _line(text: str) -> str | None:

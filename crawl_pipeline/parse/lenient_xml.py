@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from crawl_pipeline.parse.charsets import to_utf8, xml_charset
+from crawl_pipeline.parse.namespaces import Namespaces
 
 MAX_TAGS = 3_000_000
 MAX_DEPTH = 32
@@ -25,11 +26,13 @@ _ATTRIBUTE = re.compile(rb"""([\w.:-]++)(?:\s*+=\s*+(?:"([^"]*+)"|'([^']*+)'|([^
 _REFERENCE = re.compile(r"&(?:#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|[A-Za-z][A-Za-z0-9]{1,31});")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Element:
     """One XML element, with its children."""
 
-    name: str  #: in lower case, with its prefix unless that is the root's
+    name: str  #: as `Namespaces` gives it, whatever prefix was written
+    tag: bytes = b""  #: as written, in lower case
+    namespaces: Namespaces = field(default_factory=Namespaces)
     raw_attributes: bytes = b""
     start: int = 0
     end: int = 0
@@ -42,10 +45,15 @@ class Element:
         return "".join(self.parts).strip()
 
     def attribute(self, name: str) -> str:
-        for found in _ATTRIBUTE.finditer(self.raw_attributes, 0, 32_768):
-            if found[1].lower() == name.encode():
-                return _unescaped(found[2] or found[3] or found[4] or b"").strip()
+        """Returns the value of an attribute, or no text. A name such as `:about` fits any prefix, and none."""
+        for written, value in _attributes(self.raw_attributes):
+            if written == name or (name[0] == ":" and f":{written}".endswith(name)):
+                return value
         return ""
+
+    def all(self, *names: str) -> list["Element"]:
+        """Returns the children of these names, in the order of the names."""
+        return [child for name in names for child in self.children if child.name == name]
 
     def child(self, *names: str) -> "Element | None":
         """Returns the first child with any content, trying these names in order."""
@@ -63,21 +71,23 @@ class XmlReader:
         self.data = to_utf8(body, content_type, xml_charset)[0]
         self.truncated = False
         self.root = Element("")  #: while `records` runs, it gathers the elements that are in no record
-        self._prefix = ""
 
     def find_root(self, names: Collection[str]) -> str | None:
         """Looks past the warnings that server software prints first, but not into an HTML page."""
         for token in _TOKEN.finditer(self.data, 0, 65_536):
-            prefix, colon, name = (token[2] or b"").decode().lower().rpartition(":")
+            tag = (token[2] or b"").lower()
+            name = tag.decode().rpartition(":")[2]
             if name in ("html", "head", "body") or token[0][:14].lower() == b"<!doctype html":
                 break
             if name in names and not token[1]:
-                self.root, self._prefix = Element(name, token[3], token.end()), prefix + colon
+                namespaces = Namespaces.of_root(tag.decode(), _attributes(token[3]))
+                self.root = Element(name, tag, namespaces, token[3], token.end())
                 return name
         return None
 
     def markup(self, element: Element) -> str:
         """Returns what stands between an element's tags, as written."""
+        self.truncated |= element.end - element.start > MAX_VALUE_BYTES
         return self.data[element.start : min(element.end, element.start + MAX_VALUE_BYTES)].decode(errors="replace")
 
     def records(self, names: Collection[str]) -> Iterator[Element]:
@@ -91,34 +101,42 @@ class XmlReader:
                 return
             start, top = token.start(), stack[-1]
             closing, raw_name, attributes, cdata = token.groups()
-            if start - top.start < MAX_VALUE_BYTES or not top.parts:
-                if start > position:
-                    top.parts.append(_unescaped(data[position : min(start, position + MAX_VALUE_BYTES)]))
-                if cdata:
-                    top.parts.append(cdata[:MAX_VALUE_BYTES].decode(errors="replace"))
+            if start > position:
+                self._add_text(top, position, data[position:start], is_escaped=True)
+            if cdata:
+                self._add_text(top, start, cdata, is_escaped=False)
             position = token.end()
             if raw_name is None:
                 continue
-            name = raw_name.decode().lower().removeprefix(self._prefix)
+            tag, namespaces = raw_name.lower(), top.namespaces
+            if b"xmlns" in attributes:
+                is_container = tag == b"channel" or (record is None and tag.decode() in names)
+                namespaces = namespaces.within(_attributes(attributes), default_is_own=is_container)
+            name = namespaces.name_of(tag)
             # The <url> of an extension, inside a <url>, is not the next record.
             starts_record = name in names and not closing and (record is None or record is top or top.name == "loc")
-            ending = name if closing else record.name if starts_record and record else None
-            if ending and (top.name == ending or any(element.name == ending for element in stack)):
+            ending = tag if closing else record.tag if starts_record and record else None
+            if ending and (top.tag == ending or any(element.tag == ending for element in stack)):
                 while len(stack) > 1:
                     closed = stack.pop()
                     closed.end = start
                     if closed is record:
                         yield closed
                         record, kept = None, kept_outside
-                    if closed.name == ending:
+                    if closed.tag == ending:
                         break
             if closing:
                 continue
-            element = Element(name, attributes, position)
+            element = Element(name, tag, namespaces, attributes, position)
             if starts_record and not attributes.endswith(b"/"):
                 record, kept, kept_outside = element, 0, kept
-            elif (kept := kept + 1) <= MAX_ELEMENTS_PER_RECORD:
+            elif (kept := kept + 1) <= MAX_ELEMENTS_PER_RECORD or not stack[-1].children:
                 stack[-1].children.append(element)
+            elif stack[-1] is record:  # Long markup in one of its values must not cost it the values that follow.
+                if len(record.children) < MAX_ELEMENTS_PER_RECORD:
+                    record.children.append(element)
+                else:
+                    self.truncated = True
             if element is record or (len(stack) < MAX_DEPTH and not attributes.endswith(b"/")):
                 stack.append(element)
         if record is not None:  # The file was cut short. Only the values that were closed are whole.
@@ -127,10 +145,28 @@ class XmlReader:
                 element.parts.clear()
             yield record
 
+    def _add_text(self, element: Element, start: int, raw: bytes, *, is_escaped: bool) -> None:
+        has_room = start - element.start < MAX_VALUE_BYTES or not element.parts
+        if has_room:
+            kept = raw[:MAX_VALUE_BYTES]
+            element.parts.append(_unescaped(kept) if is_escaped else kept.decode(errors="replace"))
+        # What stands between a long document's records is no value.
+        if len(raw) > MAX_VALUE_BYTES or not (has_room or element.children or raw.isspace()):
+            self.truncated = True
+
+
+def unescaped(text: str) -> str:
+    """Decodes the references that end in a semicolon. In `?a=1&copy=2` there is none."""
+    return _REFERENCE.sub(_character, text) if "&" in text else text
+
+
+def _attributes(raw: bytes) -> Iterator[tuple[str, str]]:
+    for found in _ATTRIBUTE.finditer(raw, 0, 32_768):
+        yield found[1].decode().lower(), _unescaped(found[2] or found[3] or found[4] or b"").strip()
+
 
 def _unescaped(raw: bytes) -> str:
-    text = raw.decode(errors="replace")
-    return _REFERENCE.sub(_character, text) if "&" in text else text
+    return unescaped(raw.decode(errors="replace"))
 
 
 def _character(reference: re.Match[str]) -> str:

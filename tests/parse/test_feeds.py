@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawl_pipeline.parse import feeds
-from crawl_pipeline.parse.feeds import Feed, Item, read_feed
+from crawl_pipeline.parse import feeds, lenient_xml
+from crawl_pipeline.parse.feeds import Enclosure, Feed, Item, read_feed
 
 URL = "http://a.test/feed"
 RSS = """<?xml version="1.0" encoding="latin1"?><rss version="2.0"><channel><image><title>Logo</title></image>
@@ -25,8 +25,8 @@ JSON = """{"version": "https:\\/\\/jsonfeed.org\\/version\\/1.1", "title": "Caf�
 "date_published": "1970-01-01T00:01:00Z", "date_modified": "1970-01-01T00:02:00Z"}]}""".encode()
 
 
-def channel(inside):
-    return read_feed(f"<rss><channel>{inside}</channel></rss>".encode(), None, URL)
+def channel(inside, declared=""):
+    return read_feed(f"<rss {declared}><channel>{inside}</channel></rss>".encode(), None, URL)
 
 
 @pytest.mark.parametrize("body", [RSS, RDF, ATOM, JSON], ids=["rss", "rdf", "atom", "json"])
@@ -73,7 +73,136 @@ def test_the_limit_on_items(monkeypatch):
     assert (len(found.items), found.truncated) == (2, True)
 
 
-KEYS = st.sampled_from(["id", "url", "title", "author", "authors", "name", "date_published", "content_html"])
+def item(inside, declared=""):
+    (only,) = channel(f"<item>{inside}</item>", declared).items
+    return only
+
+
+def json_feed(*items):
+    return json.dumps({"version": "https://jsonfeed.org/version/1.1", "items": items}).encode()
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        "<link>/log</link><title>{}</title>",
+        "<guid>same</guid><description>{}</description>",
+        "<guid>same</guid><link>/log</link><category>{}</category>",
+        "<link>/log#v{}</link>",
+        "<enclosure url='/{}.mp3'/>",
+    ],
+)
+def test_items_that_differ_in_anything_are_each_kept(inside):
+    assert len(channel("".join(f"<item>{inside.format(n)}</item>" for n in (1, 2, 3, 1))).items) == 3
+
+
+def test_json_items_that_share_an_id_are_each_kept():
+    assert len(read_feed(json_feed(*({"id": 1, "title": title} for title in "aba")), None, URL).items) == 2
+
+
+def test_the_fragment_is_beside_the_url():
+    found = item("<link>/log#v1</link>")
+    assert (found.id, found.url, found.fragment) == ("http://a.test/log#v1", "http://a.test/log", "v1")
+
+
+W3, DC = "http://www.w3.org/2005/Atom", "http://purl.org/dc/elements/1.1/"
+MEDIA, ITUNES = "http://search.yahoo.com/mrss/", "http://www.itunes.com/DTDs/Podcast-1.0.dtd"
+
+
+@pytest.mark.parametrize(
+    ("inside", "declared", "field", "value"),
+    [
+        ("<x:updated>1970</x:updated>", f'xmlns:x="{W3}"', "updated", 0),
+        (f'<updated xmlns="{W3}">1970</updated>', "", "updated", 0),
+        ("<a10:updated>1970</a10:updated>", "", "updated", 0),
+        (f'<x:link xmlns:x="{W3}" href="/1"/>', 'xmlns:x="urn:other"', "url", "http://a.test/1"),
+        ("<x:author><x:name>Ann</x:name></x:author>", f'xmlns:x="{W3}"', "author", "Ann"),
+        ("<ns1:creator>Ann</ns1:creator>", 'xmlns:ns1="https://purl.org/dc/elements/1.1"', "author", "Ann"),
+        ("<dc:creator>no</dc:creator>", 'xmlns:dc="urn:other"', "author", None),
+        ("<dc:creator>Ann</dc:creator>", 'xmlns:dc=""', "author", "Ann"),
+        (f'<x:y xmlns:x="{DC}"/><x:creator>no</x:creator>', 'xmlns:x="urn:other"', "author", None),
+        ('<title xmlns="urn:other">no</title><title>Own</title>', "", "title", "Own"),
+        ("<title>Own</title>", 'xmlns="urn:any"', "title", "Own"),
+        ("<pubDate>soon</pubDate><dc:date>1970</dc:date>", "", "published", 0),
+        ("<title>Tom &amp;amp; Jo&amp;#8217;s</title>", "", "title", "Tom & Jo\u2019s"),
+        ("<title><![CDATA[&lt;dialog&gt; at ?a&copy=1]]></title>", "", "title", "<dialog> at ?a&copy=1"),
+        ('<title type="text">Write &amp;amp;</title>', "", "title", "Write &amp;"),
+        ("<m:group><m:description>Bees</m:description></m:group>", f'xmlns:m="{MEDIA}"', "content", "Bees"),
+        ("<media:content><media:description>Bees</media:description></media:content>", "", "content", "Bees"),
+        ("<description/><i:summary>Bees</i:summary>", f'xmlns:i="{ITUNES}"', "content", "Bees"),
+        ("<media:description>Photo</media:description><description>Bees</description>", "", "content", "Bees"),
+    ],
+)
+def test_a_field(inside, declared, field, value):
+    assert getattr(item(f"<guid>1</guid>{inside}", declared), field) == value
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f'<a:feed xmlns:a="{W3}"><a:entry><a:id>one</a:id><a:link href="/1"/></a:entry></a:feed>',
+        f'<feed xmlns="{W3}" xmlns:a="{W3}"><a:entry><id>one</id><a:link href="/1"/></a:entry></feed>',
+        '<r:RDF xmlns:s="http://purl.org/rss/1.0/"><s:channel/><s:item r:about="one"><s:link>/1</s:link></s:item>',
+        '<rss><channel xmlns="urn:any"><item xmlns="urn:more"><guid>one</guid><link>/1</link></item></channel></rss>',
+    ],
+)
+def test_the_format_itself_may_have_any_prefix(body):
+    assert [(each.id, each.url) for each in read_feed(body.encode(), None, URL).items] == [("one", "http://a.test/1")]
+
+
+@pytest.mark.parametrize(("said", "url"), [("true", "http://a.test/7"), ("false", None), ("False", None)])
+def test_only_a_permalink_is_a_url(said, url):
+    assert item(f'<guid isPermaLink="{said}">http://a.test/7</guid>').url == url
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        '<enclosure url="/1" type="audio/mpeg"/><media:content url="/1"/><enclosure url="ftp://a.test/2"/>',
+        '<link rel="enclosure" href="/1" type="audio/mpeg"/>',
+        '<enc:enclosure rdf:resource="/1" enc:type="audio/mpeg"/>',
+        '<media:group><media:content/><media:content url="/1" type="audio/mpeg" isDefault="true"/></media:group>',
+    ],
+)
+def test_enclosures(inside):
+    assert (item(inside).url, item(inside).enclosures) == (None, (Enclosure("http://a.test/1", "audio/mpeg"),))
+
+
+def test_attachments():
+    body = json_feed({"attachments": [None, {"url": "/1", "mime_type": "audio/mpeg"}]})
+    assert read_feed(body, None, URL).items[0].enclosures == (Enclosure("http://a.test/1", "audio/mpeg"),)
+
+
+def test_long_markup_does_not_cost_an_item_its_later_values():
+    found = channel(f"<item><summary>{'<b>x</b>' * 3000}</summary><content><p>Hi</p></content><link>/1</link></item>")
+    assert (found.items[0].url, found.items[0].content, found.truncated) == ("http://a.test/1", "<p>Hi</p>", False)
+
+
+@pytest.mark.parametrize(
+    "inside",
+    [
+        f"<description>{'x' * 1_000_001}</description>",
+        f"<description>{'<![CDATA[' + 'é' * 300_000 + ']]>'}{'é' * 300_000}<![CDATA[end]]></description>",
+        f"<description><p>{'x' * 600_000}</p><p>{'x' * 600_000}</p></description>",
+        "<category/>" * lenient_xml.MAX_ELEMENTS_PER_RECORD,
+        "".join(f"<enclosure url='/{n}'/>" for n in range(feeds.MAX_ENCLOSURES + 1)),
+    ],
+    ids=["text", "pieces", "markup", "elements", "enclosures"],
+)
+def test_every_limit_marks_the_feed(inside):
+    assert channel(f"<item><guid>1</guid>{inside}</item>").truncated
+
+
+def test_a_json_feed_that_is_cut_keeps_its_whole_items(monkeypatch):
+    body = json_feed(*({"id": n, "title": "A title"} for n in range(3)))
+    monkeypatch.setattr(feeds, "MAX_FEED_BYTES", len(body) - 8)
+    found = read_feed(body, None, URL)
+    assert ([each.id for each in found.items], found.truncated) == (["0", "1"], True)
+
+
+KEYS = st.sampled_from(
+    ["id", "url", "title", "author", "authors", "name", "date_published", "content_html", "attachments"]
+)
 VALUES = st.recursive(
     st.none() | st.integers() | st.text(max_size=8), lambda v: st.lists(v) | st.dictionaries(KEYS, v), max_leaves=8
 )

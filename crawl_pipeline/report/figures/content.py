@@ -34,6 +34,13 @@ def scopes(wave: ReportedWave) -> ScopeFigures | None:
     return ScopeFigures(tally(sites, "stopped_by"), totals, largest, incomplete, barren)
 
 
+def cut_feeds(wave: ReportedWave) -> list[str]:
+    """Lists the feeds of which some items were read, but not all of the feed. Release 1.0 did not record it."""
+    if not wave.files.has("items") or "truncated" not in (items := wave.files.scan("items")).collect_schema():
+        return []
+    return [feed for (feed,) in rows_of(items.filter("truncated").select("feed").unique().sort("feed"))]
+
+
 class FileCount(NamedTuple):
     role: str  #: `file` or `requisite`
     kind: str

@@ -26,6 +26,7 @@ class WaveFigures(ReportedWave):
     bias = cached_property(gap_bias)
     scopes = cached_property(content.scopes)
     file_kinds = cached_property(content.file_kinds)
+    cut_feeds = cached_property(content.cut_feeds)
     renderings = cached_property(content.renderings)
     duplicates = cached_property(content.duplicates)
     timeline = cached_property(work.timeline)

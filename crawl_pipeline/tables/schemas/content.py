@@ -38,14 +38,21 @@ ITEMS = table(
     "items",
     "In feed mode: one row per item of each feed that was reached.",
     ("feed", TEXT, "The feed's URL after redirects."),
-    ("id", TEXT, "The item's own identifier; failing that its URL, or a digest."),
-    ("url", TEXT, "Its canonical URL; joins `outcomes.url`."),
+    ("id", TEXT, "The item's own identifier; failing that its link, or a digest. Items may share one."),
+    ("url", TEXT, "Its canonical URL, which items may share; joins `outcomes.url`."),
     ("title", TEXT, "Its title."),
     ("author", TEXT, "Its author."),
     ("published", TIME, "When it was published."),
     ("updated", TIME, "When it was last changed."),
     ("content", TEXT, "Its content as the feed gives it, usually HTML."),
     ("inherited", FLAG, "As in `pages`."),
+    ("fragment", TEXT, "What follows `#` in its link."),
+    ("enclosures", pl.List(TEXT), "The URLs of the files that come with it; each joins `outcomes.url`."),
+    (
+        "truncated",
+        FLAG,
+        "Whether its feed was cut short or went past a limit, so that items or their ends are missing.",
+    ),
 )
 
 CONTENT_TABLES = (PAGES, LINKS, ITEMS)
