@@ -36,6 +36,7 @@ _PERIODS = {"hourly": 3600, "daily": 86_400, "weekly": 604_800, "monthly": 2_592
 _COUNT = re.compile(r"[1-9][0-9]{0,6}")
 _PLAINLY_HTML = re.compile(rb"\s*+<(?:!doctype )?html[\s>]", re.I)
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*+>")
+_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 # Matches a surrogate's escape without its other half, as a cut emoji leaves. What the group holds is to be kept.
 _ESCAPE = re.compile(rb"(\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|\\u[dD][89a-fA-F]\w\w")
 
@@ -160,7 +161,7 @@ def _ttl(channel: Element) -> float | None:
 def _json_feed(data: bytes, url: str) -> Feed | None:
     if b"jsonfeed.org" not in data:
         return None
-    if sum(map(data.count, (b",", b"[", b"{"))) > MAX_TAGS:
+    if len(data) > _DENSE_JSON_BYTES and sum(map(_JSON_STRING.sub(b"", data).count, (b",", b"[", b"{"))) > MAX_TAGS:
         data = data[:_DENSE_JSON_BYTES]
     feed, is_cut = _json(_ESCAPE.sub(lambda escape: escape[1] or rb"\ufffd", data))
     if "jsonfeed.org" not in _string(feed, "version") or not isinstance(entries := feed.get("items"), list):

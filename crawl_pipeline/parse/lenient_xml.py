@@ -46,18 +46,22 @@ class Element:
 
     def attribute(self, name: str) -> str:
         """Returns the value of an attribute, or no text. A name such as `:about` fits any prefix, and none."""
-        for written, value in _attributes(self.raw_attributes):
+        for written, value in _attributes(self.raw_attributes) if self.raw_attributes else ():
             if written == name or (name[0] == ":" and f":{written}".endswith(name)):
                 return value
         return ""
 
     def all(self, *names: str) -> list["Element"]:
         """Returns the children of these names, in the order of the names."""
-        return [child for name in names for child in self.children if child.name == name]
+        found = [child for child in self.children if child.name in names]
+        return sorted(found, key=lambda child: names.index(child.name)) if len(found) > 1 else found
 
     def child(self, *names: str) -> "Element | None":
         """Returns the first child with any content, trying these names in order."""
-        return next((c for name in names for c in self.children if c.name == name and (c.children or c.text)), None)
+        for child in self.all(*names):
+            if child.children or child.text:
+                return child
+        return None
 
     def value(self, *names: str) -> str:
         child = self.child(*names)

@@ -200,6 +200,13 @@ def test_a_json_feed_that_is_cut_keeps_its_whole_items(monkeypatch):
     assert ([each.id for each in found.items], found.truncated) == (["0", "1"], True)
 
 
+@pytest.mark.parametrize(("content", "is_cut"), [("," * 50, False), ([0] * 50, True)])
+def test_only_a_json_feed_of_very_many_values_is_cut_early(monkeypatch, content, is_cut):
+    monkeypatch.setattr(feeds, "MAX_TAGS", 40)
+    monkeypatch.setattr(feeds, "_DENSE_JSON_BYTES", 100)
+    assert read_feed(json_feed({"id": 1}, {"id": 2, "content_text": content}), None, URL).truncated == is_cut
+
+
 KEYS = st.sampled_from(
     ["id", "url", "title", "author", "authors", "name", "date_published", "content_html", "attachments"]
 )
