@@ -19,7 +19,7 @@ test: $(VENV)/installed-dev
 test-slow: $(VENV)/installed-dev
 	$(BIN)/pytest -n 4 --dist loadfile -m "slow and not services"
 
-# The tests that need Chromium, PostgreSQL, Redis, SeaweedFS or nftables. Each skips, saying why, if its program is missing.
+# The tests that need Chromium, PostgreSQL, Redis, SeaweedFS, MediaWiki or nftables. Each skips, saying why, if its program is missing.
 test-services: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile -m services -rs
 

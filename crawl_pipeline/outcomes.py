@@ -111,3 +111,5 @@ def state_of(reason: str) -> State:
 REDIRECTS = frozenset({301, 302, 303, 307, 308})
 #: The reasons by which a server says that it has no such URL.
 GONE = [reason_for_status(404), reason_for_status(410)]
+#: Every reason that a further attempt may better.
+RETRYABLE = [str(reason) for reason in (*Reason, *map(reason_for_status, range(400, 600))) if is_retryable(reason)]

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 
 from crawl_pipeline.archive.writer import base32
+from crawl_pipeline.crawl.cookies import add_cookies
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.history import Earlier, History
-from crawl_pipeline.crawl.requests import cookies_for, redirect_target
+from crawl_pipeline.crawl.requests import redirect_target
 from crawl_pipeline.crawl.spellings import try_spellings
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.errors import BadInput
@@ -104,10 +105,10 @@ class Fetcher:
         request = self._door.requests.new(url, visit)
         if earlier:
             request.headers += earlier.conditions()
-        if visit.trail.hops and (cookies := cookies_for(url, visit.trail.hops)):
-            request.headers.append(("Cookie", cookies))
         for explorer in self._explorers:
             explorer.prepare(request, visit)
+        if visit.trail.hops or visit.kept_cookies:
+            add_cookies(request, visit.kept_cookies, visit.trail.hops)
         answer = await self._door.fetch_hop(request, visit)
         exchange, error = answer.exchange, answer.error
         where = f"after a redirect to {url.href[:200]}: " if visit.trail.hops and not exchange else ""

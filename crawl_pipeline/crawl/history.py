@@ -1,4 +1,4 @@
-"""What earlier waves tell this one: the captures to revisit, the feed items still owed, and which URLs are due.
+"""What earlier waves tell this one: the captures to revisit, the items and pages still owed, and which URLs are due.
 
 A shard's history is a SQLite file. What it says of captures and reached URLs is a rollup, handed from wave to wave.
 """
@@ -15,6 +15,7 @@ import polars as pl
 from crawl_pipeline.archive.reader import ArchiveReader, Damaged
 from crawl_pipeline.crawl.not_due import not_due_key
 from crawl_pipeline.net.content import StoredResponse
+from crawl_pipeline.outcomes import RETRYABLE, Reason
 from crawl_pipeline.storage.ledger.changes import Original
 from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave import layout
@@ -46,10 +47,11 @@ END;
 """
 _FOR_THIS_WAVE = """
 CREATE TABLE owed (feed TEXT, url TEXT, title TEXT, PRIMARY KEY (feed, url));  -- feed items that are still wanted
+CREATE TABLE known (scope TEXT, url TEXT, depth INTEGER, is_alive INTEGER, PRIMARY KEY (scope, url)) WITHOUT ROWID;
 CREATE TABLE not_due (url TEXT PRIMARY KEY);
 """
 
-#: A feed item that failed is asked for again in this many waves, even if its feed no longer lists it.
+#: A feed item that failed, or a page that was once reached, is asked for in this many waves though nothing names it.
 OWED_FOR_WAVES = 5
 
 
@@ -94,6 +96,11 @@ class History:
         """Lists the URL and title of each item of a feed that is still wanted."""
         return [(row["url"], row["title"]) for row in self._db.execute("SELECT * FROM owed WHERE feed = ?", (feed,))]
 
+    def pages_of(self, scope: str, limit: int = -1) -> list[tuple[str, int]]:
+        """Lists the URL and depth of each page or file of a scope that was there when last heard of."""
+        query = "SELECT url, depth FROM known WHERE scope = ? AND is_alive LIMIT ?"
+        return [(url, depth) for url, depth in self._db.execute(query, (scope, limit))]
+
     def is_due(self, url: str) -> bool:
         return self._db.execute("SELECT 1 FROM not_due WHERE url = ?", (url,)).fetchone() is None
 
@@ -120,6 +127,8 @@ def open_history(study: StudySettings, store: Store, start: WaveStart, shard: in
             draft.unlink(missing_ok=True)
             with _writing(draft) as db:
                 db.executescript(_FOR_THIS_WAVE)
+        if study.mode == "site" and not layout.is_pilot(start.wave):
+            _add_known_pages(store, start, shard, draft)
         draft.rename(path)
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         yield History(db, store)
@@ -150,6 +159,19 @@ def _build(study: StudySettings, store: Store, start: WaveStart, shard: int, dra
             location = store.location(not_due_key(start.shards[0].key))
             not_due = pl.scan_parquet(location, storage_options=store.scan_options(), glob=False)
             _insert(db, "not_due", not_due.filter(shard=shard).select("url"))
+
+
+def _add_known_pages(store: Store, start: WaveStart, shard: int, draft: Path) -> None:
+    """Adds what the last waves say of each discovered URL. The latest that could tell comes first, and stands."""
+    catalogue, reason = Catalogue(store), pl.col("reason")
+    catalogue.confirm(wave.name for wave in catalogue.finished_by(start.started_at)[-OWED_FOR_WAVES:])
+    is_alive = reason.is_in([Reason.OK.value, Reason.NOT_DUE.value])
+    is_untold = reason.is_in([*RETRYABLE, Reason.OVER_BUDGET.value, Reason.NOT_ATTEMPTED.value])
+    with _writing(draft) as db:
+        for wave in reversed(catalogue.finished_by(start.started_at)[-OWED_FOR_WAVES:]):
+            outcomes = WaveFiles.named(store, wave.name).scan("outcomes")
+            told = outcomes.filter(pl.col("kind").is_in(["page", "file"]), ~is_untold, shard=shard)
+            _insert(db, "known", told.drop_nulls("scope").select("scope", "url", "depth", is_alive=is_alive))
 
 
 def _catch_up(db: sqlite3.Connection, store: Store, arrears: Arrears, mine: pl.Expr) -> None:

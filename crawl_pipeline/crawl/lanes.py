@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from crawl_pipeline.crawl.attempt import Fetcher
 from crawl_pipeline.crawl.door import Door
-from crawl_pipeline.crawl.explore.explorer import Explorer
+from crawl_pipeline.crawl.explore.explorer import Explorer, QueuePlace
 from crawl_pipeline.crawl.frontier import Frontier
 from crawl_pipeline.crawl.outages import OutageWatch
 from crawl_pipeline.crawl.recorder import Recorder
@@ -61,6 +61,14 @@ class Lanes:
                     for waiting in batch[count - 1 :]:
                         self.frontier.give_back(waiting, due_at=host)
                     return
+                place = self._place(pending)
+                if place is QueuePlace.BEHIND_NEW_FINDS:
+                    await self._start_over(batch[count - 1 :])
+                    break
+                if place is QueuePlace.MOVED_BACK:
+                    self.frontier.give_back(pending)
+                    await asyncio.sleep(0)
+                    continue
                 await self.attempt(pending)
                 if self.explorers and any(explorer.reorders(pending) for explorer in self.explorers):
                     await self._start_over(batch[count:])
@@ -194,6 +202,12 @@ class Lanes:
             Parked(pending.id, host, visit.trail), then=lambda: self.frontier.give_back(pending, due_at=host)
         )
         self.sightings.record(visit)
+
+    def _place(self, pending: PendingUrl) -> QueuePlace:
+        for explorer in self.explorers:
+            if not (pending.attempts or pending.trail) and (place := explorer.place(pending)) is not QueuePlace.FIRST:
+                return place
+        return QueuePlace.FIRST
 
     async def _screen(self, pending: PendingUrl) -> list[Change] | None:
         if pending.trail:

@@ -19,6 +19,7 @@ from typing import Any
 from crawl_pipeline.crawl.attempt import Fetcher
 from crawl_pipeline.crawl.controls import Controls
 from crawl_pipeline.crawl.door import Door
+from crawl_pipeline.crawl.explore.cookies import CookieExplorer
 from crawl_pipeline.crawl.explore.discoveries import Seen
 from crawl_pipeline.crawl.explore.explorer import Explorer, FollowingExplorer, FreshnessExplorer
 from crawl_pipeline.crawl.explore.feeds import FeedExplorer
@@ -151,7 +152,7 @@ class _Pass:
         scopes = Scopes(ledger, study) if study.mode != "list" or study.requisites else None
         following: FollowingExplorer | None = None
         if scopes and study.mode == "site":
-            following = SiteExplorer(study, scopes, seen, number, self._door.robots, ledger)
+            following = SiteExplorer(study, scopes, seen, number, self._door.robots, ledger, history)
         elif scopes and study.mode == "feed":
             following = FeedExplorer(study, scopes, seen, number, history)
         if study.freshness.budget:  # first: what is not due costs no budget
@@ -166,6 +167,8 @@ class _Pass:
             yield PathExplorer(study.paths, self._door, seen, number)
         if scopes and study.requisites:  # before the links: an image that is both shown and linked is a requisite
             yield RequisiteExplorer(scopes, seen, number, follows_links=study.mode == "site")
+        if scopes and study.mode == "site":
+            yield CookieExplorer(scopes, ledger)
         if following:
             yield following
         if following and study.extract:

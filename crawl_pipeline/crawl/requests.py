@@ -1,26 +1,18 @@
 """What a request says, and who may see its secrets."""
 
-import re
 from base64 import b64encode
-from collections.abc import Sequence
 from functools import cached_property
 from urllib.parse import unquote_to_bytes
 
-import httpx
-
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Exchange, FetchError, Request
-from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.sites import site_of
 from crawl_pipeline.policy.urls import InvalidUrl, Url, parse, split, without_credentials
-from crawl_pipeline.storage.ledger.changes import Hop, Kind
+from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.storage.ledger.ledger import Ledger
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.network import is_secret_header
-
-_SENDABLE_COOKIE = re.compile(r"[\t -~]{1,4096}")
-_MAX_COOKIES_PER_HOP = 50
 
 # Only gzip is offered, since the tools that read and replay WARC files cannot all decode br or zstd.
 _DEFAULT_HEADERS = {"Accept": "text/html,application/xhtml+xml,*/*;q=0.8", "Accept-Encoding": "gzip"}
@@ -81,25 +73,3 @@ def redirect_target(exchange: Exchange) -> Url:
         return split(parse(location, exchange.url.href).href)  # less any credentials
     except InvalidUrl as error:
         raise FetchError(Reason.BAD_REDIRECT, f"{error}: {without_credentials(location)[:200]}") from None
-
-
-def cookies_for(url: Url, hops: Sequence[Hop]) -> str | None:
-    """Returns the Cookie header that this attempt's earlier hops call for. Only those on the same site have a say."""
-    jar = None
-    for hop in hops:
-        cookies = [(name, value) for name, value in Fields(hop.headers) if name.lower() == "set-cookie"]
-        if cookies and site_of((source := split(hop.url)).host) == site_of(url.host):
-            jar = httpx.Cookies() if jar is None else jar
-            sendable = [cookie for cookie in cookies[:_MAX_COOKIES_PER_HOP] if _SENDABLE_COOKIE.fullmatch(cookie[1])]
-            jar.extract_cookies(httpx.Response(hop.status, headers=sendable, request=_as_request(source)))
-    if not jar:
-        return None
-    request = _as_request(url)
-    jar.set_cookie_header(request)
-    cookie: str | None = request.headers.get("cookie")
-    return cookie
-
-
-def _as_request(url: Url) -> httpx.Request:
-    # With a Host header given, httpx does not decode the name, which fails for emoji domains.
-    return httpx.Request("GET", url.origin + url.path, headers={"Host": url.authority})

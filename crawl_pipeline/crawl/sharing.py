@@ -69,6 +69,8 @@ class SharedAnswers:
 
 def may_share(url: Url, visit: Visit) -> bool:
     """Says whether other attempts may be led to this hop too. Most redirects only respell their own URL."""
+    if visit.trail.route:  # an application's routes all have the same document
+        return not any(hop.url == url.href for hop in visit.trail.hops)
     if not visit.trail.hops or any(hop.url == url.href for hop in visit.trail.hops):
         return False
     own = split(visit.pending.url)

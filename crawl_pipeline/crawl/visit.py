@@ -2,8 +2,10 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from http.cookiejar import Cookie
 from typing import NamedTuple
 
 import msgspec
@@ -77,11 +79,12 @@ class Visit(msgspec.Struct):
     is_subresource: bool = False  #: a request of a page that is being rendered
     page: "FetchedPage | None" = None  #: if it was reached; for a 304, the original
     waits_for: str = ""  #: the host whose turn it was refused
+    kept_cookies: Sequence[Cookie] = ()  #: those of its scope that the next hop's site has set
     earlier_connection: Connection | None = None  #: of an answer that was set aside, and stands after all
 
     @classmethod
     def of(cls, pending: PendingUrl, timeout: float) -> "Visit":
-        trail = msgspec.json.decode(pending.trail, type=Trail) if pending.trail else Trail(0, pending.url)
+        trail = msgspec.json.decode(pending.trail, type=Trail) if pending.trail else Trail.to(pending.url)
         if not trail.started or (trail.fetched and pending.reason == Reason.OK):  # that is, at the rendering alone
             trail.started = time.time()
         return cls(pending, timeout, trail)

@@ -71,7 +71,10 @@ def check_pointers(files: WaveFiles) -> list[Problem]:
             pl.col(_PLACE[1:]).cast(pl.Int64), "content_digest", final_url="url"
         )
         same = records.collect_schema().names()
-        if lost := height(outcomes.filter(warc_filename=path).select(same).join(records, on=same, how="anti")):
+        fetched = pl.col("final_url").str.replace("#.*", "")  # a route's record is that of its document
+        if lost := height(
+            outcomes.filter(warc_filename=path).with_columns(fetched).select(same).join(records, on=same, how="anti")
+        ):
             problems.append(Problem(path, f"{lost} outcomes point at records that are not in the index"))
     if lost := height(outcomes.filter(pl.col("warc_filename").is_null(), state="done")):
         problems.append(Problem("outcomes", f"{lost} URLs are done, but have no record"))

@@ -114,3 +114,11 @@ def sketch_of(document: Document) -> Sketch:
         else:
             bitmap |= 1 << crc32(figure) % 1024
     return Sketch(shown, bitmap)
+
+
+def pieces_of_text(document: Document) -> set[str]:
+    """Returns the stretches of text between a page's tags, in which a reordered or filtered copy has nothing new."""
+    if (root := document.tree.root) is None:
+        return set()
+    pieces = set(root.text(separator="\0", strip=True).split("\0"))
+    return pieces.difference(node.text(deep=False, strip=True) for node in root.css(":is(script,style)"))

@@ -24,6 +24,16 @@ _EXTENSIONS = {
 }
 _BY_EXTENSION = {extension: kind for kind, extensions in _EXTENSIONS.items() for extension in extensions.split()}
 
+# The nearest of these folders says what a name that ends like a file's stands for.
+_FOLDERS_OF_PAGES = frozenset(
+    "wiki blob blame tree log commits browse viewvc tag tags tagged topic topics category package".split()
+)
+_FOLDERS_OF_FILES = frozenset(
+    """assets static files file uploads upload attachments download downloads media _media images image img thumb raw
+    plain archive snapshot releases dist build js css scripts lib vendor pub""".split()
+)
+_SCRIPT = re.compile(r"\Aindex\.(?:php|cgi)\Z")  # what follows it in a path is the name of a page
+
 _PAGE_TYPES = frozenset(
     """text/html application/xhtml+xml text/plain text/xml application/xml application/rss+xml
     application/atom+xml application/rdf+xml application/feed+json unknown/unknown
@@ -58,6 +68,17 @@ def kind_of_url(url: Url) -> str | None:
     """Tells the kind from the ending of the path. Returns None for a page, and where only the response can tell."""
     _, dot, extension = url.path.rpartition("/")[2].partition(";")[0].rpartition(".")
     return _BY_EXTENSION.get(extension.lower()) if dot else None
+
+
+def may_be_a_page(url: Url) -> bool:
+    """Says whether a URL that ends like a file may be a page about it, or about something that has such a name."""
+    *folders, name = url.path.lower().split("/")
+    if ":" in name or "%3a" in name:  # File:Harbour.jpg
+        return True
+    for folder in reversed(folders):
+        if folder in _FOLDERS_OF_FILES or folder in _FOLDERS_OF_PAGES or _SCRIPT.search(folder):
+            return folder not in _FOLDERS_OF_FILES
+    return name.endswith(".js") and name.count(".") == 1  # Node.js, but not app.min.js
 
 
 def kind_of_type(content_type: str | None) -> str | None:

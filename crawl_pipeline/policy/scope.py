@@ -1,15 +1,16 @@
 """Which links a crawl follows: a seed's scope and limits, and how promising a link is for a topic."""
 
 import re
+import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from pydantic import ValidationError
 
-from crawl_pipeline.policy.sites import site_of
+from crawl_pipeline.policy.sites import is_address, site_of
 from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.study.following import Limits, Scope
 
@@ -81,6 +82,16 @@ def in_area(area: str, url: Url) -> bool:
     return _without_www(url.host) == host and (not slash or f"{url.path}/".startswith(f"/{folder}/"))
 
 
+def twins_of(url: Url) -> list[str]:
+    """Returns the same URL under the other scheme, and with or without `www.`. Nearly always they are one page."""
+    if url.authority != url.hostname:
+        return []
+    apex = _without_www(url.hostname)
+    hosts = (apex,) if is_address(url.host) else (apex, f"www.{apex}")
+    spellings = (f"{scheme}://{host}{url.target}" for scheme in ("https", "http") for host in hosts)
+    return [href for href in spellings if href != url.href]
+
+
 def _without_www(host: str) -> str:
     return host.removeprefix("www.") if host.count(".") > 1 else host
 
@@ -94,6 +105,8 @@ def _folder(path: str) -> str:
 def _matches(pattern: str, url: Url) -> bool:
     """Matches a pattern without backtracking, so that no URL can make it slow."""
     text = url.target if pattern.startswith("/") else url.href
+    if not pattern.isascii():
+        pattern = quote(pattern, safe=string.punctuation)
     first, *rest = pattern.split("*")
     if not rest or not text.startswith(first):
         return text == pattern

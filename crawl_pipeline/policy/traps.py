@@ -15,10 +15,10 @@ MAX_YEARS_AHEAD = 3
 MIN_RUN = 20
 MAX_RUN = 200
 MIN_WORDS = 50
+MAX_PATTERN = 300
 
 _REMEMBERED_PAGES = 16
 _NEW_FIGURES_IN_A_REPEAT = 4  # Its own number, the next, the previous, a timing.
-_MAX_PATTERN = 300
 
 _SESSION_NAMES = r"jsessionid|phpsessid|aspsessionid[a-z]{0,8}|cfid|cftoken|oscsid|zenid|fe_typo_user"
 # These also name conference sessions and stories, so the value must look like a token.
@@ -73,11 +73,12 @@ def without_session_id(url: Url) -> Url:
 def pattern_of(url: Url) -> str:
     """Returns the shape that a series of URLs shares: `example.org/events/{}/{}?day&view`."""
     path, _, query = url.target.partition("?")
-    names = sorted({_masked(pair.partition("=")[0]) for pair in query.split("&") if pair})
-    return (url.authority + _masked(path) + ("?" + "&".join(names) if names else ""))[:_MAX_PATTERN]
+    names = sorted({masked(pair.partition("=")[0]) for pair in query.split("&") if pair})
+    return (url.authority + masked(path) + ("?" + "&".join(names) if names else ""))[:MAX_PATTERN]
 
 
-def _masked(text: str) -> str:
+def masked(text: str) -> str:
+    """Replaces numbers, ids and the names of months by `{}`."""
     return _MONTH.sub("{}", _VARIABLE.sub(lambda part: part[0] if part[0][0] == "%" else "{}", text))
 
 

@@ -28,7 +28,10 @@ class InvalidUrl(ValueError):
 
 
 class Url(msgspec.Struct, frozen=True, gc=False):
-    """An http or https URL without fragment. Credentials are kept apart, so that `href` is safe to store."""
+    """An http or https URL, without fragment unless `with_route` made it.
+
+    Credentials are kept apart, so that `href` is safe to store.
+    """
 
     href: str
     scheme: str
@@ -45,7 +48,7 @@ class Url(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def path(self) -> str:
-        return self.target.partition("?")[0]
+        return self.target.partition("?")[0].partition("#")[0]
 
     def __repr__(self) -> str:
         return f"Url({self.href!r})"
@@ -100,6 +103,12 @@ def canonical_href(text: str, base: str | None = None, strip_params: Collection[
         return canonical(text, base, strip_params).href
     except InvalidUrl:
         return None
+
+
+def route_of(url: str) -> str:
+    """Returns a URL's fragment with its "#" if that is a route, such as `#/page`, and otherwise nothing."""
+    fragment = url.partition("#")[2]
+    return f"#{fragment}" if fragment.startswith(("/", "!")) else ""
 
 
 def with_route(href: str, fragment: str) -> str | None:

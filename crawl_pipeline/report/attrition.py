@@ -99,6 +99,7 @@ class Attrition(Versioned):
     other_retries_cancelled: int = 0  #: the same, of `discovered`
     ended_at: datetime | None = None  #: the end of the last attempt or response, if there was one
     adoption: dict[str, PathAdoption] = {}  #: of each of `paths`, by its name. Release 1.0 kept none.
+    stopped_by: dict[str, int] = {}  #: in site and feed mode, the scopes by what ended them. Release 1.0 kept none.
 
     @property
     def is_pilot(self) -> bool:
@@ -200,6 +201,9 @@ def remarks(attrition: Attrition) -> Iterator[Phrase]:
         for reason, count in found.items():
             counts += [", ", _besides_seeds(count, reason=reason), f" {reason}"]
         yield ["URLs besides the seeds: ", *counts[1:], "."]
+    if cut_short := {cause: count for cause, count in attrition.stopped_by.items() if cause != "exhausted"}:
+        causes = ", ".join(f"{count:,} by {cause}" for cause, count in cut_short.items())
+        yield [f"Scopes that were cut short, of {sum(attrition.stopped_by.values()):,}: {causes}."]
     if attrition.interruptions:
         yield [f"Interruptions: {len(attrition.interruptions):,} ({time_lost(attrition)})."]
     for strain, cost in attrition.held_back.items():
@@ -279,6 +283,7 @@ def count_attrition(
         retries_cancelled=cancelled,
         other_retries_cancelled=others_cancelled,
         ended_at=ended_at,
+        stopped_by=tally(files.scan("sites"), "stopped_by") if manifest.settings["mode"] != "list" else {},
     )
 
 

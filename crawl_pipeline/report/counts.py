@@ -15,6 +15,8 @@ IS_VALID = IS_ATTEMPTED | ~pl.col("reason").is_in([Reason.DUPLICATE.value, Reaso
 IS_DUE = IS_ATTEMPTED | (pl.col("reason") == Reason.NOT_ATTEMPTED.value)
 #: A `close` came before it was reached or had failed for good.
 IS_LEFT_OPEN = pl.col("retry_cancelled") | (pl.col("reason") == Reason.NOT_ATTEMPTED.value)
+#: It was queued only because an earlier wave had reached it.
+IS_UNLINKED = pl.col("kind").is_in([Kind.PAGE.value, Kind.FILE.value]) & pl.col("referrer").is_null()
 
 KINDS = tuple(kind.value for kind in Kind if kind != Kind.SITEMAP)
 #: Values of a query's `kind`: all that is not a seed, and all that a scope's limits apply to.

@@ -201,6 +201,7 @@ _KEYS: dict[str, _Key] = {
     "valid": _flag(counts.IS_VALID, "that are valid and distinct", "that are invalid or repeated"),
     "due": _flag(counts.IS_DUE, "that were due an attempt", "that were due no attempt"),
     "attempted": _flag(counts.IS_ATTEMPTED, "that were attempted", "that were not attempted"),
+    "unlinked": _flag(counts.IS_UNLINKED, "that only an earlier wave named", "that were listed or linked"),
     "min_attempts": _where(_number, lambda least: col("attempts") >= least, "that had attempt {}"),
     "first_reason": _among(
         _reason,

@@ -14,7 +14,7 @@ import msgspec
 import polars as pl
 
 from crawl_pipeline.crawl.attempt import allowed_hosts
-from crawl_pipeline.crawl.explore.site import LinkScorer
+from crawl_pipeline.crawl.explore.focus import LinkScorer
 from crawl_pipeline.crawl.not_due import not_due_key, write_not_due
 from crawl_pipeline.crawl.opt_outs import OptOuts
 from crawl_pipeline.crawl.render.chromium import find_chromium

@@ -26,7 +26,11 @@ class Scope(Section):
     include: list[str] = Field([], max_length=200, description="If given, follow only URLs that match a pattern.")
     exclude: list[str] = Field([], max_length=200, description="Never follow URLs that match one; `*` is any text.")
     follow_redirects: bool = Field(False, description="Widen the scope to wherever the seed redirects.")
-    sitemaps: bool = Field(True, description="Read the sitemaps that robots.txt names, and `/sitemap.xml`.")
+    sitemaps: bool = Field(True, description="Look for sitemaps, and read them.")
+    nofollow: Literal["obey", "ignore"] = Field(
+        "obey",
+        description="Whether to follow links that say `nofollow`, or whose page does. Ignore it on your own sites.",
+    )
 
     @field_validator("include", "exclude")
     @classmethod

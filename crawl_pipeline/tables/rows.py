@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import polars as pl
@@ -11,7 +12,7 @@ from msgspec.structs import asdict
 
 from crawl_pipeline.archive.cdxj import surt
 from crawl_pipeline.outcomes import Reason, State
-from crawl_pipeline.policy.media import charset, media_type
+from crawl_pipeline.policy.media import charset, kind_of_url, media_type
 from crawl_pipeline.policy.sites import is_address, registered_domain, site_of
 from crawl_pipeline.policy.urls import InvalidUrl, parse, split
 from crawl_pipeline.storage.ledger.changes import (
@@ -22,6 +23,7 @@ from crawl_pipeline.storage.ledger.changes import (
     Captured,
     Hop,
     Kind,
+    LeftOut,
     UnansweredRequest,
 )
 from crawl_pipeline.storage.ledger.ledger import Ledger, ScopeTally, UrlRow
@@ -116,6 +118,8 @@ class Rows:
             retry_cancelled=bool(attempt and attempt.retry_in) and url.state == State.FAILED,
         )
         if not attempt:
+            if url.kind == Kind.PAGE and url.reason == Reason.FILE:  # others with such a name were files
+                row.kind, row.label = Kind.FILE, kind_of_url(split(str(url.url)))
             return row
         found, trail = attempt.findings, attempt.trail
         if found.file_kind:
@@ -127,7 +131,7 @@ class Rows:
         row.noindex, row.nofollow, row.canonical_url = found.noindex, found.nofollow, found.canonical
         row.render_reason, row.render_error = found.render_reason, found.render_error
         if last := trail.last:
-            row.status, row.final_url, row.fetched_at = last.status, last.url, last.time
+            row.status, row.final_url, row.fetched_at = last.status, last.url + trail.route, last.time
             row.final_site = row.site if last.url == url.url else site_of(split(last.url).host)
             row.content_type, row.size, row.content_digest = media_type(last.content_type), last.size, last.digest
             row.truncated, row.revisit_of = last.truncated is not None, last.original and last.original.wave
@@ -152,7 +156,7 @@ class Rows:
             finished_at=attempt.finished,
             timeout=attempt.timeout,
             status=last and last.status,
-            final_url=last and last.url,
+            final_url=last and last.url + trail.route,
             hops=len(trail.hops),
             size=last and last.size,
             dns_time=trail.dns_time,
@@ -256,10 +260,14 @@ def _subset(capture: Captured) -> str:
 
 def _site_rows(ledger: Ledger, truncated_requisites: Counter[str], due_retries: set[str | None]) -> Iterator[Any]:
     for scope in ledger.scopes():
-        overflow, overflow_files = ledger.overflow(scope.name)
+        overflow, overflow_files = ledger.left_out(scope.name, LeftOut.PAST_QUEUE_LIMIT)
         remaining = sum(scope.count(*BUDGETED, reason=reason) for reason in _UNFETCHED) + overflow
         remaining_files = sum(scope.count(Kind.FILE, reason=reason) for reason in _UNFETCHED) + overflow_files
         left_open = scope.name in due_retries or scope.count(*Kind, reason=Reason.NOT_ATTEMPTED) > 0
+        unread = ledger.left_out(scope.name, LeftOut.SITEMAP)[0]
+        unread += scope.count(Kind.SITEMAP, reason=Reason.OVER_BUDGET)
+        routes, behind_pages = (ledger.left_out(scope.name, why)[0] for why in (LeftOut.ROUTE, LeftOut.NOFOLLOW_PAGE))
+        causes = compress(("sitemaps", "nofollow", "routes"), (unread, behind_pages, routes))
         yield SITES.new_row(
             scope=scope.name,
             site=scope.site,
@@ -267,21 +275,24 @@ def _site_rows(ledger: Ledger, truncated_requisites: Counter[str], due_retries: 
             pages=sum(group.attempted for group in scope.budgeted),
             reached=scope.count(*BUDGETED, reason=Reason.OK),
             seconds=scope.noted.seconds,
-            stopped_by=_stopped_by(scope, overflow, left_open=left_open),
+            stopped_by=_limit_met(scope, overflow, left_open=left_open) or next(causes, "exhausted"),
             remaining=remaining,
             remaining_pages=remaining - remaining_files,
             remaining_files=remaining_files,
             past_queue_limit=overflow,
             files=scope.count(*BUDGETED, reason=Reason.FILE),
             traps=scope.count(*BUDGETED, reason=Reason.TRAP),
-            sitemaps=scope.count(Kind.SITEMAP, reason=Reason.OK),
+            sitemaps=scope.count(Kind.SITEMAP, reason=Reason.OK) + scope.noted.sitemaps,
             requisites=scope.count(Kind.REQUISITE),
             requisites_missing=scope.count(Kind.REQUISITE) - scope.count(Kind.REQUISITE, reason=Reason.OK),
             requisites_truncated=truncated_requisites[scope.name],
+            sitemaps_unread=unread,
+            nofollow=ledger.left_out(scope.name, LeftOut.NOFOLLOW_PAGE, LeftOut.NOFOLLOW_LINK)[0],
+            routes=routes,
         )
 
 
-def _stopped_by(scope: ScopeTally, overflow: int, *, left_open: bool) -> str:
+def _limit_met(scope: ScopeTally, overflow: int, *, left_open: bool) -> str | None:
     """Names the limit to lift first, of those that kept a URL out. A `close` goes before those that end no crawl."""
     refused = [group for group in scope.budgeted if group.reason == Reason.OVER_BUDGET]
     if any(not scope.terms.is_too_deep(group.least_depth) for group in refused):
@@ -292,4 +303,4 @@ def _stopped_by(scope: ScopeTally, overflow: int, *, left_open: bool) -> str:
         return "closed"
     if overflow or scope.count(Kind.SITEMAP, reason=Reason.OVER_BUDGET):
         return "queue_per_site"
-    return "depth" if refused else "exhausted"
+    return "depth" if refused else None

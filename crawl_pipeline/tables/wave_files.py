@@ -8,14 +8,12 @@ import polars as pl
 
 from crawl_pipeline.archive.reader import ArchiveReader
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.outcomes import Reason, is_retryable
+from crawl_pipeline.outcomes import RETRYABLE
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, finished_wave
 from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.schemas.crawl import OUTCOMES
-
-_RETRYABLE = [str(reason) for reason in (*Reason, *(f"http_{n}" for n in range(400, 600))) if is_retryable(reason)]
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class WaveFiles:
         stored = rows.collect_schema()
         rows = rows.with_columns(pl.lit(None, kind).alias(n) for n, kind in OUTCOMES.schema.items() if n not in stored)
         # Release 1.0 did not record it, but retried for just these reasons.
-        was_due = pl.col("reason").is_in(_RETRYABLE) & (pl.col("attempts") < self.attempts_if_closed)
+        was_due = pl.col("reason").is_in(RETRYABLE) & (pl.col("attempts") < self.attempts_if_closed)
         return rows.with_columns(pl.col("retry_cancelled").fill_null(was_due if self.attempts_if_closed else False))
 
     def parts(self, folder: str) -> Iterator[pl.LazyFrame]:

@@ -1,12 +1,13 @@
 """Deciding what becomes of a URL that a page, sitemap or feed names."""
 
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from crawl_pipeline.crawl.explore.scopes import Budget, over_budget
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.urls import Url
-from crawl_pipeline.storage.ledger.changes import Change, Found, Kind, Overflowed, Revived, note, url_hash
+from crawl_pipeline.policy.urls import Url, split
+from crawl_pipeline.storage.ledger.changes import Change, Found, Kind, LeftOut, Overflowed, Revived, note, url_hash
 from crawl_pipeline.storage.ledger.ledger import WANTED, Ledger, PendingUrl
 
 _REMEMBERED = 100_000
@@ -34,6 +35,9 @@ class Seen:
             self._latest[url] = known
         return known
 
+    def is_wanted(self, url: str) -> bool:
+        return self.look_up(url) == WANTED
+
     def add(self, found: Found) -> Found:
         self._latest[found.url] = found.reason or WANTED
         return found
@@ -58,10 +62,11 @@ class Finds:
     seen: Seen
     pending: PendingUrl
     pass_number: int
-    referrer: str
+    referrer: str | None
     now: float = field(default_factory=time.time)
+    queued: list[Url] = field(default_factory=list)  #: the pages and files that are to be attempted
     _changes: list[Change] = field(default_factory=list)
-    _overflow: list[tuple[int, bool]] = field(default_factory=list)
+    _counted: defaultdict[LeftOut, list[tuple[int, bool]]] = field(default_factory=lambda: defaultdict(list))
 
     def found(self, url: Url, kind: Kind, text: str | None = None) -> Found:
         pending = self.pending
@@ -86,19 +91,26 @@ class Finds:
         self.seen.add(found)
         self._changes.append(Revived(known, found) if known else found)
 
-    def add_within(self, budget: Budget, found: Found) -> None:
-        """Stores a page or file as far as the scope's limits allow."""
-        if self.seen.look_up(found.url) is None:
-            if budget.is_full:
-                self._overflow.append((url_hash(found.url), found.kind == Kind.FILE))
+    def add_within(self, budget: Budget, found: Found, *, share: float = 1) -> None:
+        """Stores a page or file as far as the scope's limits allow, and while `share` of its queue is not filled."""
+        if self.seen.look_up(found.url) is None and found.reason != Reason.DUPLICATE:
+            if budget.is_full(share):
+                self.count(LeftOut.PAST_QUEUE_LIMIT, found.url, is_file=found.kind == Kind.FILE)
                 return
             budget.stored += 1
         if not found.reason and budget.terms.is_too_deep(found.depth):
             found.reason, found.detail = Reason.OVER_BUDGET, over_budget("depth")
         if not (found.reason and self.seen.look_up(found.url)):
             self.add(found)
+        if not found.reason:
+            self.queued.append(split(found.url))
+
+    def note(self, *notes: Change) -> None:
+        self._changes += notes
+
+    def count(self, cause: LeftOut, url: str, *, is_file: bool = False) -> None:
+        self._counted[cause].append((url_hash(url), is_file))
 
     def changes(self) -> list[Change]:
-        return (
-            [*self._changes, Overflowed(str(self.pending.scope), self._overflow)] if self._overflow else self._changes
-        )
+        counts = (Overflowed(f"{cause}{self.pending.scope}", urls) for cause, urls in self._counted.items())
+        return [*counts, *self._changes]  # a URL that is both is no longer counted once it is stored

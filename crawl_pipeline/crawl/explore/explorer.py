@@ -1,5 +1,7 @@
 """What a study does with a page besides recording it: the hooks, and what site and feed mode share."""
 
+from enum import Enum, auto
+
 from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.scopes import Budget, Scopes, over_budget
 from crawl_pipeline.crawl.history import History
@@ -7,10 +9,18 @@ from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.links import robots_directives
-from crawl_pipeline.policy.urls import Url
+from crawl_pipeline.policy.urls import Url, route_of
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind, Settled, note
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
+
+
+class QueuePlace(Enum):
+    """Where a URL stands that has come to the front of what its lane has taken."""
+
+    FIRST = auto()
+    MOVED_BACK = auto()
+    BEHIND_NEW_FINDS = auto()  #: which are not in the queue until they are committed
 
 
 class Explorer:
@@ -18,6 +28,10 @@ class Explorer:
 
     #: The most hosts that may be worked on at once. Most of them are resting, and cost only memory.
     most_lanes = 20_000
+
+    def place(self, pending: PendingUrl) -> QueuePlace:
+        """Says whether the URL's turn has come after all, by what has been learnt since it was queued."""
+        return QueuePlace.FIRST
 
     async def screen(self, pending: PendingUrl) -> list[Change] | None:
         """Returns what to commit in place of an attempt, if the URL should not be attempted after all."""
@@ -64,28 +78,35 @@ class FollowingExplorer(Explorer):
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
         pending = visit.pending
-        if pending.scope is None or not (pending.kind in BUDGETED or visit.page):
+        if pending.scope is None:
             return []
-        budget, changes = self.scopes.of(pending), []
-        if page := visit.page:
-            if self.covers_redirect_target(pending, page, budget):
-                changes += self.seen.add_fetched(page.url)
-            changes += self.found_on(pending, page, budget)
-        return [*changes, budget.charge(visit)] if pending.kind in BUDGETED else changes
+        budget, page = self.scopes.of(pending), visit.page
+        is_covered = page and self.covers_redirect_target(pending, page, budget)
+        fetched = self.seen.add_fetched(page.url + visit.trail.route) if page and is_covered else []
+        finds = self.found_on(pending, page, budget) if page else self._finds(pending, pending.referrer)
+        finds.note(*fetched)
+        self.learn(visit, budget, finds, final=final)
+        return [*finds.changes(), budget.charge(visit)] if pending.kind in BUDGETED else finds.changes()
 
     def covers_redirect_target(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> bool:
         """Says whether the URL that this one redirected to need not be fetched again when a link names it."""
         # A missing image or sitemap often redirects to a page, whose links are then not read.
         return pending.kind in BUDGETED or "html" not in (page.content_type or "html").lower()
 
-    def found_on(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> list[Change]:
-        """Returns the changes that store the URLs which this page leads to."""
-        finds = Finds(self.seen, pending, self.pass_number, page.url)
+    def found_on(self, pending: PendingUrl, page: FetchedPage, budget: Budget) -> Finds:
+        """Stores the URLs which this page leads to."""
+        finds = self._finds(pending, page.url + route_of(pending.url))
         self.follow(page, budget, finds)
-        return finds.changes()
+        return finds
 
     def follow(self, page: FetchedPage, budget: Budget, finds: Finds) -> None:
         raise NotImplementedError
+
+    def learn(self, visit: Visit, budget: Budget, finds: Finds, *, final: bool) -> None:
+        """Adds to `finds` what else follows from an attempt, whether it reached a page or not."""
+
+    def _finds(self, pending: PendingUrl, referrer: str | None) -> Finds:
+        return Finds(self.seen, pending, self.pass_number, referrer)
 
 
 class FreshnessExplorer(Explorer):
@@ -107,7 +128,7 @@ class FreshnessExplorer(Explorer):
                 return None
             page = FetchedPage(reached.final_url, response, following.study)
             budget = following.scopes.of(pending)
-            changes += following.found_on(pending, page, budget)
+            changes += following.found_on(pending, page, budget).changes()
             if pending.kind == Kind.SEED:  # it may have widened its scope
                 changes.append(note("scope", budget.name, budget.noted))
         return changes

@@ -5,7 +5,8 @@ from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.policy.media import kind_of_type, kind_of_url
+from crawl_pipeline.policy.media import kind_of_type, kind_of_url, media_type
+from crawl_pipeline.policy.urls import Url, split
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Kind
 from crawl_pipeline.study import StudySettings
 
@@ -23,7 +24,7 @@ class FileExplorer(Explorer):
             request.timeout = max(request.timeout, self._files.timeout)
 
         def cap(status: int, headers: Fields) -> int:
-            kind = kind_of_type(headers.first("content-type")) if status == 200 else None
+            kind = _kind_of(request.url, headers.first("content-type")) if status == 200 else None
             if kind and (kind in self._files.fetch or visit.pending.kind == Kind.FILE):
                 return self._files.max_body
             return 0 if self._is_unwanted(kind, visit) else self._page_cap
@@ -31,7 +32,8 @@ class FileExplorer(Explorer):
         request.body_limit = cap
 
     async def inspect(self, visit: Visit) -> None:
-        if visit.pending.kind == Kind.PAGE and visit.page and (kind := kind_of_type(visit.page.content_type)):
+        page = visit.page
+        if visit.pending.kind == Kind.PAGE and page and (kind := _kind_of(split(page.url), page.content_type)):
             visit.findings.file_kind = kind
             if self._is_unwanted(kind, visit) and visit.trail.hops[-1].status == 200:
                 visit.reason, visit.detail, visit.page = Reason.FILE, "known by its Content-Type", None
@@ -39,3 +41,9 @@ class FileExplorer(Explorer):
     def _is_unwanted(self, kind: str | None, visit: Visit) -> bool:
         """Says whether a file's body is left unread. A seed's never is: the user asked for it by name."""
         return kind is not None and self._follows and visit.pending.kind == Kind.PAGE and kind not in self._files.fetch
+
+
+def _kind_of(url: Url, content_type: str | None) -> str | None:
+    """Goes by the type, unless that is one which servers give to any file."""
+    is_vague = media_type(content_type) in ("text/plain", "application/octet-stream")
+    return (kind_of_url(url) if is_vague else None) or kind_of_type(content_type)

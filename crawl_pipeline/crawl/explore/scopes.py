@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from cachetools import LRUCache
 
 from crawl_pipeline.crawl.visit import Visit
+from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.scope import Terms, in_area
 from crawl_pipeline.policy.urls import Url
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Kind, Noted, ScopeNote, note
@@ -22,11 +23,13 @@ class Budget:
     terms: Terms
     noted: ScopeNote
     pages: int  #: attempts begun
-    stored: int  #: pages and files in the ledger
+    stored: int  #: pages and files in the ledger, less the duplicates that were never attempted
     requisites: int
     sitemaps: int
     busy_until: float = 0
     begun: set[int] = field(default_factory=set)  #: counted in `pages`, and not recorded yet
+    #: The hosts whose queue has gained URLs that may not be committed yet.
+    has_news: set[str] = field(default_factory=set)
 
     def covers(self, url: Url) -> bool:
         return any(in_area(area, url) for area in (self.name, *self.noted.widened)) and self.terms.allows(url)
@@ -40,9 +43,8 @@ class Budget:
         """The limit that allows no further page, if one does."""
         return self.terms.spent(self.pages, self.noted.seconds)
 
-    @property
-    def is_full(self) -> bool:
-        return 0 < self.terms.limits.queue_per_site <= self.stored - self.pages
+    def is_full(self, share: float = 1) -> bool:
+        return 0 < self.terms.limits.queue_per_site * share <= self.stored - self.pages
 
     def begin(self, pending: PendingUrl) -> str | None:
         """Counts a URL's first attempt, or says which limit forbids it. Retries are always allowed."""
@@ -74,12 +76,13 @@ class Scopes:
         if budget := self._budgets.get(pending.scope):
             return budget
         scope = self._ledger.scope(pending.scope)
+        twins = sum(group.urls - group.attempted for group in scope.budgeted if group.reason == Reason.DUPLICATE)
         budget = self._budgets[pending.scope] = Budget(
             pending.scope,
             scope.terms,
             scope.noted,
             pages=scope.begun,
-            stored=scope.count(*BUDGETED),
+            stored=scope.count(*BUDGETED) - twins,
             requisites=scope.count(Kind.REQUISITE),
             sitemaps=scope.count(Kind.SITEMAP),
         )

@@ -44,7 +44,7 @@ class Renderer(Explorer):
         if not (page := visit.page) or not (why := self._why(visit, page)):
             return
         traffic = Traffic(self._study, _arrival(page, visit.trail.hops), partial(self._subresources.get, visit))
-        tab = Tab(self._study, traffic, partial(_is_empty, visit, page))
+        tab = Tab(self._study, traffic, partial(_is_empty, visit, page), visit.trail.route)
         async with self._browsers.free:
             if self._control.is_stopping:
                 raise NotNow(visit.pending.host)
@@ -78,6 +78,8 @@ class Renderer(Explorer):
         # Running a challenge's scripts would be a way round it, and we evade no block.
         if visit.pending.kind not in (Kind.SEED, Kind.PAGE) or visit.findings.challenge or not page.document:
             return None
+        if visit.trail.route:
+            return "a route in the fragment"
         return "render is always" if self._study.render == "always" else script_shell(page.document)
 
 

@@ -35,8 +35,8 @@ class RenderFailure(Exception):
 class Tab:
     """Renders one page, whose requests go to `traffic`. `is_empty` says whether a DOM is still to be filled."""
 
-    def __init__(self, study: StudySettings, traffic: Traffic, is_empty: Callable[[bytes], bool]) -> None:
-        self._study, self._traffic, self._is_empty = study, traffic, is_empty
+    def __init__(self, study: StudySettings, traffic: Traffic, is_empty: Callable[[bytes], bool], route: str) -> None:
+        self._study, self._traffic, self._is_empty, self._route = study, traffic, is_empty, route
         self.dom: bytes | None = None
         self.screenshot: bytes | None = None
         self.error: str | None = None
@@ -78,7 +78,7 @@ class Tab:
     async def _show(self, page: Page, timeout: float) -> None:
         """Loads the page, and takes its DOM once it is done. `browser.wait` comes on top of the timeout."""
         traffic, deadline = self._traffic, time.monotonic() + timeout
-        await page.goto(traffic.first_url, wait_until="commit")
+        await page.goto(traffic.first_url + self._route, wait_until="commit")
         if wait := self._study.browser.wait:
             while await page.evaluate("document.readyState") != "complete" and time.monotonic() < deadline:
                 await asyncio.sleep(0.1)

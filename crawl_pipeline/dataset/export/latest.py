@@ -1,4 +1,4 @@
-"""The current corpus: each page as it was last seen, unless it has since gone or asked to be left out."""
+"""The current corpus: each page as it was last seen, unless it has since gone, moved or asked to be left out."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,10 @@ from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 LATEST = "latest"
+
+_LED_ELSEWHERE = (col("reason") == Reason.OK.value) & (col("final_url") != col("url")) & col("challenge").is_null()
+_IS_AN_ALIAS = col("reason").is_in([Reason.DUPLICATE.value, Reason.OUT_OF_SCOPE.value]) & (col("attempts") > 0)
+_HAS_MOVED = _LED_ELSEWHERE | _IS_AN_ALIAS
 
 
 def latest(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.LazyFrame:
@@ -36,6 +40,7 @@ def current_pages(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.DataFr
     for files in waves:
         outcomes = files.scan("outcomes")
         gone = outcomes.filter(col("reason").is_in(GONE)).select("url", "final_url").collect()
+        moved = outcomes.filter(_HAS_MOVED).select("url").collect().to_series()
         hidden = outcomes.filter("noindex").select("final_url").collect().to_series()
         opted_out = outcomes.filter(reason=Reason.OPTED_OUT.value).select("url").collect().to_series()
         if files.has("pages"):
@@ -44,7 +49,7 @@ def current_pages(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.DataFr
         earlier = col("wave") != files.wave
         corpus = corpus.remove(
             col("url").is_in(hidden.implode())
-            | earlier & col("url").is_in(pl.concat([gone["url"], gone["final_url"], opted_out]).implode())
+            | earlier & col("url").is_in(pl.concat([gone["url"], gone["final_url"], moved, opted_out]).implode())
             # A seed that is opted out is not followed to the page that it used to lead to.
             | earlier & col("asked").is_in(opted_out.implode())
         )

@@ -15,6 +15,7 @@ from crawl_pipeline.outcomes import State
 from crawl_pipeline.parse.blocks import main_blocks
 from crawl_pipeline.parse.charsets import to_utf8, xml_charset
 from crawl_pipeline.parse.html import Document, is_html, parse_html
+from crawl_pipeline.policy.urls import route_of
 
 #: A body that is stored larger than this is not read at all. Of the others, only the start is decoded.
 MAX_STORED, MAX_DECODED = 32_000_000, 2_000_000
@@ -31,7 +32,7 @@ class ShownCapture:
         if not (found := rows.sort("fetch_time").tail(1).collect().to_dicts()):
             raise NotCaptured(f"Wave {wave.name} has no such response for {subject.name[:200]}.")
         self.row: dict[str, Any] = found[0]  #: of `index`
-        self.url: str = self.row["url"]
+        self.url: str = self.row["url"] + route_of(url)
 
     @classmethod
     def of_outcome(cls, wave: StoredWave, url: str) -> "ShownCapture":

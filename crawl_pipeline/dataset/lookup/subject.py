@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.policy.sites import spellings_of
-from crawl_pipeline.policy.urls import MAX_URL_LENGTH, parse, split
+from crawl_pipeline.policy.urls import MAX_URL_LENGTH, parse, route_of, split
 from crawl_pipeline.seeds.addresses import read_address
 
 _ONE_LABEL = re.compile(r"[a-z][a-z0-9-]{0,62}", re.IGNORECASE | re.ASCII)
@@ -36,7 +36,8 @@ def read_subject(text: str, strip_params: Sequence[str] = ()) -> Subject:
         raise BadInput(f"Cannot look up {address.input[:100]!r}: {address.detail}. Give a name such as example.org.")
     url = split(address.url)
     if not address.bare:
-        return Subject(url.href, address.site, (url.href, parse(text).href))
+        routed = [url.href + route] if (route := route_of(text)) else []
+        return Subject(url.href + route, address.site, (*routed, url.href, parse(text).href))
     if url.target == "/":
         return Subject(address.site, address.site)
     return Subject(url.authority + url.target, address.site, tuple(spellings_of(url)))

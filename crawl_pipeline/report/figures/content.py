@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from crawl_pipeline.report.attrition import height, rows_of, tally
-from crawl_pipeline.report.counts import IS_REACHED
+from crawl_pipeline.report.counts import IS_REACHED, IS_UNLINKED
 from crawl_pipeline.report.figures import ReportedWave
 from crawl_pipeline.tables.bins import portions
 
@@ -18,6 +18,7 @@ class ScopeFigures(NamedTuple):
     largest: list[dict[str, Any]]  #: rows of `sites`
     incomplete: list[dict[str, Any]]  #: those that lack the most requisites
     barren: int  #: scopes in which something was attempted, and nothing reached
+    unlinked: int  #: URLs that were queued because an earlier wave had reached them
 
 
 def scopes(wave: ReportedWave) -> ScopeFigures | None:
@@ -31,7 +32,8 @@ def scopes(wave: ReportedWave) -> ScopeFigures | None:
     totals = sites.select(pl.col(pl.Int64).exclude("seed_row").sum()).collect(engine="streaming").row(0, named=True)
     largest, incomplete = top(sites, pl.col("pages")), top(sites.filter(lacking > 0), lacking)
     barren = height(sites.filter(pl.col("pages") > 0, reached=0))
-    return ScopeFigures(tally(sites, "stopped_by"), totals, largest, incomplete, barren)
+    unlinked = height(wave.files.scan("outcomes").filter(IS_UNLINKED))
+    return ScopeFigures(tally(sites, "stopped_by"), totals, largest, incomplete, barren, unlinked)
 
 
 def cut_feeds(wave: ReportedWave) -> list[str]:

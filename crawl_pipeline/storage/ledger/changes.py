@@ -138,6 +138,12 @@ class Trail(_Record):
     unsettled: bool = False  #: another spelling than this one may yet do better
     set_aside: "list[SpellingAnswer]" = []
     other_hops: list[OtherHop] = []  #: of all spellings so far
+    route: str = ""  #: the URL's fragment with its "#", which only a browser is given
+
+    @classmethod
+    def to(cls, url: str, started: float = 0) -> "Trail":
+        document, mark, fragment = url.partition("#")
+        return cls(started, document, route=mark + fragment)
 
     @property
     def https_failure(self) -> str | None:
@@ -251,10 +257,20 @@ class Revived(_Change):
     found: Found
 
 
-class Overflowed(_Change):
-    """URLs past a scope's queue limit. A hash of each is enough to count it once."""
+class LeftOut(StrEnum):
+    """Why a URL is only counted. Each value goes before a scope's name, to name that count."""
 
-    scope: str
+    PAST_QUEUE_LIMIT = ""
+    NOFOLLOW_PAGE = "nofollow-page "
+    NOFOLLOW_LINK = "nofollow-link "
+    ROUTE = "route "  #: it would have to be rendered
+    SITEMAP = "sitemap "  #: it was not read, or not to its end
+
+
+class Overflowed(_Change):
+    """URLs that are counted and not stored. A hash of each is enough to count it once."""
+
+    count: str  #: a `LeftOut`, and the scope
     urls: list[tuple[int, bool]]  #: `url_hash`, and whether it looks like a file
 
 
@@ -263,6 +279,9 @@ class ScopeNote(msgspec.Struct):
 
     seconds: float = 0
     widened: list[str] = []  #: the areas that its seeds redirected to
+    noindex: bool = False  #: a seed says so, and the word then tells none of its pages from another
+    apart: list[str] = []  #: the origins that have proved to be no mirror of their twins
+    sitemaps: int = 0  #: seeds and pages that were sitemaps
 
 
 class AddressRests(msgspec.Struct):

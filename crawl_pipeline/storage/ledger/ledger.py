@@ -29,6 +29,7 @@ from crawl_pipeline.storage.ledger.changes import (
     Change,
     Found,
     Kind,
+    LeftOut,
     Noted,
     Overflowed,
     Parked,
@@ -75,6 +76,7 @@ CREATE TABLE robots (url TEXT PRIMARY KEY, fetched REAL NOT NULL, answer BLOB NO
 """
 _BYTES, _CHALLENGES = "#bytes", "#challenges"  # the other tallies count attempts by reason
 _ENDS_CLAIM = (Attempted, Settled, Parked)
+_UNTIL_STORED = (LeftOut.PAST_QUEUE_LIMIT, LeftOut.NOFOLLOW_PAGE, LeftOut.NOFOLLOW_LINK)
 _PENDING = "id = ? AND state = 'pending'"
 # URLs that were passed over while their host was down go first next time, so that a few that always hang cannot keep
 # the rest from being asked for.
@@ -109,6 +111,7 @@ class PendingUrl(msgspec.Struct, gc=False):
     referrer: str | None
     nesting: int
     lastmod: float | None
+    priority: float
 
 
 class UrlRow(msgspec.Struct, gc=False):
@@ -256,7 +259,7 @@ class Ledger:
                 outcomes[change.was] -= 1
                 outcomes[None] += 1
             elif isinstance(change, Overflowed):
-                rows = ((change.scope, *url) for url in change.urls)
+                rows = ((change.count, *url) for url in change.urls)
                 self._db.executemany("INSERT OR IGNORE INTO overflow VALUES (?, ?, ?)", rows)
             elif isinstance(change, Parked):
                 self._move("host = ?, trail = ?", change.host, msgspec.json.encode(change.trail), change.url_id)
@@ -332,6 +335,10 @@ class Ledger:
             AND id NOT IN (SELECT value FROM json_each(?)) ORDER BY priority, id LIMIT ?"""
         return list(starmap(PendingUrl, self._db.execute(query, (pass_number, host, _json(skip), limit))))
 
+    def postpone(self, url_id: int, priority: float) -> None:
+        """Moves a URL back in its host's queue. That is not among the changes: a rebuilt ledger's is moved again."""
+        self._db.execute("UPDATE urls SET priority = ? WHERE id = ?", (priority, url_id))
+
     def due_hosts(self, pass_number: int, limit: int) -> list[str]:
         query = "SELECT DISTINCT host FROM urls WHERE state = 'pending' AND round = ? LIMIT ?"
         return [host for (host,) in self._db.execute(query, (pass_number, limit))]
@@ -365,6 +372,14 @@ class Ledger:
             UNION ALL SELECT NULL FROM urls WHERE kind = 'seed' AND url = ?1"""
         row = self._db.execute(query, (url,)).fetchone()
         return (row[0] or WANTED) if row else None
+
+    def has_reached(self, url: str) -> bool:
+        """Says whether a URL has ended `ok` as a seed, page or file."""
+        self._index("seeds ON urls (url) WHERE kind = 'seed'")
+        query = """
+            SELECT 1 FROM urls WHERE kind != 'seed' AND url = ?1 AND state = 'done' AND kind IN ('page', 'file')
+            UNION ALL SELECT 1 FROM urls WHERE kind = 'seed' AND url = ?1 AND state = 'done' """
+        return self._db.execute(query, (url,)).fetchone() is not None
 
     def id_of_discovery(self, url: str) -> int | None:
         row = self._db.execute("SELECT id FROM urls WHERE kind != 'seed' AND url = ?", (url,)).fetchone()
@@ -414,10 +429,11 @@ class Ledger:
         for (name,) in self._db.execute("SELECT DISTINCT scope FROM urls WHERE scope NOT NULL ORDER BY scope"):
             yield self.scope(name)
 
-    def overflow(self, scope: str) -> tuple[int, int]:
-        """Counts the URLs past a scope's queue limit, and those of them that look like files."""
-        query = "SELECT count(*), total(is_file) FROM overflow WHERE scope = ?"
-        urls, files = self._db.execute(query, (scope,)).fetchone()
+    def left_out(self, scope: str, *causes: LeftOut) -> tuple[int, int]:
+        """Counts the URLs that a scope has only counted, and those of them that look like files."""
+        query = """SELECT count(DISTINCT hash), total(is_file) FROM overflow
+            WHERE scope IN (SELECT value FROM json_each(?))"""
+        urls, files = self._db.execute(query, (_json([cause + scope for cause in causes]),)).fetchone()
         return urls, int(files)
 
     # robots.txt answers, as `crawl/robots.py` packs them
@@ -520,7 +536,11 @@ class Ledger:
             f"INSERT INTO urls (state, {', '.join(_FOUND_COLUMNS)}) VALUES (?{', ?' * len(_FOUND_COLUMNS)})",
             (state, *msgspec.structs.astuple(change)),
         )
-        self._db.execute("DELETE FROM overflow WHERE scope = ? AND hash = ?", (change.scope, url_hash(change.url)))
+        if change.scope:
+            counts = (cause + change.scope for cause in _UNTIL_STORED)
+            self._db.execute(
+                "DELETE FROM overflow WHERE scope IN (?, ?, ?) AND hash = ?", (*counts, url_hash(change.url))
+            )
 
     def _revived(self, change: Revived) -> None:
         assignments = ", ".join(f"{column} = ?" for column in _FOUND_COLUMNS)

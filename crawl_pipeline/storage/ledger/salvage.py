@@ -92,7 +92,7 @@ class Salvage:
     def begin_again(self) -> list[Change]:
         """Parks each first attempt that was taken back at its start, so that no limit refuses it the second time."""
         urls = self._ledger.pending(list(self._take_back))
-        parked: list[Change] = [Parked(u.id, u.host, Trail(time.time(), u.url)) for u in urls if not u.attempts]
+        parked: list[Change] = [Parked(u.id, u.host, Trail.to(u.url, time.time())) for u in urls if not u.attempts]
         with self._ledger.transaction():
             self._ledger.apply(parked)
         return parked
@@ -129,7 +129,8 @@ class Salvage:
         """Gives a change the id that its URL has now. Returns None if the URL's discovery is lost."""
         if self._is_sure(step.url_id):
             return step
-        url_id = self._ledger.id_of_discovery(step.trail.hops[0].url if step.trail.hops else step.trail.next_url)
+        trail = step.trail
+        url_id = self._ledger.id_of_discovery((trail.hops[0].url if trail.hops else trail.next_url) + trail.route)
         return replace(step, url_id=url_id) if url_id else None
 
     def _goes_on(self, step: Attempted | Parked, captures: list[Captured]) -> bool:

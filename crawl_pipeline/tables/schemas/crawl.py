@@ -22,7 +22,7 @@ OUTCOMES = table(
     ("shard", INT, "The shard that had the URL, from 0."),
     ("scope", TEXT, "The scope whose limits applied, in site and feed mode."),
     ("depth", INT, "Links from the seed."),
-    ("referrer", TEXT, "The linking page's URL after redirects."),
+    ("referrer", TEXT, "The linking page's URL after redirects. Null if only an earlier wave had the URL."),
     ("link_text", TEXT, "The text of that link."),
     ("sitemap_lastmod", TIME, "If a sitemap was the first to name it: its `lastmod`."),
     ("sitemap_changefreq", TEXT, "And its `changefreq`."),
@@ -32,7 +32,7 @@ OUTCOMES = table(
     ("detail", TEXT, "The cause in words."),
     ("attempts", INT, "Attempts made."),
     ("status", INT, "The status of the last attempt's last response. Null if nothing answered."),
-    ("final_url", TEXT, "The URL of that response."),
+    ("final_url", TEXT, "The URL of that response, with the fragment if that is a route."),
     ("final_site", TEXT, "Its site."),
     ("content_type", TEXT, "Its media type, in lower case and without parameters."),
     ("size", BIG, "Its body in bytes, de-chunked but not decompressed."),
@@ -181,7 +181,7 @@ SITES = table(
     ("pages", BIG, "URLs attempted, requisites and `paths` aside."),
     ("reached", BIG, "Those that ended `ok`."),
     ("seconds", SECONDS, "The time that counted against `limits.time_per_site`."),
-    ("stopped_by", TEXT, "A key of `limits`; `exhausted` if none was met; `closed` if the wave was closed first."),
+    ("stopped_by", TEXT, "A key of `limits`, `closed`, `sitemaps`, `nofollow` or `routes`; otherwise `exhausted`."),
     ("remaining", BIG, "The `over_budget` and `not_attempted` outcomes, requisites aside, plus `past_queue_limit`."),
     ("remaining_pages", BIG, "Of those, the ones that look like pages."),
     ("remaining_files", BIG, "And the ones that look like files."),
@@ -192,6 +192,9 @@ SITES = table(
     ("requisites", BIG, "Requisites that its pages were the first to need."),
     ("requisites_missing", BIG, "Of those, the ones that are not in the archive."),
     ("requisites_truncated", BIG, "And the ones that are there only in part."),
+    ("sitemaps_unread", BIG, "Sitemap files that were named, and not read to their end: past a limit, or failed."),
+    ("nofollow", BIG, "URLs in scope that were only counted, because each link to them or its page says `nofollow`."),
+    ("routes", BIG, "Routes in the fragment, such as `#/page`, that were only counted, because `render` is off."),
 )
 
 CRAWL_TABLES = (OUTCOMES, ATTEMPTS, HEADERS, INDEX, UNANSWERED, SITES)
