@@ -39,12 +39,13 @@ retry:
 
 
 def seeds(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Text, CSV, OPML, Parquet or xlsx; zip or gzip too.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Text, CSV, xlsx, OPML, bookmarks and more.")],
     column: Annotated[str | None, typer.Option(help="The column of addresses: its name, or its number from 1.")] = None,
     top: Annotated[int | None, typer.Option(min=1, help="Take only the first N entries by rank.")] = None,
     sample: Annotated[int | None, typer.Option(min=1, help="Take a seeded sample of this size, after --top.")] = None,
     sample_seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="The same seed draws the same sample.")] = 0,
     by_rank: Annotated[bool, typer.Option("--by-rank", help="Sample equally from each power of ten.")] = False,
+    sheet: Annotated[str | None, typer.Option(help="A workbook's sheet: its name, or its number from 1.")] = None,
 ) -> None:
     """Print how a seed list is read, as CSV. Nothing is fetched."""
     import polars as pl
@@ -59,7 +60,7 @@ def seeds(
     if sample is None and (by_rank or sample_seed):
         raise BadInput("--by-rank and --sample-seed say how to draw a sample: give its size with --sample.")
     drawn = None if sample is None else SeedSample(size=sample, seed=sample_seed, by="rank" if by_rank else "random")
-    settings = Seeds(source=".", column=column, top=top, sample=drawn)
+    settings = Seeds(source=".", column=column, sheet=sheet, top=top, sample=drawn)
 
     with scratch_folder() as scratch:
         seed_list = read_list(Path(file), settings, strip_params=(), scratch=scratch)

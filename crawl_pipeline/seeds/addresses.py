@@ -26,6 +26,8 @@ _SCHEMA = pl.Schema({name: pl.Boolean if name == "bare" else pl.String for name 
 
 # "example.org:8080" has a port, not a scheme.
 _SCHEME = re.compile(r"https?:|[a-z][a-z0-9+.-]*:(?![0-9]+(?:[/?#]|$))", re.IGNORECASE)
+# feed://a.test/ stands for http, and feed:https://a.test/ for what follows it. Podcasts have schemes of their own.
+_FEED_SCHEME = re.compile(r"(?:feed(s)?|itpc|pcast):(?:(?://)?(?=https?:)|(//)|(?![0-9]+(?:[/?#]|$)))", re.IGNORECASE)
 _DNS_NAME = re.compile(r"[a-z0-9_-]{1,63}(?:\.[a-z0-9_-]{1,63})*")
 
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
@@ -36,7 +38,12 @@ _PLAIN_PATH = r"^[A-Za-z0-9._~!$&()*+,;=:/?-]*$"
 
 def read_address(text: str, strip_params: Sequence[str] = ()) -> Address:
     """Reads one address. This is the rule: `with_addresses` gives the same results, faster."""
-    shown = without_credentials(text)[:MAX_URL_LENGTH]
+    prefix = ""
+    if feed := _FEED_SCHEME.match(text):
+        prefix, text = feed[0], text[feed.end() :]
+    shown = (prefix + without_credentials(text))[:MAX_URL_LENGTH]
+    if feed and feed[2]:
+        text = f"{'https' if feed[1] else 'http'}://{text}"
     bare = not _SCHEME.match(text)
     try:
         url = _bare_url(text, strip_params) if bare else canonical(text, strip_params=strip_params)
@@ -72,6 +79,16 @@ def with_addresses(batch: pl.DataFrame, strip_params: Sequence[str]) -> pl.DataF
     others = pl.DataFrame(addresses, _SCHEMA, orient="row").with_columns(rest["at"])
     read = pl.concat([plain.filter(pl.col("url").is_not_null()), others], how="diagonal").sort("at")
     return batch.drop("input").hstack(read.select(_SCHEMA.names()))
+
+
+def without_doubtful(batch: pl.DataFrame) -> pl.DataFrame:
+    """Makes the entries invalid whose cells may hold several addresses, rather than fetch one that nobody meant."""
+    doubtful, why = pl.col("is_doubtful"), "it may be several addresses: give each a row, or percent-encode this URL"
+    return batch.with_columns(
+        pl.when(~doubtful).then(pl.col("url", "host", "site", "userinfo")).name.keep(),
+        input=pl.when(doubtful).then(pl.col("input").str.replace_all(r"://[^/?#\s]*@", "://")).otherwise("input"),
+        detail=pl.when(doubtful).then(pl.lit(why)).otherwise("detail"),
+    ).drop("is_doubtful")
 
 
 def _read_plain(texts: pl.Series, has_params_to_strip: bool) -> pl.DataFrame:

@@ -4,11 +4,12 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import polars as pl
 
 from crawl_pipeline.seeds.files import Unreadable, check_columns
+from crawl_pipeline.seeds.several import MAY_BE_SEVERAL, addresses_in
 from crawl_pipeline.study.text_files import BAD_BYTES, NOT_UTF8, UNDECODED
 
 Cells = list[str]
@@ -20,7 +21,8 @@ _BYTES_PER_CELL = 100
 
 _LABEL = r"[^\s.,;|:/@\"'<>=()#]{1,63}"
 _ADDRESS = re.compile(
-    rf"(?:https?://(?:[^\s/@]+@)?(?:[^\s,;|/?#\"]+)|(?://)?(?:(?:{_LABEL}\.)+(?![\d_]){_LABEL}\.?|localhost"
+    rf"(?:feed:)?(?:(?:https?|feeds?|itpc|pcast)://(?:[^\s/@]+@)?(?:[^\s,;|/?#\"]+)"
+    rf"|(?://)?(?:(?:{_LABEL}\.)+(?![\d_]){_LABEL}\.?|localhost"
     r"|\d{1,3}(?:\.\d{1,3}){3}|\[[0-9a-f:.]+\])(?::\d+)?)(?:[/?#][^\t]*)?",
     re.IGNORECASE,
 )
@@ -68,11 +70,18 @@ class CellTable:
     layout: Layout
     batches: Iterable[pl.DataFrame]  #: one text column for each of the layout's names
     has_comments: bool = True
+    is_typed: bool = True  #: by people, who may put several addresses in a cell
+    #: What was passed over or mended, and how often, unless that is 0. `doubts` are worth a warning too.
+    notes: Counter[str] = field(default_factory=Counter)
+    doubts: Counter[str] = field(default_factory=Counter)
     comments: int = 0  #: counted while `records` is read
     undecoded: int = 0  #: records with bytes of another encoding, counted likewise
 
     def records(self) -> Iterator[pl.DataFrame]:
-        """Yields `rank`, `input` and `columns` of each row but blank ones, comments and repeats of the header."""
+        """Yields `rank`, `input`, `columns` and `is_doubtful` for each address.
+
+        Blank rows, comments and repeats of the header have none.
+        """
         names, address, rank = self.layout.names, self.layout.address, self.layout.rank
         cells = [pl.nth(index) for index in range(len(names))]
         others = [cell.alias(names[index]) for index, cell in enumerate(cells) if index not in (address, rank)]
@@ -88,11 +97,25 @@ class CellTable:
             self.comments += stripped.select(comment.sum()).item()
             rows = stripped.filter(wanted)
             self.undecoded += rows.select(undecoded.sum()).item()
-            yield rows.select(
+            records = rows.select(
                 rank=pl.lit(None, pl.Int64) if rank is None else as_rank(cells[rank]),
                 input=cells[address].str.replace(r"\s+#.*", "") if self.has_comments else cells[address],
                 columns=pl.lit(None, pl.String) if columns is None else columns,
+                is_doubtful=False,
             )
+            yield self._one_address_each(records) if self.is_typed else records
+
+    def _one_address_each(self, records: pl.DataFrame) -> pl.DataFrame:
+        suspects = records["input"].str.contains(MAY_BE_SEVERAL).arg_true()
+        found = {at: addresses_in(cell) for at, cell in zip(suspects, records["input"].gather(suspects), strict=True)}
+        if doubtful := [at for at, addresses in found.items() if addresses is None]:
+            self.doubts["cells that may hold several addresses, and are invalid"] += len(doubtful)
+            records = records.with_columns(records["is_doubtful"].scatter(doubtful, True))
+        if not (split := {at: addresses for at, addresses in found.items() if addresses and len(addresses) > 1}):
+            return records
+        self.notes["cells split into several addresses"] += len(split)
+        cells = [split.get(at) or [cell] for at, cell in enumerate(records["input"])]
+        return records.with_columns(input=pl.Series(cells, dtype=pl.List(pl.String))).explode("input")
 
 
 def in_batches(rows: Iterable[Cells], width: int, separator: str) -> Iterator[pl.DataFrame]:
@@ -119,7 +142,7 @@ def in_batches(rows: Iterable[Cells], width: int, separator: str) -> Iterator[pl
 
 
 def find_layout(head: list[Cells], column: int | str | None, *, starts_with_header: bool = False) -> Layout:
-    rows = [[cell.strip(SPACE) for cell in row] for row in head]
+    rows = as_for_layout(head)
     if not any(map(is_data, rows)):
         raise Unreadable("it has no entries")
     check_columns(max(map(len, rows)))
@@ -138,6 +161,15 @@ def find_layout(head: list[Cells], column: int | str | None, *, starts_with_head
     rank = _guess_rank(names if header else None, entries, address)
     titles = sum(is_data(row) for row in rows[:start] if row is not header)
     return Layout(header, start, names, address, rank, titles)
+
+
+def as_for_layout(head: list[Cells]) -> list[Cells]:
+    """Strips each cell, and lets the first of several addresses stand for them."""
+
+    def first(cell: str) -> str:
+        return (addresses_in(cell[:2000]) or [cell])[0] if re.search(MAY_BE_SEVERAL, cell[:200]) else cell
+
+    return [[first(cell.strip(SPACE)) for cell in row] for row in head]
 
 
 def is_address(cell: str) -> bool:

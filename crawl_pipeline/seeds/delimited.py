@@ -34,6 +34,11 @@ def read_delimited(lines: Iterator[str], column: int | str | None) -> CellTable:
     return CellTable(kind, layout, in_batches(rows, len(layout.names), separator))
 
 
+def most_addresses(lines: list[str]) -> int:
+    """Counts the addresses in the fullest column, under the separator that suits the lines best."""
+    return max(_addresses(_sample(lines, separator)) for separator in (_PLAIN, *_KINDS))
+
+
 def _head(lines: Iterator[str]) -> list[str]:
     head, entries, size = [], 0, 0
     for line in lines:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ import polars as pl
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.urls import without_credentials
-from crawl_pipeline.seeds.addresses import with_addresses
+from crawl_pipeline.seeds.addresses import with_addresses, without_doubtful
 from crawl_pipeline.seeds.cells import CellTable
 from crawl_pipeline.seeds.files import Unreadable, check_rows
 from crawl_pipeline.seeds.formats import open_table
@@ -50,27 +51,30 @@ def read_list(file: Path, seeds: Seeds, *, strip_params: Sequence[str], scratch:
         work = Path(folder)
         records = Bins(work)
         try:
-            with open_table(file, seeds.column, work) as table:
+            with open_table(file, seeds, work) as table:
                 ranks = _set_aside(table, records)
         except Unreadable as error:
             raise BadInput(f"Cannot read the seed list {file}: {error}.") from None
         taken, strata = _choose(ranks, seeds.top, seeds.sample)
         rows = int(taken.sum())
         batches = (with_addresses(_decoded(batch, file), strip_params) for batch in _numbered(records.drain(), taken))
-        fingerprint = _write_entries(batches, rows, work, entries)
+        fingerprint = _write_entries(map(without_doubtful, batches), rows, work, entries)
     if table.undecoded:
         log.warning("The seed list %s. Until then, such bytes are read as \ufffd.", NOT_UTF8)
+    for doubt in _counted(table.doubts):
+        log.warning("The seed list has %s.", doubt)
     return SeedList(entries, rows, fingerprint, _describe(table, ranks, rows), strata)
 
 
 def read_strata(file: Path, seeds: Seeds, scratch: Path) -> list[Stratum]:
-    """Finds the strata that `read_list` would, without reading the addresses. Raises `Unreadable`."""
-    with open_table(file, seeds.column, scratch) as table:
+    """Finds the strata of a list that release 1.0 pinned, without reading the addresses. Raises `Unreadable`."""
+    with open_table(file, seeds, scratch) as table:
+        table.is_typed = False  # That release split no cells.
         ranks = pl.concat(batch["rank"] for batch in table.records())
     return _choose(ranks, seeds.top, seeds.sample)[1]
 
 
-def draw_for_pilot(whole: SeedList, size: int) -> SeedList:
+def draw_for_pilot(whole: SeedList, size: int, scratch: Path) -> SeedList:
     """Draws valid, distinct entries. The same list gives the same ones, so that two pilots can be compared."""
     entries = pl.scan_parquet(whole.entries.absolute(), glob=False, hive_partitioning=False)
     usable = entries.filter(pl.col("problem").is_null())
@@ -80,7 +84,7 @@ def draw_for_pilot(whole: SeedList, size: int) -> SeedList:
         raise BadInput("No entry of the seed list is a valid address. `crawl-pipeline seeds` shows how it is read.")
     drawn = usable.filter(pl.col("seed_row").is_in(rows.implode())).collect(engine="streaming").sort("seed_row")
     drawn = drawn.with_columns(seed_row=pl.int_range(1, len(drawn) + 1, dtype=pl.Int64))
-    drawn.write_parquet(target := whole.entries.with_name("drawn.parquet"))
+    drawn.write_parquet(target := scratch / "drawn.parquet")
     described = f"{whole.described}; {len(drawn):,} of {whole.rows:,} entries drawn for a pilot"
     return SeedList(target, len(drawn), hashlib.sha256(_fingerprinted(drawn)).hexdigest(), described)
 
@@ -129,6 +133,17 @@ def _write_entries(batches: Iterable[pl.DataFrame], rows: int, work: Path, targe
     return digest.hexdigest()
 
 
+def fingerprint_of(entries: Path) -> str | None:
+    """Reads stored entries in full, and returns their fingerprint. Returns None if they cannot be read."""
+    digest, stored = hashlib.sha256(), pl.scan_parquet(entries.absolute(), glob=False, hive_partitioning=False)
+    try:
+        for batch in stored.select(COLUMNS).collect_batches(chunk_size=BIN_ROWS):
+            digest.update(_fingerprinted(batch))
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
+        return None
+    return digest.hexdigest()
+
+
 def _fingerprinted(batch: pl.DataFrame) -> bytes:
     """Returns one line for each entry. Studies store the digest of these lines, so they must never change."""
     url = pl.when("bare").then(pl.col("url").str.strip_prefix("https://")).otherwise("url")
@@ -169,9 +184,14 @@ def _describe(table: CellTable, ranks: pl.Series, rows: int) -> str:
         notes.append(f"comment lines: {table.comments:,}")
     if table.undecoded:
         notes.append(f"entries with bytes that are not UTF-8: {table.undecoded:,}")
+    notes += _counted(table.notes) + _counted(table.doubts)
     if rows < len(ranks):
         notes.append(f"{rows:,} of {len(ranks):,} entries taken")
     return "".join(character if character.isprintable() else " " for character in "; ".join(notes))
+
+
+def _counted(notes: Counter[str]) -> list[str]:
+    return [f"{note}: {count:,}" if count else note for note, count in notes.items()]
 
 
 def shuffle_key(number: pl.Expr, seed: int, purpose: str) -> pl.Expr:

@@ -12,9 +12,10 @@ MAX_BYTES = 20 * 10**9
 MAX_ROWS = 100_000_000
 MAX_COLUMNS = 1000
 MAX_LINE = 1_000_000
-#: These two formats are parsed in memory.
+#: These formats are parsed in memory.
 MAX_WORKBOOK_BYTES = 10**9
-MAX_OPML_BYTES = 50 * 10**6
+MAX_EXPORT_BYTES = 50 * 10**6
+MAX_MARKDOWN_BYTES = 10 * 10**6
 
 # Lists of domains compress about 3 to 1, and the most repetitive lists of URLs about 100 to 1. Bombs reach 1,000.
 _MAX_RATIO = 200
@@ -26,6 +27,7 @@ _MAX_LAYERS = 2
 _NOT_THE_LIST = re.compile(r"\.|~\$|(readme|licen[cs]e|copying|notice|thumbs\.db|desktop\.ini)\b", re.IGNORECASE)
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel file. Save it as xlsx or CSV",
+    rb"mozLz40|bplist00": "a browser's own file. Export the bookmarks as HTML",
     rb"%PDF-": "a PDF. Save the list as CSV",
     rb"\{\\rtf": "rich text. Save it as plain text",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|.{257}ustar[\0 ]": "not packed as zip or gzip. Unpack it",

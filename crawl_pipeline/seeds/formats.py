@@ -1,62 +1,44 @@
-"""Opens a list of any format as a table of cells: text, OPML, Parquet or an Excel workbook."""
+"""Opens a list of any format as a table of cells."""
 
-import html
 import io
 import itertools
 import re
-import warnings
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import datetime, time
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import polars as pl
 
 from crawl_pipeline.parse.charsets import xml_charset
-from crawl_pipeline.seeds.cells import (
-    HEAD_ROWS,
-    SPACE,
-    Cells,
-    CellTable,
-    Layout,
-    address_counts,
-    find_layout,
-    in_batches,
-    named_column,
-)
+from crawl_pipeline.seeds.cells import HEAD_ROWS, SPACE, CellTable, find_layout
 from crawl_pipeline.seeds.delimited import read_delimited
+from crawl_pipeline.seeds.exports import read_bookmarks, read_json_bookmarks, read_opml
 from crawl_pipeline.seeds.files import (
-    MAX_COLUMNS,
+    MAX_EXPORT_BYTES,
     MAX_LINE,
-    MAX_OPML_BYTES,
+    MAX_MARKDOWN_BYTES,
     Unreadable,
     check_columns,
     check_rows,
     check_size,
     unpack,
 )
+from crawl_pipeline.seeds.markdown import is_markdown, read_markdown
+from crawl_pipeline.study.settings import Seeds
 from crawl_pipeline.study.text_files import MARK_BAD_BYTES, decode_chunks
 
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1f]")
-
-_OPML_COLUMNS = ["xmlUrl", "htmlUrl", "title", "folder"]
-_MAX_FOLDER_DEPTH = 20
-_ATTRIBUTE = re.compile(r"""(?<![\w:-])([\w:-]{1,40})\s{0,20}=\s{0,20}(?:"([^"]*)"|'([^']*)'|([^\s"'<>]+))""")
-# Only references with a semicolon: in a URL whose "&" was not escaped, "&copy=1" is a parameter.
-_REFERENCE = re.compile(r"&#?\w{1,32};")
+_OPML = re.compile(r"<(opml|outline)\b", re.IGNORECASE)
+_BOOKMARKS = re.compile(r"<!doctype\s+netscape-bookmark|<a\s[^<>]*\b(add_date|time_added)=", re.IGNORECASE)
+_JSON_BOOKMARKS = re.compile(r'"roots"\s*:\s*\{|"text/x-moz-place')
+_WEB_PAGE = re.compile(r"<(!doctype|\?xml|html|head|body|urlset|rss|feed)", re.IGNORECASE)
 
 _PARQUET_BATCH_CELLS = 200_000
 
-_EXCEL_ROWS = 2**20
-# openpyxl passes on whatever its parsers raise. XML errors are SyntaxErrors.
-_OPENPYXL_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, OSError, SyntaxError, LookupError, ValueError, TypeError)
-
 
 @contextmanager
-def open_table(file: Path, column: int | str | None, work: Path) -> Iterator[CellTable]:
+def open_table(file: Path, seeds: Seeds, work: Path) -> Iterator[CellTable]:
     """Yields the list in `file`, whose batches can be read until the block ends."""
     try:
         if not file.is_fifo():
@@ -64,13 +46,17 @@ def open_table(file: Path, column: int | str | None, work: Path) -> Iterator[Cel
     except OSError as error:
         raise Unreadable(str(error.strerror).lower()) from None
     file, kind = unpack(file, work)
+    if seeds.sheet is not None and kind != "xlsx":
+        raise Unreadable("a sheet is named, but it is not a workbook. Remove `seeds.sheet` or --sheet")
     with file.open("rb") as stream:
         if kind == "parquet":
-            yield _read_parquet(file, column)
+            yield _read_parquet(file, seeds.column)
         elif kind == "xlsx":
-            yield _read_workbook(stream, column)
+            from crawl_pipeline.seeds.workbooks import read_workbook  # openpyxl is slow to import.
+
+            yield read_workbook(stream, seeds.column, seeds.sheet)
         else:
-            yield _read_text(stream, file.stat().st_size, column)
+            yield _read_text(stream, file.stat().st_size, seeds.column)
 
 
 def _read_text(stream: IO[bytes], size: int, column: int | str | None) -> CellTable:
@@ -82,15 +68,26 @@ def _read_text(stream: IO[bytes], size: int, column: int | str | None) -> CellTa
             "it is not text in UTF-8, or in UTF-16 with a byte order mark, nor any other format that a list can have. "
             "Save it as UTF-8"
         )
-    start, pieces = first[:20_000].lstrip(SPACE), itertools.chain([first], pieces)
-    if start.startswith("<") and re.search(r"<(opml|outline)\b", start, re.IGNORECASE):
-        if size > MAX_OPML_BYTES:
-            raise Unreadable(f"it is larger than the limit of {MAX_OPML_BYTES // 10**6} MB for OPML")
-        table = _read_opml("".join(pieces), column)
-    elif re.match(r"<(!doctype|!--|\?xml|html|head|body|urlset|rss|feed)", start, re.IGNORECASE):
-        raise Unreadable("it is a web page or XML, not a list. If it was downloaded, use the link to the raw file")
-    elif re.match(r'\{\s*"|\[\s*["{\[]', start):
+    start, pieces = first[:100_000].lstrip(SPACE), itertools.chain([first], pieces)
+
+    def whole(kind: str, limit: int) -> str:
+        if size > limit:
+            raise Unreadable(f"it is larger than the limit of {limit // 10**6} MB for {kind}")
+        return "".join(pieces)
+
+    is_markup, is_json = start.startswith("<"), re.match(r'\{\s*"|\[\s*["{\[]', start)
+    if is_markup and _OPML.search(start, 0, 20_000):
+        table = read_opml(whole("OPML", MAX_EXPORT_BYTES), column)
+    elif is_markup and _BOOKMARKS.search(start):
+        table = read_bookmarks(whole("bookmarks", MAX_EXPORT_BYTES), column)
+    elif start.startswith("{") and _JSON_BOOKMARKS.search(start):
+        table = read_json_bookmarks(whole("bookmarks", MAX_EXPORT_BYTES), column)
+    elif is_json:
         raise Unreadable("it is JSON. Save the list as CSV, or with one address on each line")
+    elif not (is_markup and _WEB_PAGE.search(start, 0, 2000)) and is_markdown(start):
+        table = read_markdown(whole("Markdown", MAX_MARKDOWN_BYTES), column)
+    elif start.startswith("<!--") or _WEB_PAGE.match(start):
+        raise Unreadable("it is a web page or XML, not a list. If it was downloaded, use the link to the raw file")
     else:
         table = read_delimited(_lines(pieces), column)
     if encoding.startswith("utf-16"):
@@ -108,39 +105,6 @@ def _lines(pieces: Iterable[str]) -> Iterator[str]:
         rest = lines.pop()
         yield from lines
     yield rest
-
-
-def _read_opml(text: str, column: int | str | None) -> CellTable:
-    """Exports are often not well-formed XML, so outlines are found by pattern, not by a parser."""
-    address = 0 if column is None else named_column(_OPML_COLUMNS, column)
-    rows = [row for row in _outlines(_without_comments(text)) if row[0] or row[1]]
-    if not rows:
-        raise Unreadable("no outline in this OPML file has an xmlUrl, url or htmlUrl")
-    if address == 0:
-        rows = [[row[0] or row[1], *row[1:]] for row in rows]
-    layout = Layout(_OPML_COLUMNS, 0, _OPML_COLUMNS, address, None)
-    return CellTable("OPML", layout, in_batches(rows, len(_OPML_COLUMNS), " "), has_comments=False)
-
-
-def _without_comments(text: str) -> str:
-    closed, end, rest = text.rpartition("-->")
-    return re.sub(r"<!--.*?(?:-->|\Z)", "", closed + end, flags=re.DOTALL) + rest
-
-
-def _outlines(text: str) -> Iterator[Cells]:
-    folders: list[str] = []
-    for outline in re.split(r"<outline\b", text, flags=re.IGNORECASE)[1:]:
-        tag, *closed = re.split(r"</outline\s*>", outline, flags=re.IGNORECASE)
-        attributes: dict[str, str] = {}
-        for name, double, single, bare in _ATTRIBUTE.findall(tag):
-            value = _REFERENCE.sub(lambda reference: html.unescape(reference[0]), double or single or bare)
-            attributes.setdefault(name.lower(), value.strip())
-        title = attributes.get("title") or attributes.get("text", "")
-        feed = attributes.get("xmlurl") or attributes.get("url", "")
-        yield [feed, attributes.get("htmlurl", ""), title, "/".join(filter(None, folders[:_MAX_FOLDER_DEPTH]))]
-        if not re.search(r"/\s?>", tag):
-            folders.append("" if feed else title[:200])
-        del folders[max(0, len(folders) - len(closed)) :]
 
 
 def _read_parquet(file: Path, column: int | str | None) -> CellTable:
@@ -181,54 +145,3 @@ def _polars_faults() -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         raise Unreadable(f"the Parquet file is damaged or unusual ({str(error).splitlines()[0][:200]!r})") from None
-
-
-def _read_workbook(stream: IO[bytes], column: int | str | None) -> CellTable:
-    import openpyxl  # Slow to import, and few lists need it.
-
-    with _openpyxl_faults():
-        book = openpyxl.load_workbook(stream, read_only=True, data_only=True, keep_links=False)
-    sheets = {sheet.title: sheet for sheet in book.worksheets if sheet.sheet_state == "visible"}
-    heads = {title: list(itertools.islice(_sheet_rows(sheet), HEAD_ROWS)) for title, sheet in sheets.items()}
-    counts = {title: max(address_counts(head).values(), default=0) for title, head in heads.items()}
-    if not any(counts.values()):
-        raise Unreadable(f"no sheet has a URL or domain name in its first {HEAD_ROWS:,} rows")
-    # A sheet of notes may cite an address or two.
-    lists = [title for title, count in counts.items() if count > 2 or count == max(counts.values())]
-    if len(lists) > 1:
-        titles = ", ".join(map(repr, lists[:10]))
-        raise Unreadable(f"it is ambiguous which sheet is the list: {titles}. Hide the others, or save it on its own")
-    width = max(map(len, heads[lists[0]]))
-    layout = find_layout([row + [""] * (width - len(row)) for row in heads[lists[0]]], column)
-    rows: Iterator[Cells] = itertools.islice(_sheet_rows(sheets[lists[0]]), layout.start, None)
-    if layout.address == len(layout.names) - 1:
-        rows = (row[: len(layout.names)] for row in rows)  # A note in the margin is no part of the address.
-    return CellTable(f"xlsx (sheet {lists[0]})", layout, in_batches(rows, len(layout.names), " "))
-
-
-def _sheet_rows(sheet: Any) -> Iterator[Cells]:
-    sheet.reset_dimensions()  # Many programs write them wrong, which would cut the list short.
-    values = itertools.islice(sheet.iter_rows(values_only=True), _EXCEL_ROWS)
-    while True:
-        with _openpyxl_faults():
-            some = list(itertools.islice(values, 100))
-        if not some:
-            return
-        yield from ([_cell_as_text(value) for value in row[:MAX_COLUMNS]] for row in some)
-
-
-def _cell_as_text(value: object) -> str:
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    return "" if value is None else str(value)
-
-
-@contextmanager
-def _openpyxl_faults() -> Iterator[None]:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # It warns of every style that it drops.
-            yield
-    except _OPENPYXL_FAULTS:
-        raise Unreadable("the workbook is damaged. Save it again, as xlsx or CSV") from None

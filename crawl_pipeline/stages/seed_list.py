@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.policy.urls import without_credentials
 from crawl_pipeline.seeds import read_list, split_into_shards
 from crawl_pipeline.seeds.entries import SeedList, draw_for_pilot
-from crawl_pipeline.seeds.pinning import digest_of, is_as_pinned, list_file, selection_of
+from crawl_pipeline.seeds.pinning import digest_of, list_file, pinned_entries, selection_of, still_pinned
 from crawl_pipeline.stages.analyses import check_analyses
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.stopping import accept_start
@@ -72,12 +72,17 @@ def begin_pilot(context: Context, pilot: str, size: int) -> None:
     """Begins a pilot with seeds drawn from the list as it is now."""
     study, store = context.study, context.store
     _check_setup(context)
-    with _scratch(context, pilot) as scratch:
+    with _scratch(context, pilot) as scratch, ExitStack() as stack:
         record = None if study.seeds.repin else load(store, layout.STUDY, StudyRecord)
-        file = list_file(study, store, record.seeds if record else None, scratch)
-        whole = read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=scratch)
+        pinned = record.seeds if record else None
+        file = list_file(study, store, pinned, scratch)
+        if kept := still_pinned(study, store, pinned, file, scratch):
+            entries = stack.enter_context(pinned_entries(store, kept, scratch))
+            whole = SeedList(entries, kept.rows, kept.fingerprint, kept.described)
+        else:
+            whole = read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=scratch)
         _check_overrides(study, whole.entries)
-        drawn = draw_for_pilot(whole, size)
+        drawn = draw_for_pilot(whole, size, scratch)
         start = _start(context, pilot, _described(study, drawn, digest_of(file)), drawn.entries, scratch)
     store.put(layout.wave_start(pilot), encode(start))
     accept_start(context, pilot)
@@ -125,8 +130,8 @@ def _read(context: Context, pinned: PinnedList | None, scratch: Path) -> PinnedL
     """Reads the study's list, which must equal the pinned one if there is one, and otherwise is stored."""
     study, store, seeds = context.study, context.store, context.study.seeds
     file = list_file(study, store, pinned, scratch)
-    if pinned and is_as_pinned(study, pinned, file):
-        return pinned
+    if kept := still_pinned(study, store, pinned, file, scratch):
+        return kept
 
     parsed = read_list(file, seeds, strip_params=study.fetch.strip_params, scratch=scratch)
     if pinned and parsed.fingerprint != pinned.fingerprint:
@@ -159,7 +164,7 @@ def _changed(pinned: PinnedList, source: str, now: str, rows: int) -> BadInput:
         f"  now:    {now} ({rows:,} entries, from {source})\n"
         "The ways forward:\n"
         f"  - Keep the list: restore it (the store has a copy, {layout.pinned_list(pinned.fingerprint)}/source),\n"
-        "    and the settings that select from it (seeds.column, seeds.top, seeds.sample, fetch.strip_params).\n"
+        "    and the settings that select from it (those under `seeds`, and fetch.strip_params).\n"
         "  - Let each new wave pin the list of its day: write `seeds: {source: ..., repin: true}`.\n"
         "  - Begin a new study: change `name`."
     )
@@ -183,7 +188,7 @@ def _check_overrides(study: StudySettings, entries: Path) -> None:
 
 def _begin_pinned(context: Context, wave: str, scratch: Path) -> WaveStart:
     study, store, pinned = context.study, context.store, _pin(context, scratch)
-    with store.local_copy(f"{layout.pinned_list(pinned.fingerprint)}/entries.parquet", scratch) as entries:
+    with pinned_entries(store, pinned, scratch) as entries:
         _check_overrides(study, entries)  # `mode` may have changed since the list was pinned
         with suppress(CrawlPipelineError):  # another wave's damaged manifest holds back only those that need it
             Catalogue(store).save()

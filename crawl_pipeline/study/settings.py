@@ -82,6 +82,7 @@ class Seeds(Section):
 
     source: str = Field(min_length=1, max_length=8192, description="A path, or a URL that is fetched once and pinned.")
     column: int | str | None = Field(None, description="The column of addresses: its name, or its number from 1.")
+    sheet: int | str | None = Field(None, description="A workbook's sheet: its name, or its number from 1.")
     top: int | None = Field(None, ge=1, description="Take only the first N entries by rank.")
     sample: SeedSample | None = Field(None, description="Take a seeded sample, after `top`. A number is its size.")
     repin: bool = Field(False, description="Let each wave pin the list as it is then.")

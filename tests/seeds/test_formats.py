@@ -232,7 +232,7 @@ REFUSED = {
         zipped({"xl/workbook.xml": "<"}),
     ],
     "2 files.*'a.csv', 'b.csv'": [zipped({"a.csv": RANKED, "b.csv": RANKED})],
-    "which sheet.*'One', 'Two'": [workbook(One=ROWS, Two=ROWS)],
+    "which sheet.*'One' .2., 'Two' .3.*--sheet": [workbook(One=ROWS, Two=ROWS)],
     "inside an archive": [gzip.compress(gzip.compress(SAVED["gzip"]))],
     "line 3 is not closed": ['url,x\na.test,y\nb.test,"z\nc.test,y\n', 'url,x\na.test,\nb.test,"z\nc.test,"y\n'],
     "part of the URLs": ["http://a.test/1,2\nhttp://b.test/3,4\n"],

@@ -1,6 +1,7 @@
 """Estimating a wave's time, disk and cost. It asks no site for anything, and writes nothing to the store."""
 
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from crawl_pipeline.monitor.estimate.model import Patience
 from crawl_pipeline.monitor.estimate.precedent import is_alike, learn
 from crawl_pipeline.monitor.estimate.workload import Workload, workload_of
 from crawl_pipeline.seeds import read_list
-from crawl_pipeline.seeds.pinning import is_as_pinned, list_file
+from crawl_pipeline.seeds.pinning import is_as_pinned, list_file, pinned_entries, still_pinned
 from crawl_pipeline.storage.formats import FORMAT_VERSION, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.store.disk import local_faults
@@ -172,11 +173,11 @@ def estimate_wave(study: StudySettings, store: Store, fleet: Fleet) -> Estimate:
     pinned = record.seeds if record and not study.seeds.repin else None
     alike = next((each for each in crawls if is_alike(study, each[1])), None)
     assume = Assumptions(learn(*alike) if alike else None)
-    with local_faults(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder:
+    with local_faults(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         file = list_file(study, store, pinned, Path(folder))
-        if pinned and is_as_pinned(study, pinned, file):
-            location = store.location(f"{layout.pinned_list(pinned.fingerprint)}/entries.parquet")
-            entries, has_changed = pl.scan_parquet(location, storage_options=store.scan_options(), glob=False), False
+        if kept := still_pinned(study, store, pinned, file, Path(folder)):
+            stored = stack.enter_context(pinned_entries(store, kept, Path(folder)))
+            entries, has_changed = pl.scan_parquet(stored, glob=False), False
         else:
             seeds = read_list(file, study.seeds, strip_params=study.fetch.strip_params, scratch=Path(folder))
             entries = pl.scan_parquet(seeds.entries, glob=False)
