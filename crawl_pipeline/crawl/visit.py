@@ -209,5 +209,6 @@ class FetchedPage:
         return self.links.links + [Link(href, "", "refresh", self.links.nofollow) for href in sent_to if href]
 
     def _links_of(self, document: Document) -> PageLinks:
-        strip_params, agent = self.study.fetch.strip_params, self.study.agent
-        return links_of(document, strip_params=strip_params, headers=list(self.response.headers), agent=agent)
+        strip_params, agent, for_replay = self.study.fetch.strip_params, self.study.agent, self.study.requisites
+        headers = list(self.response.headers)
+        return links_of(document, strip_params=strip_params, headers=headers, agent=agent, for_replay=for_replay)

@@ -24,13 +24,13 @@ class ExtractionSettings(msgspec.Struct, frozen=True):
     agent: str
     strip_params: list[str]
     follows_links: bool
+    requisites: bool
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "ExtractionSettings":
         mode = settings["mode"]
-        return cls(
-            settings["extract"], mode == "feed", settings["agent"], settings["fetch.strip_params"], mode == "site"
-        )
+        agent, strip_params = settings["agent"], settings["fetch.strip_params"]
+        return cls(settings["extract"], mode == "feed", agent, strip_params, mode == "site", settings["requisites"])
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -107,6 +107,8 @@ def _page_of(
 ) -> ExtractedPage:
     document = parse_html(body, content_type, url)
     page = read_page(document)
-    links = links_of(document, strip_params=rules.strip_params, headers=headers, agent=rules.agent)
+    links = links_of(
+        document, strip_params=rules.strip_params, headers=headers, agent=rules.agent, for_replay=rules.requisites
+    )
     digest = b"" if page.text.strip() else hashlib.sha256(body).digest()
     return ExtractedPage(page, links, digest, links.truncated or page.truncated)

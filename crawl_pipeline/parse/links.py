@@ -1,4 +1,4 @@
-"""The links of a page or stylesheet, as a browser reads them, and the robots directives on following them."""
+"""The links of a page, as a browser reads them, and the robots directives on following them."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -8,15 +8,12 @@ from typing import NamedTuple
 import msgspec
 from selectolax.lexbor import LexborNode
 
-from crawl_pipeline.parse.charsets import css_charset, to_utf8
 from crawl_pipeline.parse.forwards import read_refresh
 from crawl_pipeline.parse.html import Document
+from crawl_pipeline.parse.images import Attributes
 from crawl_pipeline.parse.link_list import REQUISITE_KINDS, Link, LinkList
+from crawl_pipeline.parse.requisites import add_inline_modules, add_lazy_requisites, add_requisites, add_srcset
 from crawl_pipeline.policy.urls import InvalidUrl, parse
-
-MAX_CSS_BYTES = 8 * 2**20
-
-_Attributes = dict[str, str | None]
 
 # Each selector is tried on each element. So the commonest elements, which can link only from a style, leave early,
 # and the others are known by their attributes, which are fewer than their names.
@@ -25,22 +22,6 @@ _CANDIDATES = (
     ":is([href]:not(a[href^='#']:not([href^='#/'],[href^='#!']))"
     ",[src],[srcset],[background],[poster],[data-src],object,meta,style))"
 )
-_SOURCES = {
-    "img": (("src", "image"), ("data-src", "image")),  # Scripts that load images lazily copy data-src to src.
-    "script": (("src", "script"),),
-    "iframe": (("src", "frame"),),
-    "frame": (("src", "frame"),),
-    "video": (("src", "media"), ("poster", "image")),
-    "audio": (("src", "media"),),
-    "source": (("src", "media"),),
-    "track": (("src", "media"),),
-    "embed": (("src", "media"),),
-    "object": (("data", "media"),),
-    "input": (("src", "image"),),
-    "image": (("href", "image"),),
-    "use": (("href", "image"),),
-    **dict.fromkeys(("body", "table", "tr", "td", "th"), (("background", "image"),)),
-}
 _RELATIONS = {
     "stylesheet": "stylesheet",
     "modulepreload": "script",
@@ -54,22 +35,9 @@ _PRELOADS |= dict.fromkeys(("audio", "video", "track"), "media")
 _FEED_TYPES = frozenset({"application/rss+xml", "application/atom+xml", "application/rdf+xml", "application/feed+json"})
 _NODES_IN_LINK_TEXT = 60
 
-_SRCSET = re.compile(r"([^\s,]\S*+)(?:(?<=,)|[^,]*+)")
 _CANONICAL_HEADER = re.compile(r"<([^<>]*+)>[^<]*?;\s?rel=\"?canonical\b", re.I)
 # These are written "name: value", which otherwise means that what follows is for the agent of that name.
 _WITH_VALUE = frozenset({"unavailable_after", "max-snippet", "max-image-preview", "max-video-preview"})
-
-# No alternative can fail after reading far: a string or comment left open runs to its end, as in CSS Syntax 3.
-_CSS_STRING = r""""(?:[^"\\\n]++|\\.)*+"?|'(?:[^'\\\n]++|\\.)*+'?"""
-_CSS_TOKEN = re.compile(
-    rf"""(?=[/"'uU@iItT;}}])(?:/\*.*?(?:\*/|\Z)
-    |url\(\s*+(?P<url>{_CSS_STRING}|(?:[^)\\]++|\\.)*+)
-    |type\(\s*+(?:{_CSS_STRING})
-    |(?P<string>{_CSS_STRING})
-    |(?P<context>@import|@font-face|@namespace|image-set\(|[;}}]))""",
-    re.I | re.S | re.X,
-)
-_CSS_ESCAPE = re.compile(r"\\(?:([0-9a-fA-F]{1,6})\s?|\n|(.))", re.S)
 
 
 class PageLinks(msgspec.Struct, frozen=True):
@@ -83,9 +51,17 @@ class PageLinks(msgspec.Struct, frozen=True):
 
 
 def links_of(
-    document: Document, *, strip_params: Collection[str] = (), headers: Sequence[tuple[str, str]] = (), agent: str = ""
+    document: Document,
+    *,
+    strip_params: Collection[str] = (),
+    headers: Sequence[tuple[str, str]] = (),
+    agent: str = "",
+    for_replay: bool = False,
 ) -> PageLinks:
-    """Reads a page's links. `agent` is our product token, which meta tags and X-Robots-Tag headers may address."""
+    """Reads a page's links. `agent` is our product token, which meta tags and X-Robots-Tag headers may address.
+
+    `for_replay` adds the requisites that scripts will load, which can take longer to find than all the rest.
+    """
     found = LinkList(document.url.partition("#")[0], document.encoding, strip_params)
     _add_header_links(found, headers)
     nodes = document.tree.css(_CANDIDATES)
@@ -101,21 +77,19 @@ def links_of(
                 settled.add(reference)
             if fragment.startswith(("/", "!")):
                 _add_anchor(found, node, found.route(reference, fragment), "route")
+            if "style" not in attributes:
+                continue
         elif tag == "link":
             _add_link_element(found, attributes)
-        elif tag == "style":
-            _add_css_links(found, node.text(deep=False))
         elif tag == "meta":
             if _keyword(attributes, "name") in ("robots", agent.lower() or "robots"):
                 robots.append(attributes.get("content") or "")
             elif _keyword(attributes, "http-equiv") == "refresh":
                 _add_refresh(found, attributes.get("content") or "")
-        elif tag in _SOURCES:
-            for name, kind in _SOURCES[tag]:
-                found.add(attributes.get(name), kind, attributes.get("alt") or attributes.get("title"))
-            _add_srcset(found, attributes.get("srcset"))
-        if style := attributes.get("style"):
-            _add_css_links(found, style)
+        add_requisites(found, node, tag or "", attributes)
+    if for_replay:
+        add_lazy_requisites(found, document)
+        add_inline_modules(found, document)
 
     noindex, nofollow = robots_directives(headers, agent, robots)
     links = found.links
@@ -148,7 +122,7 @@ def _base(url: str, nodes: list[LexborNode]) -> str:
     return url
 
 
-def _keyword(attributes: _Attributes, name: str) -> str:
+def _keyword(attributes: Attributes, name: str) -> str:
     return (attributes.get(name) or "").strip().lower()
 
 
@@ -186,13 +160,13 @@ def _anchor_text(anchor: LexborNode) -> str:
     return text.strip() or alternative
 
 
-def _add_link_element(found: LinkList, attributes: _Attributes) -> None:
+def _add_link_element(found: LinkList, attributes: Attributes) -> None:
     href, relations = attributes.get("href"), _keyword(attributes, "rel").split()
     for relation in dict.fromkeys(relations):
         kind = _RELATIONS.get(relation)
         if relation == "preload":
             kind = _PRELOADS.get(_keyword(attributes, "as"))
-            _add_srcset(found, attributes.get("imagesrcset"))
+            add_srcset(found, attributes.get("imagesrcset"))
         elif relation == "alternate" and _keyword(attributes, "type").partition(";")[0] in _FEED_TYPES:
             kind = "feed"
         elif relation == "alternate" and "hreflang" in attributes:
@@ -204,49 +178,6 @@ def _add_link_element(found: LinkList, attributes: _Attributes) -> None:
 def _add_refresh(found: LinkList, content: str) -> None:
     if refresh := read_refresh(content):
         found.add(refresh.reference, "refresh")
-
-
-def _add_srcset(found: LinkList, srcset: str | None) -> None:
-    # A URL may hold commas: only white space, or a comma at its very end, closes it.
-    for candidate in _SRCSET.finditer(srcset or ""):
-        found.add(candidate[1].rstrip(","), "image")
-
-
-def css_links(body: bytes, content_type: str | None, url: str) -> list[Link]:
-    """Reads the stylesheets, fonts and images that a stylesheet refers to."""
-    found = LinkList(url)
-    _add_css_links(found, to_utf8(body[:MAX_CSS_BYTES], content_type, css_charset)[0].decode())
-    return found.links
-
-
-def _add_css_links(found: LinkList, css: str) -> None:
-    if "(" not in css and "@" not in css:
-        return
-    statement, in_font_face = "", False
-    for token in _CSS_TOKEN.finditer(css):
-        if context := token["context"]:
-            statement = context.lower()
-            in_font_face = statement == "@font-face" or (in_font_face and statement != "}")
-        elif statement == "@import" and (reference := token["url"] or token["string"]):
-            found.add(_unquoted(reference), "stylesheet")
-            statement = ""
-        elif statement == "image-set(" and token["string"]:
-            found.add(_unquoted(token["string"]), "image")
-        elif token["url"] and statement != "@namespace":
-            found.add(_unquoted(token["url"]), "font" if in_font_face else "image")
-
-
-def _unquoted(value: str) -> str:
-    if value[0] in "\"'":
-        value = value[1:].removesuffix(value[0])
-    return _CSS_ESCAPE.sub(_unescaped, value) if "\\" in value else value
-
-
-def _unescaped(escape: re.Match[str]) -> str:
-    if not escape[1]:
-        return escape[2] or ""
-    code = int(escape[1], 16)
-    return chr(code) if 0 < code < 0xD800 or 0xDFFF < code <= 0x10FFFF else "\ufffd"
 
 
 class Directives(NamedTuple):

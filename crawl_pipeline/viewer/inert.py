@@ -8,14 +8,15 @@ however a browser parses it, it finds no other elements.
 # ruff: noqa: SIM905  (a list of words reads better than a column of strings)
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 
 from selectolax.lexbor import LexborNode
 
 from crawl_pipeline.parse.html import Document
+from crawl_pipeline.parse.images import lazy_references, srcset_references
 from crawl_pipeline.policy.urls import canonical_href
-from crawl_pipeline.viewer.requisites import ArchivedRequisites
+from crawl_pipeline.viewer.requisites import NOTHING, ArchivedRequisites
 
 _VOID = frozenset("br col hr img input wbr".split())
 _KEPT = _VOID | frozenset(
@@ -85,10 +86,20 @@ class _Rewriter:
             yield from (("href", "#"), ("title", reference))
         elif tag == "use" and reference and reference.startswith("#"):
             yield "href", reference
-        elif tag == "img" and (source := given.get("data-src") or given.get("src")):
-            yield "src", self._requisites.embedded(source, self._base)
+        # No script will load a lazy picture here, nor undo the style that hides it until then.
+        lazy = self._first_archived(reference for reference, kind in lazy_references(tag, given) if kind == "image")
+        if tag == "img":
+            usual = [given.get("src", ""), *srcset_references(given.get("srcset"))]
+            yield "src", lazy or self._first_archived(filter(None, usual)) or NOTHING
+        if lazy:
+            shown = "opacity:1" if tag == "img" else f'background-image:url("{lazy}")'
+            given["style"] = f"{given.get('style', '')};{shown}"
         for name, value in given.items():
             if name in ("style", "fill", "stroke"):
                 yield name, self._requisites.css(value, self._base)
             elif name in _ATTRIBUTES:
                 yield name, value
+
+    def _first_archived(self, references: Iterable[str]) -> str | None:
+        embedded = (self._requisites.embedded(reference, self._base) for reference in references)
+        return next((address for address in embedded if address != NOTHING), None)

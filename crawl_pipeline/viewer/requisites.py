@@ -11,9 +11,10 @@ from polars import col
 from crawl_pipeline.archive.reader import Damaged
 from crawl_pipeline.dataset.lookup.capture import ShownCapture
 from crawl_pipeline.parse.charsets import css_charset, to_utf8
+from crawl_pipeline.parse.css import css_links
 from crawl_pipeline.parse.html import Document
 from crawl_pipeline.parse.link_list import Link
-from crawl_pipeline.parse.links import css_links, links_of
+from crawl_pipeline.parse.links import links_of
 from crawl_pipeline.policy.urls import canonical_href
 from crawl_pipeline.storage.store.base import Missing
 
@@ -54,7 +55,7 @@ class ArchivedRequisites:
         self._redirects: dict[str, str] = {}
         self._room_to_read = self._room_to_embed = MAX_BYTES
         if settings["requisites"] or settings["render"] != "never":
-            self._gather(self._targets(links_of(page).links))
+            self._gather(self._targets(links_of(page, for_replay=True).links))
 
     def embedded(self, reference: str, base: str) -> str:
         if reference.startswith(("data:", "#")):

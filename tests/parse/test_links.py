@@ -1,8 +1,9 @@
 import pytest
 
 from crawl_pipeline.parse import link_list
+from crawl_pipeline.parse.css import css_links
 from crawl_pipeline.parse.html import parse_html
-from crawl_pipeline.parse.links import css_links, links_of, robots_directives
+from crawl_pipeline.parse.links import links_of, robots_directives
 
 URL = "http://a.test/d/page"
 

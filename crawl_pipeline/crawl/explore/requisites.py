@@ -1,5 +1,6 @@
 """The requisites that a page needs in order to replay."""
 
+import asyncio
 import math
 
 from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
@@ -7,15 +8,18 @@ from crawl_pipeline.crawl.explore.explorer import Explorer
 from crawl_pipeline.crawl.explore.scopes import Scopes
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.outcomes import Reason
+from crawl_pipeline.parse.css import css_links
+from crawl_pipeline.parse.html import HTML_TYPES
 from crawl_pipeline.parse.link_list import REQUISITE_KINDS, Link
-from crawl_pipeline.parse.links import css_links
+from crawl_pipeline.parse.modules import module_links
+from crawl_pipeline.parse.requisites import svg_links
 from crawl_pipeline.policy.media import media_type
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind
 from crawl_pipeline.storage.ledger.ledger import WANTED, PendingUrl
 
-#: A stylesheet or frame may need others, to this depth.
-MAX_NESTING = 5
+#: A stylesheet, frame or SVG file may need others, to this depth. Modules that were never bundled go much deeper.
+MAX_NESTING, MAX_SCRIPT_NESTING = 5, 20
 MAX_PER_PAGE = 1000
 #: A scope may have `limits.queue_per_site` requisites, or this many for each of its pages if that is more.
 MEAN_PER_PAGE = 200
@@ -31,7 +35,7 @@ class RequisiteExplorer(Explorer):
 
     async def inspect(self, visit: Visit) -> None:
         if visit.page:
-            visit.page.needs = _needs(visit.pending, visit.page)
+            visit.page.needs = await _needs(visit.pending, visit.page)
 
     def changes(self, visit: Visit, *, final: bool) -> list[Change]:
         pending, page = visit.pending, visit.page
@@ -46,7 +50,8 @@ class RequisiteExplorer(Explorer):
                 continue
             found = finds.found(url, Kind.REQUISITE)
             found.priority, found.label, found.nesting = _BEFORE_FURTHER_PAGES, link.kind, pending.nesting + 1
-            if found.nesting > MAX_NESTING or number >= MAX_PER_PAGE or budget.requisites >= most:
+            deepest = MAX_SCRIPT_NESTING if link.kind == "script" else MAX_NESTING
+            if found.nesting > deepest or number >= MAX_PER_PAGE or budget.requisites >= most:
                 if known or budget.requisites >= 2 * most:  # some rows show what is missing, but not without end
                     continue
                 found.reason, found.detail = Reason.OVER_BUDGET, "too many requisites, or nested too deeply"
@@ -55,11 +60,17 @@ class RequisiteExplorer(Explorer):
         return finds.changes()
 
 
-def _needs(pending: PendingUrl, page: FetchedPage) -> list[Link]:
-    if pending.kind == Kind.REQUISITE and (
-        pending.label == "stylesheet" or media_type(page.content_type) == "text/css"
-    ):
-        return css_links(page.body, page.content_type, page.url)
-    if pending.kind in BUDGETED or (pending.kind == Kind.REQUISITE and pending.label == "frame"):
+async def _needs(pending: PendingUrl, page: FetchedPage) -> list[Link]:
+    """Finds what a response refers to. A large file may take seconds, so it is read beside the fetch loop."""
+    wanted_as, sent_as = pending.label if pending.kind == Kind.REQUISITE else None, media_type(page.content_type) or ""
+    if not wanted_as and pending.kind not in BUDGETED:
+        return []
+    if sent_as == "image/svg+xml":
+        return await asyncio.to_thread(svg_links, page.body, page.content_type, page.url)
+    if wanted_as in (None, "frame") and page.document:
         return [link for link in page.all_links() if link.kind in REQUISITE_KINDS or link.kind == "frame"]
+    if wanted_as and (wanted_as == "stylesheet" or sent_as == "text/css"):
+        return await asyncio.to_thread(css_links, page.body, page.content_type, page.url)
+    if wanted_as == "script" and sent_as not in HTML_TYPES:  # a missing script is often answered with a page
+        return await asyncio.to_thread(module_links, page.body, page.url)
     return []

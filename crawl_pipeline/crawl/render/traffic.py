@@ -51,7 +51,9 @@ class Traffic:
         self.first_url = arrival[0][0]
         self.activity = PageActivity()
         self.navigations: list[str] = []  #: where its scripts tried to send the visitor
-        self.loaded: list[str] = []  #: the static files that it got, with the URLs that redirected to them
+        #: The static files that need not be fetched again as requisites, with the URLs that redirected to them.
+        #: A stylesheet is none: a browser loads only those of its images and fonts that this page shows.
+        self.loaded: list[str] = []
         self.in_flight = 0
         self.fault: Exception | None = None  #: ours, met in fetching
         self._cookies = CookieSources()
@@ -101,7 +103,7 @@ class Traffic:
         self._chains[asked.id] = chain = [*earlier, request.url]
         self.activity.requests.append(request)
         served = await self._load(_without_tokens(asked) if _leaves_origin(chain) else asked, request)
-        if served and served.status == 200 and asked.type in STATIC:
+        if served and served.status == 200 and asked.type in STATIC and asked.type != "stylesheet":
             self.loaded += chain
         return served
 

@@ -222,3 +222,16 @@ def test_no_browser_outlives_a_killed_worker(web, render):
             return True
 
     wait_until(lambda: all(map(is_gone, family)), 100)
+
+
+def test_a_stylesheet_that_the_browser_loaded_still_brings_all_its_requisites(web, render):
+    routes = {
+        "/": reply("<link rel=stylesheet href=/a.css><div id=app></div><script src=/a.js></script>"),
+        "/a.js": script(writes("Shown")),
+        "/a.css": reply("#app { background: url(used) } a:hover { background: url(unused) }", content_type="text/css"),
+        **dict.fromkeys(("/used", "/unused"), reply("image", content_type="image/png")),
+    }
+    web.site("app.test", routes)
+    wave = render(requisites=True).crawl()
+    assert wave.reason_by_url() == dict.fromkeys((HOME, f"{HOME}a.css", f"{HOME}unused"), "ok")
+    assert {f"{HOME}a.js", f"{HOME}used"} <= set(wave.table("index")["url"])

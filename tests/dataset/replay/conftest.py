@@ -52,13 +52,13 @@ def tool(tmp_path):
 def replay(tool, tmp_path):
     """Exports and validates waves, and serves each in pywb as a collection of its own. Gives a client of pywb."""
 
-    def serve(trial, *waves):
+    def serve(trial, *waves, config="framed_replay: false"):
         for wave in waves:
             output("export", trial.file, "--wave", wave, "--format", "wacz", "-o", tmp_path / f"{wave}.wacz")
             assert "Validation succeeded" in tool("wacz", "validate", "-f", f"{wave}.wacz")
             tool("wb-manager", "init", wave)
             tool("wb-manager", "add", "--unpack-wacz", wave, f"{wave}.wacz")
-        (tmp_path / "config.yaml").write_text("framed_replay: false\n")
+        (tmp_path / "config.yaml").write_text(config)
         (port,) = free_ports(1)
         command = offline("wayback", "--bind", "127.0.0.1", "--port", port)
         running.enter_context(serving(command, tmp_path, lambda: socket.create_connection(("127.0.0.1", port)).close()))

@@ -13,6 +13,11 @@ from tests.trial import wait_until
 
 PACKAGE = TOOLS.parent / "replaywebpage"
 
+# Left to itself, the viewer may ask for its frame before its service worker is there to answer, and stay blank.
+_START_WORKER = """async () => {
+    const registration = await navigator.serviceWorker.register("/replay/sw.js?serveIndex=1");
+    while (registration.active?.state !== "activated") await new Promise(done => setTimeout(done, 20));
+}"""
 _PAGE = """<!doctype html><script src="/ui.js"></script>
 <replay-web-page style="display: block; height: 95vh" {}></replay-web-page>"""
 
@@ -35,7 +40,7 @@ class _Host(BaseHTTPRequestHandler):
         elif name.endswith(".wacz"):
             self._send_range(self._folder / name)
         else:
-            self._send(404, b"", {})
+            self._send(404, b"Not here", {"Content-Type": "text/html"})
 
     def do_HEAD(self):
         size = (self._folder / urlsplit(self.path).path.rpartition("/")[2]).stat().st_size
@@ -68,15 +73,20 @@ class ReplayWebPage:
         """The frame that replays a URL, once it has loaded, in a profile that has seen no other package."""
         tab = self._browser.new_page()
         tab.set_default_timeout(120_000)
+        tab.goto(f"{self._address}/blank")
+        tab.evaluate(_START_WORKER)
         tab.goto(f"{self._address}/?{urlencode({'source': f'/{package.name}', 'url': url, 'ts': ts})}")
+        return replaying_frame(tab)
 
-        def replaying():
-            tab.wait_for_timeout(50)  # lets Playwright hear of new frames
-            return next((frame for frame in tab.frames if "mp_/" in frame.url), None)
 
-        frame = wait_until(replaying, 120)
-        frame.wait_for_load_state()
-        return frame
+def replaying_frame(tab):
+    def replaying():
+        tab.wait_for_timeout(50)  # lets Playwright hear of new frames
+        return next((frame for frame in tab.frames if "mp_/" in frame.url), None)
+
+    frame = wait_until(replaying, 120)
+    frame.wait_for_load_state()
+    return frame
 
 
 def fetched(frame, url):

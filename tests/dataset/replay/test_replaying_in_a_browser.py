@@ -2,6 +2,7 @@ import json
 import tarfile
 import time
 import zipfile
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from crawl_pipeline.dataset.export import wacz
 from crawl_pipeline.demo.answers import page, redirect, reply
 from tests.dataset.export.commands import chunked, gzipped, output, tagged
-from tests.dataset.replay.replaywebpage import fetched
+from tests.dataset.replay.replaywebpage import fetched, replaying_frame
 from tests.formats import sample
 from tests.trial import Trial
 from tests.web import Web
@@ -19,13 +20,18 @@ pytestmark = pytest.mark.services
 TIDES = b"<p>" + b"Sent in several chunks. " * 5
 HOME = """<!doctype html><title>Harbour</title><link rel="stylesheet" href="/site.css"><h1>Wave {}</h1>
 <img src="http://cdn.test/boat.svg?size=2&a=1"><img srcset="/gull.svg 1x"><img src="/moved.svg"><img src="/also.svg">
-<a href="/tides">Tides</a><a href="/about">About</a><a href="/gate">Gate</a><script src="/site.js"></script>"""
+<a href="/tides">Tides</a><a href="/about">About</a><a href="/gate">Gate</a>
+<p><img id="late" data-lazy-src="/late.svg"><svg><use id="icon" xlink:href="/sprite.svg#anchor"/></svg>
+<script src="/site.js"></script><script type="module" src="/main.js"></script>"""
+SPRITE = """<svg xmlns="http://www.w3.org/2000/svg"><rect id="anchor" width="66" height="9"/></svg>"""
 #: Their sort keys in ReplayWeb.page are not those in pywb.
 ODD_PATHS = ["/news/", "/news-1", "/news-2", "/f/https%3A%2F%2Fz", "/f/b", "/f/c", "/f/https+", "/q?b=1&a-b=2&a=%2C"]
 
+APP_PAGES = ["http://app.test/", "http://app.test/winter"]
 APP = """<!doctype html><title>Timetable</title><div id="app"></div><script type="module" src="/main.js"></script>"""
 MAIN = """import { heading } from "./heading.js";
 const [{ picture }, ferries] = await Promise.all([import("./late.js"), fetch("/api/ferries").then(got => got.json())]);
+document.head.append(Object.assign(document.createElement("link"), { rel: "stylesheet", href: "/late.css" }));
 const request = new XMLHttpRequest();
 request.open("GET", "http://api.test/weather?at=quay");
 request.onload = () => {
@@ -59,7 +65,12 @@ def serve_harbour(web, number):
         "/gate?set": redirect("/gate"),
         "/site.css": tagged('@import "more.css"; body { background: url(sea.svg) }', content_type="text/css"),
         "/more.css": gzipped("h1 { color: rgb(1, 2, 3) }", content_type="text/css"),
-        "/site.js": script("document.body.dataset.ran = 'yes'"),
+        "/site.js": script("const late = document.querySelector('#late'); late.src = late.dataset.lazySrc"),
+        "/main.js": script("import { word } from './lib/all.js'; document.body.dataset.word = word"),
+        "/lib/all.js": script("export * from '../word.js'", tagged),
+        "/word.js": script("export const word = 'ahoy'"),
+        "/sprite.svg": tagged(SPRITE, content_type="image/svg+xml"),
+        "/late.svg": image(55),
         "/gull.svg": image(22),
         "/sea.svg": image(22, tagged),
         "/moved.svg": redirect("http://cdn.test/shared.svg"),
@@ -86,13 +97,15 @@ def harbour(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def application(chromium, tmp_path_factory):
-    """Two waves of a page that is empty until its scripts have fetched what it shows."""
+    """Two waves of two pages that are empty until their scripts, which they share, have fetched what they show."""
     with Web() as web:
-        trial = Trial(tmp_path_factory.mktemp("application"), web, ["http://app.test/"])
+        trial = Trial(tmp_path_factory.mktemp("application"), web, APP_PAGES)
         trial.configure(render="auto", revisit=True, browser={"count": 1})
         heading = "export const heading = text => Object.assign(document.createElement('h1'), {textContent: text})"
         routes = {
             "/": tagged(APP),
+            "/winter": reply(APP),
+            "/late.css": tagged("h1 { color: rgb(1, 2, 3) }", content_type="text/css"),
             "/main.js": script(MAIN, tagged),
             "/heading.js": script(heading),
             "/late.js": script("export const picture = '/ferry' + '.svg'"),
@@ -105,6 +118,7 @@ def application(chromium, tmp_path_factory):
             wave = trial.crawl(f"w{number}")
             time.sleep(1)
     assert wave.row("http://app.test/")["status"] == 304
+    assert "http://app.test/late.css" in wave.table("requests").filter("from_cache")["url"]
     return trial
 
 
@@ -128,16 +142,15 @@ def follow(frame, link, path):
     frame.wait_for_url(f"**{path}")
 
 
-def check_harbour(frame, number):
+def check_harbour(frame, number, *, runs_modules=True):
     assert (frame.inner_text("h1"), colour_of_heading(frame)) == (f"Wave {number}", "rgb(1, 2, 3)")
     shared = 30 + min(number, 2)
-    assert frame.evaluate("[...document.querySelectorAll('h1 ~ img')].map(i => i.naturalWidth)") == [
-        11,
-        22,
-        shared,
-        shared,
-    ]
-    assert frame.get_attribute("body", "data-ran") == "yes"
+    widths = frame.evaluate("[...document.querySelectorAll('h1 ~ img')].map(image => image.naturalWidth)")
+    assert widths == [11, 22, shared, shared]
+    frame.wait_for_function("() => document.querySelector('#late').naturalWidth === 55")
+    frame.wait_for_function("() => document.querySelector('#icon').getBBox().width === 66")
+    if runs_modules:
+        frame.wait_for_function("() => document.body.dataset.word === 'ahoy'")
     assert fetched(frame, "http://a.test/sea.svg")[:2] == (200, "image/svg+xml")
     assert TIDES.decode() in fetched(frame, "http://a.test/tides")[2]
     assert "Let in" in fetched(frame, "http://a.test/gate")[2]
@@ -150,6 +163,7 @@ def check_harbour(frame, number):
 def check_application(frame, number):
     assert frame.inner_text("#app h1") == f"Ferry {number} in fog"
     assert frame.evaluate("document.querySelector('#app img').naturalWidth") == 44
+    frame.wait_for_function("() => getComputedStyle(document.querySelector('h1')).color === 'rgb(1, 2, 3)'")
 
 
 @pytest.mark.parametrize("number", [1, 3])
@@ -174,13 +188,23 @@ def test_a_site_replays_styled_in_pywb(harbour, replay, browser):
         tab = browser.new_page()
         tab.set_default_timeout(120_000)
         tab.goto(f"{pywb.base_url}/w{number}/http://a.test/")
-        check_harbour(tab.main_frame, number)
+        check_harbour(tab.main_frame, number, runs_modules=False)
 
 
 @pytest.mark.parametrize("number", [1, 2])
 def test_what_scripts_loaded_replays_in_replaywebpage(application, viewer, tmp_path, number):
     package = exported(application, f"w{number}", tmp_path)
-    check_application(viewer.show(package, "http://app.test/", time_of("http://app.test/", package)), number)
+    for url in APP_PAGES:
+        check_application(viewer.show(package, url, time_of(url, package)), number)
+
+
+def test_what_scripts_loaded_replays_in_pywb(application, replay, browser):
+    pywb = replay(application, "w1", "w2", config="client_side_replay: true")
+    for number, url in product((1, 2), APP_PAGES):
+        tab = browser.new_page()
+        tab.set_default_timeout(120_000)
+        tab.goto(f"{pywb.base_url}/w{number}/{url}")
+        check_application(replaying_frame(tab), number)
 
 
 @pytest.fixture
