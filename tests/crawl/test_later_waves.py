@@ -106,7 +106,8 @@ def test_a_page_that_is_not_due_still_leads_to_those_that_are(web, study):
     trial.crawl("w1")
     trial.crawl("w2")
     trial.configure(freshness={"budget": 1})
-    assert trial.crawl("w3").reason_by_url() == {HOME: "not_due", f"{HOME}news": "ok", f"{HOME}new-xxx": "ok"}
+    not_due = dict.fromkeys([HOME, f"{HOME}new-x", f"{HOME}new-xx"], "not_due")
+    assert trial.crawl("w3").reason_by_url() == not_due | {f"{HOME}news": "ok", f"{HOME}new-xxx": "ok"}
 
 
 def test_a_feed_wave_fetches_new_items_and_those_that_failed(web, study):

@@ -277,4 +277,4 @@ def test_sites_are_compared_by_their_pages_table(web, study):
     summary, rows = wave_comparison(trial.context(), "w2"), rows_of(trial)
     assert (summary["text_from"], summary["records_read"]) == ("pages", 2)
     assert [rows[path]["text_changed"] for path in ("/nonce", "/edited", "/hidden")] == [False, True, True]
-    assert summary["not_compared_by_cause"] == {"not_discovered": 2}
+    assert summary["not_compared_by_cause"] == {"not_discovered": 1} and rows["/old"]["change"] == "lost"
