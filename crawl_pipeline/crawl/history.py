@@ -224,4 +224,5 @@ def _owed(outcomes: pl.LazyFrame) -> pl.LazyFrame:
     """Selects the items that may do better another day. What is gone or forbidden is asked for only while listed."""
     final = pl.col("reason").is_in(["http_404", "http_410", "robots_denied", "invalid_url"])
     missed = (pl.col("state") == "failed") & ~final | pl.col("reason").is_in(["over_budget", "not_attempted"])
-    return outcomes.filter(missed, kind="page").select("url", feed="referrer", title="link_text")
+    is_item = pl.col("kind").is_in(["page", "file"])
+    return outcomes.filter(missed, is_item).select("url", feed="referrer", title="link_text")

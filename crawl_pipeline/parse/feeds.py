@@ -109,14 +109,17 @@ def _xml_item(reader: XmlReader, record: Element, base: str) -> Item | None:
         *media,
     ]
     described = [record, *groups, *media]
+    # A picture only illustrates an item. WordPress adds the author's, with the author's name for its title.
+    titled = [record, *groups, *(each for each in media if not _declared_file(each)[1].startswith("image/"))]
+    source = record.child("source", "atom:source")  # where an aggregator took it from
     content = next(filter(None, (parent.child(*_CONTENTS) for parent in described)), None)
     return _item(
         identifier,
         _link([record.value("link"), *alternates], base) or _link([identifier] if is_permalink else [], None),
-        next(filter(None, (_title(reader, parent) for parent in described)), None),
-        _author(record),
-        [date.text for date in record.all(*_PUBLISHED)],
-        [date.text for date in record.all(*_UPDATED)],
+        next(filter(None, (_title(reader, parent) for parent in titled)), None),
+        _author(record) or (_author(source) if source else None),
+        [_date_text(date) for date in record.all(*_PUBLISHED)],
+        [_date_text(date) for date in record.all(*_UPDATED)],
         (reader.markup(content).strip() if content.children else content.text) if content else "",
         _enclosures(map(_declared_file, files), base),
     )
@@ -146,7 +149,18 @@ def _title(reader: XmlReader, parent: Element) -> str | None:
 
 def _author(parent: Element) -> str | None:
     author = parent.child(*_AUTHORS)
-    return _name(author.value("name", "atom:name", "email", "atom:email") or author.text) if author else None
+    return _name(author.value("name", "atom:name", "email", "atom:email") or _inner_text(author)) if author else None
+
+
+def _date_text(date: Element) -> str:
+    """Prefers the attribute of HTML's `time`, whose text is mostly without its zone."""
+    return next((time.attribute("datetime") for time in date.all("time")), "") or _inner_text(date)
+
+
+def _inner_text(element: Element) -> str:
+    """Looks into the HTML in which templates, such as Drupal's, wrap a value."""
+    wrappers = element.all("a", "div", "span", "time")
+    return element.text or next(filter(None, map(_inner_text, wrappers)), "")
 
 
 def _ttl(channel: Element) -> float | None:

@@ -46,8 +46,8 @@ _SUBTYPE_WORDS = (
     ("document", ("msword", "officedocument", "opendocument", "powerpoint", "rtf", "epub", "postscript", "markdown")),
     ("font", ("font",)),
     ("archive", ("zip", "x-tar", "rar", "compress", "x-xz", "zstd", "java-archive", "iso9660", "diskimage", "warc")),
-    ("code", ("javascript", "ecmascript", "css", "wasm", "python", "x-sh")),
     ("video", ("mpegurl", "dash+xml", "flash")),
+    ("code", ("javascript", "ecmascript", "css", "wasm", "python", "x-sh")),
     ("audio", ("ogg",)),
 )
 

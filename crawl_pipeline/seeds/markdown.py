@@ -45,7 +45,7 @@ def _links(text: str, notes: Counter[str]) -> Iterator[Cells]:
     parser.normalizeLink = str  # type: ignore[assignment,method-assign]
     found: dict[str, Any] = {}
     section, used, earlier = "", set(), ["", ""]
-    for block in parser.parse(without_comments(text), found):
+    for block in parser.parse(without_comments(text).replace("\xa0", " "), found):
         inline = block.children or []
         if earlier[-1] == "heading_open":
             section = "".join(token.content for token in inline if token.type != "html_inline").strip(_MARKS)[:200]

@@ -4,7 +4,7 @@ import pytest
 
 from crawl_pipeline.api import open_study
 from crawl_pipeline.crawl.explore import feeds
-from crawl_pipeline.demo.answers import page, reply
+from crawl_pipeline.demo.answers import in_turn, page, reply
 from crawl_pipeline.tables import writing
 from crawl_pipeline.tables.writing import write_part
 from tests.trial import SHARD_STAGES, seed_list
@@ -105,3 +105,25 @@ def test_items_that_an_older_release_drafted_get_the_later_columns(web, study):
             stage(context, "w1", 0)
     items = trial.crawl().table("items")
     assert len(items) == 8 and set(items["truncated"]) == {None, False}
+
+
+def test_an_episode_that_failed_is_asked_for_again_after_its_feed_dropped_it(web, study):
+    feed = in_turn(reply(rss("<enclosure url='/1.mp3'/><enclosure url='/1.png'/>")), reply(rss()))
+    web.site("pod.test", {"/feed": feed, "/1.mp3": in_turn(reply(status=500), SOUND)})
+    trial = study(["http://pod.test/feed"], mode="feed", files={"fetch": ["audio"]})
+    assert trial.crawl("w1").row("http://pod.test/1.mp3")["state"] == "failed"
+    assert trial.crawl("w2").reason_by_url() == {"http://pod.test/feed": "ok", "http://pod.test/1.mp3": "ok"}
+
+
+def test_an_item_whose_page_is_named_like_a_file_is_fetched(web, study):
+    links = "/wiki/Node.js", "/wiki/File:Harbour.jpg", "/report.pdf"
+    web.site("a.test", {"/feed": reply(rss(*(f"<link>{link}</link>" for link in links))), "*": page("About it")})
+    wave = study(["http://a.test/feed"], mode="feed").crawl()
+    assert [wave.row(f"http://a.test{link}")["reason"] for link in links] == ["ok", "ok", "file"]
+
+
+def test_old_items_do_not_keep_new_ones_out_of_the_queue(web, study):
+    web.site("a.test", {"/feed": reply(rss(*(f"<link>/{n}</link>" for n in range(6)))), "*": page("An item")})
+    trial = study(["http://a.test/feed"], mode="feed", limits={"queue_per_site": 3})
+    assert [trial.crawl(wave).reasons()["ok"] for wave in ("w1", "w2")] == [4, 4]
+    assert sorted(web.paths("a.test")) == [*(f"/{n}" for n in range(6)), "/feed", "/feed"]

@@ -219,3 +219,23 @@ VALUES = st.recursive(
 def test_a_json_feed_of_any_shape_is_read(items):
     found = read_feed(json.dumps({"version": "https://jsonfeed.org/version/1", "items": items}).encode(), None, URL)
     assert all(isinstance(item.id, str) and item.id for item in found.items)
+
+
+def test_an_untitled_post_is_not_named_after_its_pictures():
+    media = "<item><media:content url='/file' medium='{}'><media:title>Ann</media:title></media:content></item>"
+    assert [item.title for item in channel(media.format("image") + media.format("video")).items] == [None, "Ann"]
+
+
+def test_values_that_a_template_wrapped_in_html():
+    (item,) = channel(
+        """<item><title><a href="/1">One</a></title><dc:creator><span><a href="/ann">Ann</a></span></dc:creator>
+        <pubDate><time datetime="1970-01-01T00:01:00Z">Thu, 01/01/1970 - 01:01</time></pubDate>
+        <atom:updated><span>1970-01-01T00:02:00Z</span></atom:updated></item>"""
+    ).items
+    assert (item.title, item.author, item.published, item.updated) == ("One", "Ann", 60, 120)
+
+
+def test_an_aggregated_entry_has_the_author_of_its_source():
+    by = "<author><name>{}</name></author>".format
+    body = f"<feed>{by('Planet')}<entry><id>1</id><source>{by('Ann')}</source></entry><entry><id>2</id></entry></feed>"
+    assert [item.author for item in read_feed(body.encode(), None, URL).items] == ["Ann", "Planet"]

@@ -14,6 +14,7 @@ FILES = [
     ("/a.svg", "image/svg+xml", "image"),
     ("/a.mp3", "audio/mpeg", "audio"),
     ("/a.webm", "video/webm", "video"),
+    ("/a.swf", "application/x-shockwave-flash", "video"),
     ("/a.tar.gz", "application/gzip", "archive"),
     ("/a.js", "text/javascript", "code"),
     ("/a.woff2", "application/font-woff2", "font"),

@@ -98,6 +98,10 @@ def test_lists_as_people_write_them(read, form):
     assert read("# Sites\n\n" + "\n".join(map(form.format, urls)))["url"] == urls
 
 
+def test_no_break_spaces_in_pasted_markdown_are_spaces(read):
+    assert read(MARKDOWN.replace(" ", "\xa0")).fingerprint == read(MARKDOWN).fingerprint
+
+
 def test_a_table_with_markdown_in_its_notes_is_still_a_table(read):
     assert read("url,note\na.test,[x](https://x.test/)\nb.test,- [y](https://y.test/)")["host"] == ["a.test", "b.test"]
 

@@ -14,9 +14,9 @@ from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.feeds import MAX_FEED_BYTES, Enclosure, Feed
 from crawl_pipeline.parse.link_list import Link
-from crawl_pipeline.policy.media import kind_of_type, kind_of_url
+from crawl_pipeline.policy.media import kind_of_type, kind_of_url, may_be_a_page
 from crawl_pipeline.policy.urls import Url, canonical_href, split
-from crawl_pipeline.storage.ledger.changes import Change, Kind, Settled
+from crawl_pipeline.storage.ledger.changes import Change, Found, Kind, Settled
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
 
@@ -72,11 +72,14 @@ class FeedExplorer(FollowingExplorer):
         if page.feed and self.study.feeds.fetch_items:
             items = page.feed.items
             enclosed = {file.url: file for item in items for file in item.enclosures}
-            # Pages come first, so that files which are only cited do not take their places in the queue.
             listed = [(item.url, item.title) for item in items if item.url]
             listed += [(file.url, item.title) for item in items for file in item.enclosures]
-            for href, title in (*listed, *self._history.owed(page.url)):
-                self._add(href, title, enclosed.get(href), budget, finds)
+            listed += self._history.owed(page.url)
+            allowed = (self._found(href, title, enclosed.get(href), budget, finds) for href, title in listed)
+            # What is wanted comes first, or old items and cited files would keep it out of the queue in every wave.
+            for found in sorted(filter(None, allowed), key=lambda found: bool(found.reason)):
+                if not self.seen.look_up(found.url):
+                    finds.add_within(budget, found)
         elif (
             not page.feed
             and finds.pending.kind == Kind.SEED
@@ -85,21 +88,25 @@ class FeedExplorer(FollowingExplorer):
         ):
             finds.add_within(budget, finds.found(split(feed), Kind.FEED))
 
-    def _add(self, listed: str, title: str | None, enclosure: Enclosure | None, budget: Budget, finds: Finds) -> None:
+    def _found(
+        self, listed: str, title: str | None, enclosure: Enclosure | None, budget: Budget, finds: Finds
+    ) -> Found | None:
         href = canonical_href(listed, strip_params=self.study.fetch.strip_params)
-        if not href or self.seen.look_up(href) or not budget.terms.allows(url := split(href)):
-            return
+        if not href or not budget.terms.allows(url := split(href)):
+            return None
         found = finds.found(url, Kind.PAGE, title and title[:200])
-        if file_kind := self._kind_of(enclosure, url) if enclosure else kind_of_url(url):
+        if file_kind := self._kind_of(enclosure, url):
             found.kind, found.label = Kind.FILE, file_kind
         if self._history.reached(url.href):
             found.reason = Reason.SEEN_BEFORE
         elif file_kind and file_kind not in self.study.files.fetch:
             found.reason = Reason.FILE
-        finds.add_within(budget, found)
+        return found
 
-    def _kind_of(self, enclosure: Enclosure, url: Url) -> str | None:
-        """Goes by its declared type and its name, either of which may make it wanted. None lets the response decide."""
+    def _kind_of(self, enclosure: Enclosure | None, url: Url) -> str | None:
+        """Goes by a declared type and the name, either of which may make it wanted. None lets the response decide."""
+        if enclosure is None:
+            return None if may_be_a_page(url) else kind_of_url(url)
         wanted, declared = self.study.files.fetch, kind_of_type(enclosure.type)
         if kinds := [kind for kind in (None if declared == "other" else declared, kind_of_url(url)) if kind]:
             return min(kinds, key=lambda kind: kind not in wanted)
