@@ -171,8 +171,8 @@ class _Pass:
             yield CookieExplorer(scopes, ledger)
         if following:
             yield following
-        if following and study.extract:
-            yield TextExplorer(ParseCache(self._journal.folder.parent))
+        if study.extracts_while_fetching:
+            yield TextExplorer(ParseCache(self._journal.folder.parent, study.text))
 
     async def run(self) -> None:
         await self._check_canary_at_start()

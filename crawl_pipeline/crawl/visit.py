@@ -182,7 +182,8 @@ class FetchedPage:
 
     @cached_property
     def extracted(self) -> Page | None:
-        return read_page(self.shown) if self.shown else None
+        """What the page says. It is read in the event loop, and so always by the fast method."""
+        return read_page(self.shown, "fast", self.response.headers, self.study.agent) if self.shown else None
 
     @property
     def text(self) -> str:

@@ -31,7 +31,7 @@ from crawl_pipeline.tables.links import lacks_sites, with_sites
 from crawl_pipeline.tables.ranks import ranks
 from crawl_pipeline.tables.robots import robots
 from crawl_pipeline.tables.schemas import TABLES
-from crawl_pipeline.tables.schemas.content import LINKS
+from crawl_pipeline.tables.schemas.content import LINKS, PAGES
 from crawl_pipeline.tables.schemas.derived import RANKS, ROBOTS, SEED_PATHS
 from crawl_pipeline.tables.schemas.table import BIG, Column, Table
 from crawl_pipeline.tables.seed_paths import seed_paths
@@ -51,10 +51,12 @@ class Parts(NamedTuple):
 
     store: Store
     sizes: dict[str, int]  #: by key, in order
+    schema: pl.Schema | None = None  #: today's columns, if the files may lack some
 
     def scan(self) -> pl.LazyFrame:
         locations = [self.store.location(key) for key in self.sizes]
-        return pl.scan_parquet(locations, storage_options=self.store.scan_options(), glob=False)
+        rows = pl.scan_parquet(locations, storage_options=self.store.scan_options(), glob=False)
+        return rows.match_to_schema(self.schema, missing_columns="insert") if self.schema else rows
 
 
 class Offer(NamedTuple):
@@ -148,7 +150,7 @@ def _brought_up_to_date(wave: WaveTables, table: Table, stored: Parts) -> Parts:
     """Copies the `links` of release 1.0 with the later columns, where nulls would pass for no third parties."""
     if table is LINKS and lacks_sites(stored.scan()):
         return _written(wave, LINKS, map(with_sites, wave.files.parts(LINKS.name)))
-    return stored
+    return stored._replace(schema=PAGES.schema) if table is PAGES else stored
 
 
 def _derived(wave: WaveTables) -> Iterator[Offer]:

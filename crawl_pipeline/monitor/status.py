@@ -269,7 +269,7 @@ class StatusReader:
         forecaster = Forecaster(
             Patience.of(start.settings),
             slots=study.fetch.concurrency,
-            extracts=study.extract and study.mode == "list",  # the other modes extract as they fetch
+            extracts=study.text if study.extract and not study.extracts_while_fetching else None,
             silences=Silence.of_list(start.summary.get("bare_domains"), of=valid),
             last_wave=Habits.of_wave(last) if last and last.settings["mode"] == study.mode else None,
         )

@@ -10,11 +10,12 @@ from crawl_pipeline.archive.reader import Place
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.pages.drafts import Workspace
 from crawl_pipeline.pages.extraction import Candidate, ExtractionSettings
+from crawl_pipeline.parse import reservations
 from crawl_pipeline.parse.html import HTML_TYPES, UNKNOWN_TYPES
 from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.tables.wave_files import WaveFiles
 
-_HEADERS_READ = "x-robots-tag", "link", "refresh"
+_HEADERS_READ = "link", "refresh", *reservations.HEADERS
 _SCHEMA = """
 CREATE TABLE candidates (
     url PRIMARY KEY, url_id, site, fetched_at, truncated, rank, for_items, revisit_of, key, offset, length,

@@ -14,6 +14,7 @@ from crawl_pipeline.parse.html import MAX_HTML_BYTES, is_html, parse_html
 from crawl_pipeline.parse.links import PageLinks, links_of, merged_links
 from crawl_pipeline.parse.text import Page, merged_pages, read_page
 from crawl_pipeline.policy.media import media_type
+from crawl_pipeline.study.settings import TextMethod
 
 
 class ExtractionSettings(msgspec.Struct, frozen=True):
@@ -25,12 +26,14 @@ class ExtractionSettings(msgspec.Struct, frozen=True):
     strip_params: list[str]
     follows_links: bool
     requisites: bool
+    text: TextMethod
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "ExtractionSettings":
         mode = settings["mode"]
         agent, strip_params = settings["agent"], settings["fetch.strip_params"]
-        return cls(settings["extract"], mode == "feed", agent, strip_params, mode == "site", settings["requisites"])
+        requisites, text = settings["requisites"], settings["text"]
+        return cls(settings["extract"], mode == "feed", agent, strip_params, mode == "site", requisites, text)
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -45,7 +48,7 @@ class Candidate(msgspec.Struct, frozen=True):
     for_items: bool
     body: Place
     dom: Place | None = None  #: if the page was rendered
-    #: For a revisit: its headers that bear on links and indexing, with those that a 304 inherited.
+    #: For a revisit: its headers that bear on links, indexing and reservations, with those that a 304 inherited.
     revisit_headers: Headers | None = None
 
     @property
@@ -106,7 +109,7 @@ def _page_of(
     body: bytes, content_type: str | None, url: str, headers: Headers, rules: ExtractionSettings
 ) -> ExtractedPage:
     document = parse_html(body, content_type, url)
-    page = read_page(document)
+    page = read_page(document, rules.text, headers, rules.agent)
     links = links_of(
         document, strip_params=rules.strip_params, headers=headers, agent=rules.agent, for_replay=rules.requisites
     )

@@ -10,7 +10,7 @@ from crawl_pipeline.parse.duplicates import duplicate_groups
 from crawl_pipeline.storage.wave.heads import Summary
 from crawl_pipeline.tables.links import lacks_sites, with_sites
 from crawl_pipeline.tables.rows import IDS_PER_SHARD
-from crawl_pipeline.tables.schemas.content import ITEMS
+from crawl_pipeline.tables.schemas.content import ITEMS, PAGES
 from crawl_pipeline.tables.wave_files import WaveFiles
 from crawl_pipeline.tables.writing import write_part
 
@@ -40,6 +40,7 @@ def join_drafts(shards: Sequence[WaveFiles], space: Workspace) -> Joined:
         lost_pages, lost_feeds = (lost.filter(is_feed=is_feed)["url"] for is_feed in (False, True))
         for path, draft in _drafts(shard, "pages", space.check_stop):
             rows = draft.filter(~pl.col("url").is_in(lost_pages.implode())).collect()
+            rows = rows.match_to_schema(PAGES.schema, missing_columns="insert")  # an older release's has fewer columns
             _keep(space, path, rows.with_columns(duplicate_group=_groups_of(rows["duplicate_group"], renamed)))
         for table, column, urls in (("links", "source", lost_pages), ("items", "feed", lost_feeds)):
             repeated = pl.col(column).is_in(urls.implode())

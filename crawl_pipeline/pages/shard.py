@@ -9,6 +9,7 @@ import msgspec
 from isal import igzip_lib
 
 from crawl_pipeline.pages.candidates import candidates_of
+from crawl_pipeline.pages.content_signals import ContentSignals
 from crawl_pipeline.pages.drafts import DRAFTS, SIGNATURES, Workspace
 from crawl_pipeline.pages.extraction import (
     Candidate,
@@ -18,8 +19,10 @@ from crawl_pipeline.pages.extraction import (
     Unread,
     read_candidate,
 )
-from crawl_pipeline.pages.isolation import Isolated
 from crawl_pipeline.parse.feeds import MAX_FEED_BYTES, Feed
+from crawl_pipeline.parse.isolation import Isolated, ParserDied
+from crawl_pipeline.parse.main_text import extractor_of
+from crawl_pipeline.parse.precise_text import TRAFILATURA
 from crawl_pipeline.parse.signatures import SIGNATURE_VERSION, signature_of
 from crawl_pipeline.parse.text import MIN_PAGES, Boilerplate, Page
 from crawl_pipeline.policy.sites import site_of
@@ -34,6 +37,7 @@ from crawl_pipeline.tables.writing import TableWriter
 #: No more of a record is read, since no parser would use it.
 _MAX_RECORD = MAX_FEED_BYTES + 2 * 2**20
 
+_MAX_CPU_SECONDS = 60
 _UNREAD_NAMED = 20
 _PAGES_PER_ROOM_CHECK = 100
 
@@ -45,9 +49,11 @@ def extract_shard(
     with (
         space.database("candidates") as chosen,
         space.database("texts") as texts,
-        closing(Isolated(read_candidate)) as in_child,
+        closing(Isolated(read_candidate, _MAX_CPU_SECONDS)) as in_child,
+        closing(TRAFILATURA),
     ):
-        drafts = _Drafts(shard, rules, space, _SiteTexts(texts, space.check_stop))
+        signals = ContentSignals(files, rules.agent, space.check_stop)
+        drafts = _Drafts(shard, rules, space, _SiteTexts(texts, space.check_stop), signals)
         read = in_child if isolated else read_candidate
         candidates = candidates_of(files, rules, chosen, space)
         records = files.archive.read_many(candidates, lambda candidate: candidate.body, _MAX_RECORD)
@@ -57,7 +63,11 @@ def extract_shard(
                 space.check_room()
             if not isinstance(record.fault, Missing):
                 dom = files.archive.read(candidate.dom) if candidate.dom else None
-                drafts.add(candidate, _cached(candidate, cache) or read(candidate, record, dom, rules))
+                try:
+                    extracted = _cached(candidate, cache) or read(candidate, record, dom, rules)
+                except ParserDied as death:
+                    extracted = Unread(death.reason, death.detail)
+                drafts.add(candidate, extracted)
             elif candidate.is_revisit:
                 drafts.add(candidate, Unread("original_missing", f"{candidate.body.key} is not in the store"))
             else:
@@ -122,8 +132,11 @@ class _SiteTexts:
 class _Drafts:
     """Turns what was extracted into the shard's rows, and counts it for the summary."""
 
-    def __init__(self, shard: int, rules: ExtractionSettings, space: Workspace, texts: _SiteTexts) -> None:
-        self._texts, self._strip_params = texts, rules.strip_params
+    def __init__(
+        self, shard: int, rules: ExtractionSettings, space: Workspace, texts: _SiteTexts, signals: ContentSignals
+    ) -> None:
+        self._texts, self._signals = texts, signals
+        self._method, self._strip_params = rules.text, rules.strip_params
         self._counts = dict.fromkeys(("feeds", "inherited", "noindex", "truncated"), 0)
         self._unread: Counter[str] = Counter()
         self._unread_urls: dict[str, str] = {}
@@ -154,8 +167,9 @@ class _Drafts:
         for parts in self._parts.values():
             parts.close()
         rows = {name: parts.count for name, parts in self._parts.items() if name != SIGNATURES.name}
-        unread = {"unread": dict(self._unread), "unread_urls": self._unread_urls}
-        return rows | self._counts | unread | {"signature_version": SIGNATURE_VERSION}
+        unread = {"unread": dict(self._unread), "unread_urls": self._unread_urls, "unread_robots": self._signals.unread}
+        made_by = {"text": self._method, "extractor": extractor_of(self._method)}
+        return rows | self._counts | unread | made_by | {"signature_version": SIGNATURE_VERSION}
 
     def _add_feed(self, candidate: Candidate, feed: Feed) -> None:
         self._counts["feeds"] += 1
@@ -205,8 +219,12 @@ class _Drafts:
             noindex=held.noindex,
             inherited=candidate.is_revisit,
             truncated=held.truncated,
+            author=page.author,
+            published=page.published,
+            description=None if held.noindex else page.description,
+            reservations=sorted({*page.reservations, *self._signals.reserved_for(candidate.url)}),
         )
-        self._parts["pages"].add(row, len(text) + sum(map(len, row.json_ld)))
+        self._parts["pages"].add(row, len(text) + len(row.description or "") + sum(map(len, row.json_ld)))
 
     def _add_signature(self, candidate: Candidate, **columns: object) -> None:
         row = SIGNATURES.new_row(url=candidate.url, url_id=candidate.url_id, rank=candidate.rank, **columns)

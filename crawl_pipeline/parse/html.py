@@ -31,6 +31,7 @@ class Document:
     encoding: str  #: the Python codec that the body was in
     markup: bytes
     truncated: bool  #: the end of the page lay beyond a limit, and was not read
+    is_plain: bool = False
 
     @cached_property
     def tree(self) -> LexborHTMLParser:
@@ -49,7 +50,7 @@ def parse_html(body: bytes, content_type: str | None, url: str) -> Document:
         markup, cut = b"<plaintext>" + markup, False
     else:
         markup, cut = within_limits(markup)
-    return Document(url, encoding, markup, cut or len(body) > MAX_HTML_BYTES)
+    return Document(url, encoding, markup, cut or len(body) > MAX_HTML_BYTES, plain)
 
 
 def is_html(content_type: str | None, body: bytes) -> bool:

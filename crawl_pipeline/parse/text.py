@@ -1,13 +1,17 @@
-"""What a page says: its title, main text, language and structured data, and which blocks its whole site repeats."""
+"""What a page says: its main text, language and metadata, and which blocks its whole site repeats."""
 
 import re
+from collections.abc import Iterable
 
 import msgspec
 import pycld2
 from selectolax.lexbor import LexborHTMLParser
 
-from crawl_pipeline.parse.blocks import main_blocks
 from crawl_pipeline.parse.html import Document
+from crawl_pipeline.parse.main_text import main_blocks
+from crawl_pipeline.parse.metadata import metadata_of, metas_of, one_line
+from crawl_pipeline.parse.reservations import reservations_of
+from crawl_pipeline.study.settings import TextMethod
 
 MAX_TITLE = 1_000
 MAX_TEXT = 2_000_000
@@ -43,15 +47,22 @@ class Page(msgspec.Struct, frozen=True):
     language: str | None  #: ISO 639-1
     json_ld: list[str]  #: each a valid JSON object or array
     truncated: bool = False  #: the text went on beyond its limit
+    author: str | None = None
+    published: float | None = None
+    description: str | None = None
+    reservations: list[str] = []  #: those of its meta tags and headers
 
 
-def read_page(document: Document) -> Page:
+def read_page(document: Document, method: TextMethod, headers: Iterable[tuple[str, str]] = (), agent: str = "") -> Page:
+    """Reads a page. `agent` is our product token, which its meta tags and `headers` may address."""
     tree = document.tree
-    text = "\n\n".join(main_blocks(tree))
+    text = "\n\n".join(main_blocks(document, method))
     text, cut = text[:MAX_TEXT], len(text) > MAX_TEXT
     root = tree.root.attributes if tree.root else {}
     language = language_of(text, root.get("lang") or root.get("xml:lang"))
-    return Page(_title(tree), text, language, _json_ld(tree), cut)
+    metas, json_ld = metas_of(tree), _json_ld(tree)
+    about, reservations = metadata_of(tree, metas, json_ld), reservations_of(metas, headers, agent)
+    return Page(_title(tree), text, language, json_ld, cut, *about, reservations)
 
 
 def merged_pages(plain: Page, rendered: Page) -> Page:
@@ -65,6 +76,10 @@ def merged_pages(plain: Page, rendered: Page) -> Page:
         rendered.language or plain.language,
         list(dict.fromkeys(rendered.json_ld + plain.json_ld)),
         plain.truncated or rendered.truncated,
+        rendered.author or plain.author,
+        rendered.published or plain.published,
+        rendered.description or plain.description,
+        sorted({*plain.reservations, *rendered.reservations}),
     )
 
 
@@ -73,7 +88,7 @@ def _title(tree: LexborHTMLParser) -> str | None:
     for selector in ("head > title", ":not(svg, symbol, g, path) > title", "meta[property='og:title']", "h1"):
         if (node := tree.css_first(selector)) is not None:
             text = node.attributes.get("content") if node.tag == "meta" else node.text()
-            if title := " ".join((text or "").lstrip()[: 10 * MAX_TITLE].split())[:MAX_TITLE]:
+            if title := one_line(text or "", MAX_TITLE):
                 return title
     return None
 

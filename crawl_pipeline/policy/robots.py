@@ -4,6 +4,7 @@ import codecs
 import math
 import re
 import sys
+from collections.abc import Iterable
 from functools import cached_property
 from urllib.parse import quote
 
@@ -18,10 +19,14 @@ MAX_BYTES = 1024 * 1024  # section 2.5 asks for at least 500 KiB
 MAX_REDIRECTS = 5  # section 2.3.1.2
 MAX_AGE = 24 * 3600  # section 2.4
 MAX_SITEMAPS = 1000
+#: The most uses that are read from the `Content-Signal` lines of a file, or from the headers of a page.
+MAX_SIGNALS = 20
 #: The characters of rules, about 200 lines, that protego is given whole.
 MOST_UNINDEXED = 6000
 
 _FIELD = re.compile(r"\s*(user[- _]?agent|allow|dis+al+ow|crawl[- _]?delay|site-?map)(?:\s*:|\s)([^#]*)", re.IGNORECASE)
+_SIGNAL_FIELD = re.compile(r"\s*(user[- _]?agent|allow|dis+al+ow|content-signals?)\s*:([^#]*)", re.IGNORECASE)
+_SIGNAL = re.compile(r"(?<![^\s,;])([a-z][a-z0-9_-]{0,39}) ?= ?(yes|no)\b")
 _PRODUCT_TOKEN = re.compile(r"\*(?!\S)|[A-Za-z0-9_-]*")
 _SECONDS = re.compile(r"(\d+[.,]?\d*|\.\d+)(e\d+)?", re.IGNORECASE)
 
@@ -68,15 +73,59 @@ class RobotsRules(msgspec.Struct, dict=True, omit_defaults=True):
 
 def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
     """Merges the groups that name our whole product token, or else those for `*` (section 2.2.1)."""
+    fields = _fields(robots_text(body, cut=cut), _FIELD)
+    groups = _groups((line for line in fields if not line[0].startswith("site")), agent)
+    group = groups.get(agent.lower(), groups.get("*", []))
+    delays = [_seconds(value) for field, value in group if field.startswith("crawl")]
+    rules = [(field, value) for field, value in group if value and not field.startswith("crawl")]
+    return RobotsRules(
+        [f"{'Allow' if field == 'allow' else 'Disallow'}: {value}" for field, value in rules],
+        max(delays, default=0),
+        [value for field, value in fields if value and field.startswith("site")][:MAX_SITEMAPS],
+    ).indexed()
+
+
+def content_signals(text: str, agent: str) -> dict[str, RobotsRules]:
+    """Reads a file's `Content-Signal` lines (contentsignals.org): for each use, the paths that it is allowed for.
+
+    A line may begin with a path, and the longest that matches decides. The lines for our agent override those for `*`
+    use by use. Lines above the first group count as lines for `*`, and of a yes and a no for one path, the no stands.
+    """
+    if "content-signal" not in text.lower():
+        return {}
+    fields = [("user-agent", "*"), ("allow", ""), *_fields(text, _SIGNAL_FIELD)]
+    groups, by_use = _groups(fields, agent), dict[str, dict[str, bool]]()
+    for member in ("*", agent.lower()):
+        said: dict[str, dict[str, bool]] = {}
+        for value in (value for field, value in groups.get(member, []) if field.startswith("content")):
+            path = value.split()[0] if value.startswith(("/", "*")) else "/"
+            for use, allowed in signals_in(value):
+                paths = said.setdefault(use, {})
+                paths[path] = allowed and paths.get(path, True)
+        by_use |= said
+    refused = [(use, paths) for use, paths in by_use.items() if not all(paths.values())][:MAX_SIGNALS]
+    return {
+        use: RobotsRules([f"{'Allow' if ok else 'Disallow'}: {path}" for path, ok in paths.items()]).indexed()
+        for use, paths in refused
+    }
+
+
+def signals_in(value: str) -> list[tuple[str, bool]]:
+    """Returns the uses that a `Content-Signal` such as "search=yes, ai-train=no" names, and whether each is allowed."""
+    return [(use, answer == "yes") for use, answer in _SIGNAL.findall(value.lower())[:MAX_SIGNALS]]
+
+
+def _fields(text: str, known: re.Pattern[str]) -> list[tuple[str, str]]:
+    matches = map(known.match, re.split(r"\r\n|\r|\n", text))
+    return [(match[1].lower(), match[2].strip()) for match in matches if match]
+
+
+def _groups(fields: Iterable[tuple[str, str]], agent: str) -> dict[str, list[tuple[str, str]]]:
+    """Gathers the lines for our agent and those for `*`, under whichever of the two the file names."""
     groups: dict[str, list[tuple[str, str]]] = {}
-    wanted, members, in_rules, sitemaps = {agent.lower(), "*"}, set[str](), False, []
-    for line in re.split(r"\r\n|\r|\n", robots_text(body, cut=cut)):
-        if not (match := _FIELD.match(line)):
-            continue
-        field, value = match[1].lower(), match[2].strip()
-        if field.startswith("site"):
-            sitemaps.append(value)
-        elif field.startswith("user"):
+    wanted, members, in_rules = {agent.lower(), "*"}, set[str](), False
+    for field, value in fields:
+        if field.startswith("user"):
             token = next(_PRODUCT_TOKEN.finditer(value))[0].lower()
             members = (set() if in_rules else members) | ({token} & wanted)
             in_rules = False
@@ -86,14 +135,7 @@ def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
             in_rules = True
             for member in members:
                 groups[member].append((field, value))
-    group = groups.get(agent.lower(), groups.get("*", []))
-    delays = [_seconds(value) for field, value in group if field.startswith("crawl")]
-    rules = [(field, value) for field, value in group if value and not field.startswith("crawl")]
-    return RobotsRules(
-        [f"{'Allow' if field == 'allow' else 'Disallow'}: {value}" for field, value in rules],
-        max(delays, default=0),
-        [sitemap for sitemap in sitemaps if sitemap][:MAX_SITEMAPS],
-    ).indexed()
+    return groups
 
 
 def robots_text(body: bytes, *, cut: bool = False) -> str:

@@ -26,6 +26,7 @@ _PACKAGES = (
     "pycares",
     "resiliparse",
     "selectolax",
+    "trafilatura",
 )
 
 

@@ -11,7 +11,8 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 
 
 def extract(work: Work) -> Summary:
-    settings, head = work.start.settings, work.lease.head
+    settings = {"text": work.context.study.text} | work.start.settings  # release 1.0 had no such setting
+    head = work.lease.head
     if not settings["extract"] and settings["mode"] != "feed":
         return {}
     # What stopped this shard before may have been a page, and would stop it again.
@@ -21,7 +22,8 @@ def extract(work: Work) -> Summary:
 def extract_published(manifest: Manifest, work: Work) -> Summary:
     published, own = WaveFiles.published(work.context.store, manifest), f"/shard-{work.shard:04d}-"
     keys = {path: key for path, key in published.keys.items() if path.startswith("warc/") or own in path}
-    settings = manifest.settings | {"extract": True, "mode": "list"}  # a feed wave has its items already
+    # A feed wave has its items already.
+    settings = manifest.settings | {"extract": True, "mode": "list", "text": work.context.study.text}
     return _extract(work, WaveFiles(work.context.store, manifest.wave, keys), settings, isolated=True)
 
 
@@ -33,5 +35,6 @@ def _extract(work: Work, files: WaveFiles, settings: Mapping[str, Any], *, isola
     from crawl_pipeline.storage.parse_cache import ParseCache
 
     space = Workspace(work.scratch, work.keep, work.context.check_stop, work.check_room)
-    with closing(ParseCache(work.scratch.parent)) as cache:
-        return extract_shard(files, work.shard, ExtractionSettings.of(settings), space, cache, isolated=isolated)
+    rules = ExtractionSettings.of(settings)
+    with closing(ParseCache(work.scratch.parent, rules.text)) as cache:
+        return extract_shard(files, work.shard, rules, space, cache, isolated=isolated)

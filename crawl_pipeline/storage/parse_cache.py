@@ -12,7 +12,9 @@ import msgspec
 from isal import igzip_lib
 
 from crawl_pipeline.parse.links import PageLinks
+from crawl_pipeline.parse.main_text import extractor_of
 from crawl_pipeline.parse.text import Page
+from crawl_pipeline.study.settings import TextMethod
 
 MAX_BYTES = 2 * 10**9
 
@@ -25,7 +27,7 @@ _FIND = "SELECT packed FROM pages WHERE url = ?1 AND fetched_at BETWEEN ?2 - 2e-
 
 
 class _Entry(msgspec.Struct, array_like=True):
-    release: str  #: another may read pages differently
+    reader: str  #: the release and the extractor, since others may read the page differently
     url: str  #: a damaged index may point at any row
     page: Page
     links: PageLinks
@@ -34,8 +36,9 @@ class _Entry(msgspec.Struct, array_like=True):
 class ParseCache:
     """A SQLite file in a shard's `folder`, which knows a parsed page by its URL and the time of its request."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path, self._release = folder / "parse-cache.sqlite", version("crawl-pipeline")
+    def __init__(self, folder: Path, method: TextMethod) -> None:
+        self._path = folder / "parse-cache.sqlite"
+        self._reader = f"{version('crawl-pipeline')} {extractor_of(method)}"
         self._decode = msgspec.msgpack.Decoder(_Entry).decode
         self._db: sqlite3.Connection | None = None
         self._size = self._path.stat().st_size if self._path.exists() else 0
@@ -46,7 +49,7 @@ class ParseCache:
         return not self._failed and self._size < MAX_BYTES
 
     def put(self, url: str, fetched_at: float, page: Page, links: PageLinks) -> None:
-        entry = msgspec.msgpack.encode(_Entry(self._release, url, page, links))
+        entry = msgspec.msgpack.encode(_Entry(self._reader, url, page, links))
         packed = igzip_lib.compress(entry, 1, igzip_lib.COMP_GZIP)  # gzip, for its checksum
         self._size += len(packed)
         try:
@@ -60,7 +63,7 @@ class ParseCache:
         with suppress(Exception):  # a power cut can leave anything in the file
             for (packed,) in self._opened().execute(_FIND, (url, fetched_at)).fetchall():
                 entry = self._decode(igzip_lib.decompress(packed, igzip_lib.DECOMP_GZIP))
-                if (entry.release, entry.url) == (self._release, url):
+                if (entry.reader, entry.url) == (self._reader, url):
                     return entry.page, entry.links
         return None
 

@@ -20,6 +20,8 @@ from crawl_pipeline.study.values import Duration, Secret, Section, Size, beside_
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 NAME_RULE = "1 to 64 letters, digits, '.', '_' or '-', starting with a letter or digit"
 
+TextMethod = Literal["precise", "fast"]
+
 #: Settings that say how and from where the work is done. They may change during a wave, and changes are recorded.
 OPERATING = (
     "contact",
@@ -56,14 +58,23 @@ UNRECORDED = (
 #: Recorded among a wave's settings, if it has a `focus.function`: the SHA-256 of that file.
 FOCUS_CODE = "focus.function_sha256"
 #: Settings that release 1.0 lacked, each with the value that its waves were in effect crawled under.
-_LATER_SETTINGS = {"fetch.follow_forwards": False, "browser.wait": "0s"}
+_LATER_SETTINGS = {"fetch.follow_forwards": False, "browser.wait": "0s", "scope.nofollow": "obey"}
 
 
 def in_effect(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a wave's measurement settings as they took effect, so that those of any two releases can be compared."""
     settings = _LATER_SETTINGS | dict(recorded)
+    if not settings.get("extract"):
+        settings.pop("text", None)
     bounds = [settings[key] for key in ("fetch.timeout", "fetch.connect_timeout") if key in settings]
     return settings | {"fetch.connect_timeout": min(bounds, key=parse_duration, default=None)}
+
+
+def comparable(*recorded: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Returns several waves' settings in effect. `text` is among them only if every wave had that choice."""
+    waves = [in_effect(settings) for settings in recorded]
+    left_out = () if all("text" in settings for settings in waves) else ("text",)
+    return [{key: value for key, value in settings.items() if key not in left_out} for settings in waves]
 
 
 class SeedSample(Section):
@@ -145,6 +156,9 @@ class StudySettings(Section):
     )
     shards: int = Field(4, ge=1, le=4096, description="Partitions per wave. Fixed after the study's first wave.")
     extract: bool = Field(False, description="Write `pages` and `links`. True by default in site and feed mode.")
+    text: TextMethod = Field(
+        "precise", description="How `extract` finds main text: `precise` with trafilatura, `fast` with resiliparse."
+    )
     requisites: bool = Field(False, description="Also archive the styles, scripts, images and fonts that a page needs.")
     revisit: bool = Field(False, description="Make conditional requests, and write revisit records.")
     render: Literal["never", "auto", "always"] = Field(
@@ -187,6 +201,11 @@ class StudySettings(Section):
     @property
     def user_agent(self) -> str:
         return f"{self.agent} (+{self.contact})"
+
+    @property
+    def extracts_while_fetching(self) -> bool:
+        """Whether text is read while a page is parsed for its links. The precise method would hold up the crawl."""
+        return self.extract and self.mode != "list" and self.text == "fast"
 
     @cached_property
     def focus_code(self) -> UserCode | None:

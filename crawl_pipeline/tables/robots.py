@@ -1,11 +1,12 @@
 """The rows of `robots`: each seed row's robots.txt, read from the archive as `crawl/robots.py` read it."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import polars as pl
 from polars import col
 
-from crawl_pipeline.archive.reader import Place
+from crawl_pipeline.archive.reader import Place, Record
 from crawl_pipeline.outcomes import REDIRECTS
 from crawl_pipeline.policy.robots import MAX_BYTES, MAX_REDIRECTS, robots_text
 from crawl_pipeline.tables.endings import endings
@@ -24,6 +25,20 @@ def robots(files: WaveFiles) -> Iterator[pl.DataFrame]:
     wanted = answers.join(seeds, on="body", how="semi").unique("body").sort("key", "offset")
     for texts in _texts(files, wanted):
         yield from seeds.join(texts, on="body").iter_slices(_BATCH_ROWS)
+
+
+def robots_files(files: WaveFiles) -> Iterator[tuple[dict[str, Any], Record]]:
+    """Yields each distinct file's record, with whether it was `cut` and the `urls` that led to it."""
+    answers = _answers(files)
+    asked = files.scan("index").filter(role="robots").select("url").unique().collect(engine="streaming")
+    urls = _followed(asked, answers).drop_nulls("body").group_by("body").agg(urls="url")
+    wanted = answers.unique("body").join(urls, on="body").sort("key", "offset")
+    return files.archive.read_many(wanted.iter_rows(named=True), Place.of)
+
+
+def text_of(record: Record, *, cut: bool) -> str:
+    content = record.response().content(MAX_BYTES)
+    return robots_text(content.data, cut=content.cut or cut)
 
 
 def _answers(files: WaveFiles) -> pl.DataFrame:
@@ -76,8 +91,7 @@ def _texts(files: WaveFiles, wanted: pl.DataFrame) -> Iterator[pl.DataFrame]:
     batch: dict[int, str] = {}
     characters = 0
     for count, (row, record) in enumerate(files.archive.read_many(wanted.iter_rows(named=True), Place.of), 1):
-        content = record.response().content(MAX_BYTES)
-        text = batch[row["body"]] = robots_text(content.data, cut=content.cut or row["cut"])
+        text = batch[row["body"]] = text_of(record, cut=row["cut"])
         characters += len(text)
         if count == wanted.height or len(batch) == _BATCH_FILES or characters > _BATCH_CHARACTERS:
             yield pl.DataFrame(

@@ -8,12 +8,14 @@ import pytest
 
 from crawl_pipeline.api import open_study
 from crawl_pipeline.dataset.compare.results import differences_between
+from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.demo.answers import page
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.client import Client
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.formats import FORMAT_VERSION
 from crawl_pipeline.tables import writing
+from crawl_pipeline.tables.schemas.content import PAGES
 from crawl_pipeline.tables.writing import write_part
 from tests.crash.damage import harm_record, repairs_in
 from tests.formats.sample import OUTCOMES, SEEDS, SETTINGS, populate
@@ -74,6 +76,34 @@ def test_a_wave_after_an_older_one_has_the_same_settings_and_a_resumed_one_must(
     trial.configure(fetch={"follow_forwards": True})
     with pytest.raises(BadInput, match=r"fetch\.follow_forwards: false -> true"):
         trial.crawl("halfway")
+
+
+def test_text_of_an_older_release_is_queried_with_the_new_and_never_set_against_it(trial):
+    trial.crawl("new")
+    study = open_study(trial.file)
+    looked = study.query("SELECT DISTINCT wave, reservations IS NOT NULL, author FROM pages ORDER BY wave")
+    assert looked.rows() == [("finished", False, None), ("new", True, None)]
+    assert study.wave("finished").table("pages").collect_schema() == PAGES.schema
+    before, after = (trial.wave(name).manifest for name in ("finished", "new"))
+    assert "extractor" in [each.key for each in differences_between(before, after)]
+    assert not TextSource.of(before, after).from_pages and TextSource.of(before, before).from_pages
+    assert set(study.compare("finished", "new").table("changes").collect()["text_changed"].drop_nulls()) == {False}
+
+
+def test_pages_that_an_older_release_drafted_get_the_later_columns(web, study, monkeypatch):
+    def without_them(rows, path):
+        write_part(rows.drop("author", "published", "description", "reservations", strict=False), path)
+
+    for n in range(8):
+        web.site(f"site{n}.test", {"/": page("hello")})
+    trial = study([f"site{n}.test" for n in range(8)], shards=2, extract=True, text="fast")
+    seed_list(context := trial.context(), "w1")
+    with monkeypatch.context() as patch:
+        patch.setattr(writing, "write_part", without_them)
+        for stage in SHARD_STAGES:
+            stage(context, "w1", 0)
+    pages = pl.read_parquet(trial.crawl().folder / "pages/*.parquet")
+    assert pages.height == 8 and set(pages["reservations"].list.len()) == {None, 0}
 
 
 def test_the_default_connect_timeout_is_for_new_waves_only_and_shows_as_a_difference(trial, monkeypatch):

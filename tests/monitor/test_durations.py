@@ -162,13 +162,13 @@ def test_a_pilot_that_met_no_silent_host_is_not_trusted_in_silence():
 
 
 def test_status_takes_shards_that_have_not_begun_to_be_like_the_others_or_the_last_wave():
-    forecaster, new = Forecaster(DEFAULT, 256, extracts=False), Standing(urls=1000, due=1000)
+    forecaster, new = Forecaster(DEFAULT, 256, extracts=None), Standing(urls=1000, due=1000)
     ended = Standing(urls=0, number=2, first_pass=Past(100, 1000))
     assert forecaster.time_left([new], 1).wave is None
     assert forecaster.time_left([ended, *[new] * 4], 2).wave == pytest.approx(200, abs=10)
     retried = Standing(urls=0, number=3, first_pass=Past(100, 1000), to_retry=50, timeout_share=1)
     assert forecaster.time_left([retried, new], 1).wave == pytest.approx(100 + 60 + 56 + 60 + 118, abs=10)
-    informed = Forecaster(DEFAULT, 256, extracts=False, last_wave=Habits(0.1, silent=0.05, failing=0))
+    informed = Forecaster(DEFAULT, 256, extracts=None, last_wave=Habits(0.1, silent=0.05, failing=0))
     assert informed.time_left([new], 1).wave == pytest.approx(100 + 60 + 56 + 60 + 118, abs=10)
 
 
@@ -185,7 +185,7 @@ def test_status_takes_shards_that_have_not_begun_to_be_like_the_others_or_the_la
 )
 def test_status_in_a_first_pass(changes, left):
     shard = {"urls": 2000, "starts_in": None, "elapsed": 10, "done": 1000, "due": 1000, "running": 200, "pace": 100}
-    found = Forecaster(DEFAULT, 256, extracts=False).time_left([Standing(**shard | changes)], 1)
+    found = Forecaster(DEFAULT, 256, extracts=None).time_left([Standing(**shard | changes)], 1)
     assert found.wave == (left and pytest.approx(left, abs=10))
 
 
@@ -196,7 +196,7 @@ def test_a_slow_shard_gets_the_turns_of_the_others_unless_it_has_a_slow_host(hos
         Standing(**shard, due=200, hosts_left=190, pace=9),
         Standing(**shard, due=1000, hosts_left=hosts_left, pace=1),
     ]
-    assert Forecaster(DEFAULT, 256, extracts=False).time_left(shards, 2).wave == pytest.approx(left, abs=5)
+    assert Forecaster(DEFAULT, 256, extracts=None).time_left(shards, 2).wave == pytest.approx(left, abs=5)
 
 
 @pytest.mark.parametrize(("starts", "at_once"), [([0, 0, 0, 0], 4), ([0, 0, 41, 41], 2), ([0, 41, 82], 1)])

@@ -14,8 +14,8 @@ from crawl_pipeline.demo.answers import page, reply
 from crawl_pipeline.errors import Interrupted, OwnFault
 from crawl_pipeline.net.content import MAX_IN_MEMORY
 from crawl_pipeline.pages import extraction, shard
-from crawl_pipeline.pages.isolation import Isolated
 from crawl_pipeline.parse.html import MAX_HTML_BYTES
+from crawl_pipeline.parse.isolation import Isolated, ParserDied
 from crawl_pipeline.parse.text import MAX_TEXT
 from tests.trial import CHECKOUT, SHARD_STAGES, seed_list
 
@@ -70,10 +70,10 @@ def test_a_compression_bomb_is_read_as_far_as_the_limit(web, trial):
 
 
 def test_a_parser_that_raises_is_counted_and_named(trial, monkeypatch):
-    def read_page(document, real=extraction.read_page):
+    def read_page(document, *more, real=extraction.read_page):
         if document.url.endswith("/bad"):
             raise RecursionError("too deep")
-        return real(document)
+        return real(document, *more)
 
     monkeypatch.setattr(extraction, "read_page", read_page)
     wave = trial.crawl()
@@ -131,7 +131,8 @@ pages(open_study(pathlib.Path({str(trial.file)!r})), "w1", 0)
 
 def test_a_parser_that_never_returns_is_ended(parsers):
     with closing(Isolated(parsers.endless, cpu_seconds=0.2)) as read:
-        assert read(None, b"stuck", None, None).reason == "too_slow"
+        with pytest.raises(ParserDied, match="too_slow"):
+            read(None, b"stuck", None, None)
         assert read(None, b"", None, None).reason == "fine"
 
 

@@ -22,7 +22,7 @@ class Cut(BaseException):
 @pytest.fixture
 def trial(web, study):
     for host in HOSTS:
-        web.site(host, {"/": page(f"Welcome to {host}", "/more")})
+        web.site(host, {"/": reply(f"<p>Welcome to {host}</p><nav><a href=/more>More</a></nav>")})
     return study([f"http://{host}/" for host in HOSTS])
 
 

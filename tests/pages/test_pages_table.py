@@ -3,9 +3,11 @@
 import gzip
 import random
 
+import polars as pl
 import pytest
 
-from crawl_pipeline.demo.answers import page, redirect, reply
+from crawl_pipeline.api import open_study
+from crawl_pipeline.demo.answers import page, redirect, reply, robots
 from crawl_pipeline.policy.sites import shard_of
 
 NOTICE = "This notice stands on every page of the site, and says nothing about any of them."
@@ -58,6 +60,10 @@ def test_a_page_gives_its_row_and_its_links(web, study):
         "noindex": False,
         "inherited": False,
         "truncated": False,
+        "author": None,
+        "published": None,
+        "description": None,
+        "reservations": [],
     }
     assert wave.table("links").drop("target_site", "third_party").rows() == [
         ("http://a.test/tides", "http://a.test/", "Home", "link", False, False),
@@ -190,3 +196,40 @@ def test_feed_mode_gives_each_item_once(web, study, extract):
     assert first["published"].isoformat() == "2024-03-01T10:00:00+00:00"
     assert wave.files.has("pages") == extract
     assert not extract or f"http://{one}/feed" not in by_url(wave, "text")
+
+
+@pytest.mark.parametrize("settings", [{"extract": True}, {"mode": "site", "text": "fast"}])
+def test_a_page_says_who_wrote_it_and_what_is_reserved(web, study, settings):
+    about = "<meta name=author content=Ada><meta name=date content=2024-03-01><meta name=description content=Tides>"
+    signals = "User-agent: *\nContent-Signal: search=yes, ai-train=no\nContent-Signal: /open ai-train=yes\nAllow: /"
+    web.site(
+        "a.test",
+        {
+            "/robots.txt": redirect("/rules.txt"),
+            "/rules.txt": robots(signals),
+            "/": reply(f"{about}<meta name=robots content=noai><p>Home", tdm_reservation="1"),
+            "/open": reply(f"{about}<p>Open", x_robots_tag="noindex"),
+        },
+    )
+    web.site("b.test", {"/": page("Free")})
+    trial = study(["http://a.test/", "http://a.test/open", "http://b.test/"], **settings)
+    wave = trial.crawl()
+    assert by_url(wave, "reservations") == {
+        "http://a.test/": ["ai-train=no", "noai", "tdm-reservation"],
+        "http://a.test/open": [],
+        "http://b.test/": [],
+    }
+    rows = wave.table("pages").sort("url").select("author", pl.col("published").dt.to_string("%F"), "description")
+    assert rows.rows() == [("Ada", "2024-03-01", "Tides"), ("Ada", "2024-03-01", None), (None, None, None)]
+    assert open_study(trial.file).query("SELECT count(*) FROM latest WHERE len(reservations) = 0").item() == 1
+
+
+def test_a_revisit_has_the_reservations_of_its_own_wave(web, study):
+    trial = study(["http://a.test/"], extract=True, revisit=True)
+    web.site("a.test", {"/": reply("<p>Same", x_robots_tag="noarchive")})
+    trial.crawl("w1")
+    signal = robots("Content-Signal: ai-input=no")
+    web.site("a.test", {"/": reply("<p>Same", x_robots_tag="noai"), "/robots.txt": signal})
+    assert trial.crawl("w2").table("pages").select("inherited", "reservations").rows() == [
+        (True, ["ai-input=no", "noai"])
+    ]

@@ -16,7 +16,7 @@ from tests.trial import SHARD_STAGES, seed_list
 PLAIN = {
     "/tides": reply(gzip.compress(b"<title>Tides</title><p>The sea rises.<img src=a.png>"), content_encoding="gzip"),
     "/latin": reply(b"<p>caf\xe9 <a href='/latin?utm_x=1'>x</a>", content_type="text/html; charset=latin1"),
-    "/secret": reply("<p>Secret<a href=/tides>back</a>", x_robots_tag="noindex, nofollow"),
+    "/secret": reply("<p>Secret<a href=/tides>back</a>", x_robots_tag="noindex, nofollow, noai"),
 }
 OTHERS = {
     "/empty": reply("<img src=a.png>"),
@@ -31,7 +31,7 @@ EVERY_PATH = {"/", *PLAIN, *OTHERS}
 def trial(web, study):
     home = page("Home", "/moved", "/latin", "/secret", *OTHERS)
     web.site("a.test", {"/": home, "/moved": redirect("/tides"), **PLAIN, **OTHERS})
-    return study(["http://a.test/"], mode="site", fetch={"max_body": "10kB", "strip_params": ["utm_*"]})
+    return study(["http://a.test/"], mode="site", text="fast", fetch={"max_body": "10kB", "strip_params": ["utm_*"]})
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_it_stops_growing_at_its_limit(trial, from_archive, monkeypatch):
 
 
 def test_an_error_in_reading_text_does_not_touch_the_crawl(trial, from_archive, monkeypatch):
-    monkeypatch.setattr(visit, "read_page", lambda document: 1 / 0)
+    monkeypatch.setattr(visit, "read_page", lambda *_: 1 / 0)
     outcome = trial.crawl().row("http://a.test/latin")
     assert (outcome["reason"], outcome["detail"]) == ("ok", None) and from_archive == EVERY_PATH
 
@@ -86,23 +86,27 @@ def test_an_error_in_reading_text_does_not_touch_the_crawl(trial, from_archive, 
 READ = Page("Title", "Text", "en", []), PageLinks([], None, False, False, False)
 
 
-def test_an_entry_serves_only_its_own_capture_and_release(tmp_path, monkeypatch):
-    kept = parse_cache.ParseCache(tmp_path)
+def test_an_entry_serves_only_its_own_capture_release_and_extractor(tmp_path, monkeypatch):
+    kept = parse_cache.ParseCache(tmp_path, "fast")
     kept.put("http://a.test/", 1_800_000_000.1234567, *READ)
     assert kept.get("http://a.test/", 1_800_000_000.123457) == READ
     assert kept.get("http://a.test/", 1_800_000_000.124) is None
     assert kept.get("http://b.test/", 1_800_000_000.123457) is None
     kept.close()
 
+    other = parse_cache.ParseCache(tmp_path, "precise")
+    assert other.get("http://a.test/", 1_800_000_000.123457) is None
+    other.close()
+
     monkeypatch.setattr(parse_cache, "version", lambda name: "99")
-    later = parse_cache.ParseCache(tmp_path)
+    later = parse_cache.ParseCache(tmp_path, "fast")
     assert later.get("http://a.test/", 1_800_000_000.123457) is None
     later.close()
 
 
 def test_a_file_that_cannot_be_written_is_given_up(tmp_path):
     (tmp_path / "parse-cache.sqlite").write_bytes(b"not a database" * 100)
-    kept = parse_cache.ParseCache(tmp_path)
+    kept = parse_cache.ParseCache(tmp_path, "fast")
     kept.put("http://a.test/", 1.0, *READ)
     assert not kept.has_room and kept.get("http://a.test/", 1.0) is None
     kept.close()

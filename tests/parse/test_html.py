@@ -35,7 +35,7 @@ RUSSIAN = "Сегодня в городе хорошая погода, и жит
     ],
 )
 def test_decoding(body, content_type, text):
-    assert read_page(parse_html(body, content_type, URL)).text == text
+    assert read_page(parse_html(body, content_type, URL), "fast").text == text
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_markup_that_is_quadratic_to_parse_is_bounded_and_keeps_what_follows(mar
     while node := node.parent:
         depth += 1
     assert depth < markup_limits.MAX_DEPTH + 10
-    assert read_page(document).text.endswith("the end link")
+    assert read_page(document, "fast").text.endswith("the end link")
     assert [link.target for link in links_of(document).links] == ["http://a.test/last"]
 
 
@@ -105,7 +105,7 @@ def test_a_large_honest_page_reads_the_same_after_rewriting():
     <ul><li>one <B>two</B><li><a href='/x?a>b'>l</a>!</ul>
     <!-- <p>no --><svg/><p>a<br>b<img src=/i.png><table><tr><td>c<td>d</table>"""
     small, large = (parse_html(part * n, None, URL) for n in (1, 1000))
-    assert read_page(large).text == "\n\n".join([read_page(small).text] * 1000)
+    assert read_page(large, "fast").text == "\n\n".join([read_page(small, "fast").text] * 1000)
     assert links_of(large) == links_of(small)
 
 
@@ -128,7 +128,7 @@ PIECES = b"""<a href= <p> </p> <div class=sidebar> <main> <pre> <br> <svg> <titl
 )
 def test_any_bytes_give_text_and_links_that_can_be_stored(body, content_type, rewrite):
     document = parse_html(markup_limits._rewritten(body)[0] if rewrite else body, content_type, URL)
-    page, links = read_page(document), links_of(document)
+    page, links = read_page(document, "fast"), links_of(document)
     assert page.text.encode() == page.text.strip("\n").encode() and "\n\n\n" not in page.text
     assert all(link.target.isascii() and link.target.startswith("http") for link in links.links)
     assert len(signature_of(page.text, body).digest) == 16 and sketch_of(document) == sketch_of(document)

@@ -58,7 +58,7 @@ def test_all_white_space_is_collapsed():
     spaces = [chr(code) for code in range(sys.maxunicode) if chr(code).isspace()]
     texts = [f"a{space}b" for space in spaces]
     texts += ["".join(rng.choices(["a", "é", " ", "\n", rng.choice(spaces)], k=6)) for _ in range(2000)]
-    assert [blocks._collapsed(text) for text in texts] == [" ".join(text.split()) for text in texts]
+    assert ["".join(blocks.flowing_blocks(text)) for text in texts] == [" ".join(text.split()) for text in texts]
 
 
 def nested(rng, names, depth):
@@ -114,5 +114,5 @@ def test_copying_plain_elements_whole_reads_as_rewriting_them_does(monkeypatch):
     monkeypatch.setattr(markup_limits, "plain_element_end", lambda markup, start: None)
     slow = markup_limits._rewritten(markup)[0]
     assert b"<em" in quick and b"<em" not in slow
-    assert read_page(parsed(quick)) == read_page(parsed(slow))
+    assert read_page(parsed(quick), "fast") == read_page(parsed(slow), "fast")
     assert links.links_of(parsed(quick)) == links.links_of(parsed(slow))

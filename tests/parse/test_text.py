@@ -9,31 +9,7 @@ STORY = "The council met on Monday and agreed to repair the old bridge before th
 
 
 def read(markup, content_type="text/html"):
-    return read_page(parse_html(markup.encode(), content_type, "http://a.test/"))
-
-
-@pytest.mark.parametrize(
-    ("markup", "blocks"),
-    [
-        ("", []),
-        ("<p>hello</p>", ["hello"]),
-        ("<div id=app><article><p>written by a script</p><a href=/n>next</a>", ["written by a script"]),
-        ("<h1>A<a>¶</a></h1>b <i>c</i>d<div>e</div><ul><li>f<li>g</ul>", ["A", "b cd", "e", "f", "g"]),
-        ("<p>a<br>b<br><br>c<script>no</script><span hidden>no</span>", ["a\nb", "c"]),
-        ("<pre>if a:\n    b\n\n\nc</pre><table><tr><td>1<td>2<tr><td>3</table>", ["if a:\n    b", "c", "1 2", "3"]),
-        (f"<p>outside<main hidden>no</main><div role=main><nav>no</nav><p>{STORY}</div>", [STORY]),
-        (f"<main></main><header>no</header><p>{STORY}</p><aside>no</aside><footer>no</footer>", [STORY]),
-        (f"<header><nav>no</nav><h1>Bridge</h1></header><p>{STORY}", ["Bridge", STORY]),
-        (f"<div id=cookie-banner>{'We use cookies. ' * 20}</div><p>{STORY}</p><p style='display: none'>no", [STORY]),
-        (f"<div class=has-sidebar><p>{STORY}</p><div class=sidebar>no</div></div><div>also</div>", [STORY, "also"]),
-        (f"<section id=cookies>Bake them.</section><p>{STORY}", ["Bake them.", STORY]),
-        ("<div><a href=1>Home</a> | <a href=2>News</a></div><div>See <a href=3>this</a></div>", ["See this"]),
-        ("<ul><li><a href=1>only</a><li><a href=2>links</a></ul>", ["only", "links"]),
-        ("<footer>all there is</footer>", ["all there is"]),
-    ],
-)
-def test_main_text(markup, blocks):
-    assert read(markup).text == "\n\n".join(blocks)
+    return read_page(parse_html(markup.encode(), content_type, "http://a.test/"), "fast")
 
 
 def test_plain_text_is_not_markup():

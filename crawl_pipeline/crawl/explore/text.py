@@ -12,7 +12,8 @@ from crawl_pipeline.storage.parse_cache import ParseCache
 class TextExplorer(Explorer):
     """Puts a page's text in the parse cache while the page is parsed for its links anyway.
 
-    It takes the plain case: a whole HTML page with text, not rendered and not a revisit. `pages` reads the rest.
+    It takes the plain case: a whole HTML page with text, not rendered and not a revisit. `pages` reads the rest,
+    and every page of a study with `text: precise`, which would hold up the event loop.
     """
 
     def __init__(self, cache: ParseCache) -> None:

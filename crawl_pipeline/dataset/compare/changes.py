@@ -14,11 +14,13 @@ from polars import col
 
 from crawl_pipeline.archive.reader import ArchiveReader, Place
 from crawl_pipeline.dataset.compare.results import CHANGES, ChangeKind
+from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.outcomes import State
-from crawl_pipeline.parse.blocks import main_blocks
 from crawl_pipeline.parse.html import is_html, parse_html
+from crawl_pipeline.parse.main_text import main_blocks
 from crawl_pipeline.policy.media import media_type
 from crawl_pipeline.storage.ledger.changes import Kind
+from crawl_pipeline.study.settings import TextMethod
 from crawl_pipeline.tables.bins import Bins, by_hash
 from crawl_pipeline.tables.wave_files import WaveFiles
 
@@ -57,6 +59,7 @@ class Changes:
         self,
         before: WaveFiles,
         after: WaveFiles,
+        text: TextSource,
         headers: Sequence[str],
         scratch: Path,
         check_stop: Callable[[], None],
@@ -69,13 +72,12 @@ class Changes:
             side: _BinnedWave(files, headers, self.bin_count, scratch)
             for side, files in zip(_SIDES, (before, after), strict=True)
         }
-        # Text from `pages` lacks a site's repeated blocks, so it can only be set against text from `pages`.
-        self.from_pages = before.has("pages") and after.has("pages")
+        self._text = text
         self.records_needed = self.records_read = 0
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for wave in self._sides.values():
-            wave.fill(self._check_stop, with_pages=self.from_pages)
+            wave.fill(self._check_stop, with_pages=self._text.from_pages)
         pairs, wanted = Bins(self._scratch), {side: Bins(self._scratch) for side in _SIDES}
         for number in range(self.bin_count):
             self._check_stop()
@@ -111,7 +113,7 @@ class Changes:
         digests.spread(pl.DataFrame(schema={"row": pl.UInt32, "bin": pl.Int32, **DIGESTS}), col("bin"))
         for key in wanted.names() if self.records_needed <= self._most_records else ():
             for rows in wanted.take(key).sort("offset").iter_slices(URLS_PER_BIN):
-                read = _read_digests(self._sides[side].files.archive, rows, self._check_stop)
+                read = _read_digests(self._sides[side].files.archive, rows, self._text.method, self._check_stop)
                 digests.spread(read.select("row", "bin", *DIGESTS), col("bin"))
                 self.records_read += read.height
         return digests
@@ -178,7 +180,9 @@ def _to_read(paired: pl.DataFrame, side: str) -> pl.DataFrame:
     return unsure.select("row", *place, need_text=need_text)
 
 
-def _read_digests(archive: ArchiveReader, wanted: pl.DataFrame, check_stop: Callable[[], None]) -> pl.DataFrame:
+def _read_digests(
+    archive: ArchiveReader, wanted: pl.DataFrame, method: TextMethod, check_stop: Callable[[], None]
+) -> pl.DataFrame:
     """Adds `DIGESTS` to rows that have `need_text` and the `Place` of a body, and are sorted by it."""
     rows, digests = wanted.iter_rows(named=True), []
     for row, record in archive.read_many(rows, Place.of):
@@ -187,15 +191,16 @@ def _read_digests(archive: ArchiveReader, wanted: pl.DataFrame, check_stop: Call
         content = response.content(MAX_DECODED)
         # Past the limit, only the bytes that were sent can show two bodies to be equal.
         body = response.payload_sha1 if content.cut else _digest(content.data)
-        text = _text(content.data, response.header("content-type"), row["final_url"]) if row["need_text"] else None
+        content_type = response.header("content-type")
+        text = _text(content.data, content_type, row["final_url"], method) if row["need_text"] else None
         digests.append({"body": body, "read_text": text})
     return wanted.hstack(pl.DataFrame(digests, DIGESTS))
 
 
-def _text(body: bytes, content_type: str | None, url: str) -> bytes | None:
+def _text(body: bytes, content_type: str | None, url: str, method: TextMethod) -> bytes | None:
     if not is_html(content_type, body) and media_type(content_type) != "text/plain":
         return None
-    return _digest("\n\n".join(main_blocks(parse_html(body, content_type, url).tree)).encode(errors="replace"))
+    return _digest("\n\n".join(main_blocks(parse_html(body, content_type, url), method)).encode(errors="replace"))
 
 
 def _digest(data: bytes) -> bytes:

@@ -23,6 +23,7 @@ from crawl_pipeline.dataset.compare.results import (
     differences_between,
     top_sites,
 )
+from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.report.counts import IS_LEFT_OPEN, IS_REACHED
 from crawl_pipeline.storage.formats import FORMAT_VERSION, encode, fingerprint, load
@@ -143,6 +144,8 @@ def _inputs(study: StudySettings, before: Finished, after: Finished) -> tuple[st
     inputs = [FORMAT_VERSION, headers, [wave.side for wave in panel], before.manifest.files, after.manifest.files]
     if any(wave.manifest.closed for wave in panel):  # release 1.0 took their cancelled retries for failures
         inputs.append("closed")
+    if len({*before.manifest.extractors, *after.manifest.extractors}) > 1:  # it would have set one against the other
+        inputs.append("extractors")
     return f"{before.manifest.wave}--{after.manifest.wave}--{fingerprint(inputs)[:12]}", panel, headers
 
 
@@ -169,7 +172,8 @@ def _compare(
         path.rename(scratch / name)
 
     started = time.monotonic()
-    changes = Changes(before.files, after.files, headers, scratch, check_stop)
+    text = TextSource.of(before.manifest, after.manifest)
+    changes = Changes(before.files, after.files, text, headers, scratch, check_stop)
     rows = TableWriter(CHANGES, "part", scratch, keep)
     for frame in changes:
         rows.add_frame(frame)
@@ -187,7 +191,7 @@ def _compare(
         counts=count_changes(written, headers),
         top=top_sites(written),
         panel=Panel([wave.manifest.wave for wave in panel], listed, sites.count, possible - sites.count),
-        text_from="pages" if changes.from_pages else "archive",
+        text_from="pages" if text.from_pages else "archive",
         records_read=changes.records_read,
         seconds=round(time.monotonic() - started, 3),
         files=[],

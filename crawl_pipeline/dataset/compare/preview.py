@@ -9,6 +9,7 @@ import polars as pl
 
 from crawl_pipeline.dataset.compare.changes import Changes
 from crawl_pipeline.dataset.compare.results import CAUSES, ChangeKind, differences_between, tally_of, top_sites
+from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.report.changes import ChangedSite, ChangesSince
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.tables.wave_files import WaveFiles
@@ -29,8 +30,9 @@ def preview_changes(
     read_bodies: bool,
 ) -> ChangesSince:
     """Compares the wave of `files` with a published one. It tells changed from unchanged only if that is quick."""
+    text = TextSource.of(before, after)._replace(method="fast")  # only bodies are counted here
     most = MOST_RECORDS if read_bodies else 0
-    changes, parts = Changes(WaveFiles.published(files.store, before), files, (), scratch, check_stop, most), []
+    changes, parts = Changes(WaveFiles.published(files.store, before), files, text, (), scratch, check_stop, most), []
     for number, rows in enumerate(changes):
         parts.append(scratch / f"changes-{number}.parquet")
         write_part(rows, parts[-1])

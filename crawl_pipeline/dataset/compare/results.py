@@ -12,7 +12,7 @@ from polars import col
 from crawl_pipeline.storage.formats import Versioned
 from crawl_pipeline.storage.wave.heads import differences
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest
-from crawl_pipeline.study.settings import in_effect
+from crawl_pipeline.study.settings import comparable
 from crawl_pipeline.tables.schemas.table import BIG, FLAG, INT, TEXT, table
 
 _KINDS = ("list", "completeness", "settings", "vantage", "software", "operation")
@@ -206,6 +206,10 @@ def tally_of(rows: pl.LazyFrame, *columns: str) -> list[Any]:
 def differences_between(before: Manifest, after: Manifest) -> list[Difference]:
     """Lists what differs besides the web, the most telling first."""
     earlier, later = _conditions(before), _conditions(after)
+    earlier["settings"], later["settings"] = comparable(before.settings, after.settings)
+    if before.extractors and after.extractors:
+        for conditions, wave in ((earlier, before), (later, after)):
+            conditions["software"] |= _over_the_wave([{"extractor": name} for name in wave.extractors])
     return [
         Difference(kind, key, *values)
         for kind in _KINDS
@@ -217,7 +221,6 @@ def _conditions(manifest: Manifest) -> dict[str, dict[str, Any]]:
     conditions: dict[str, dict[str, Any]] = {kind: {} for kind in _KINDS}
     conditions["list"] = {"fingerprint": manifest.seeds.fingerprint, "rows": manifest.seeds.rows}
     conditions["completeness"] = {"closed": manifest.closed}
-    conditions["settings"] = in_effect(manifest.settings)
     for key, value in _over_the_wave([setup.environment for setup in manifest.setups]).items():
         conditions["vantage" if key in _VANTAGE else "operation" if key in _HARDWARE else "software"][key] = value
     for key, value in _over_the_wave([setup.operating for setup in manifest.setups]).items():

@@ -10,6 +10,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.outcomes import GONE, Reason
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.study import StudySettings
+from crawl_pipeline.tables.schemas.content import PAGES
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 LATEST = "latest"
@@ -26,6 +27,7 @@ def latest(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.LazyFrame:
     current = current_pages(study, waves)
     frames = [
         files.scan("pages")
+        .match_to_schema(PAGES.schema, missing_columns="insert")
         .filter(col("url_id").is_in(current.filter(wave=files.wave)["url_id"].implode()))
         .select(pl.lit(files.wave).alias("wave"), pl.all())
         for files in waves

@@ -172,7 +172,7 @@ class _Views:
             warn_if_outdated(name, [wave for _, wave in self._waves])
         for label, wave in self._waves:
             if name in wave.offers and (with_rows or name not in BUILT_IN):  # only its files know an analysis's columns
-                store, sizes = wave.parts(name)
+                store, sizes, _ = wave.parts(name)
                 urls = [self.files.add(store, key, size) for key, size in sizes.items()]
                 parquet = f"read_parquet([{', '.join(map(_text, urls))}], union_by_name = true)"
                 selects.append(f"SELECT {_text(label)} AS study, {_text(wave.manifest.wave)} AS wave, * FROM {parquet}")

@@ -12,10 +12,11 @@ from crawl_pipeline.dataset.lookup.subject import read_subject
 from crawl_pipeline.dataset.lookup.waves import StoredWave
 from crawl_pipeline.net.content import Content, StoredResponse
 from crawl_pipeline.outcomes import State
-from crawl_pipeline.parse.blocks import main_blocks
 from crawl_pipeline.parse.charsets import to_utf8, xml_charset
 from crawl_pipeline.parse.html import Document, is_html, parse_html
+from crawl_pipeline.parse.main_text import main_blocks
 from crawl_pipeline.policy.urls import route_of
+from crawl_pipeline.study.settings import TextMethod
 
 #: A body that is stored larger than this is not read at all. Of the others, only the start is decoded.
 MAX_STORED, MAX_DECODED = 32_000_000, 2_000_000
@@ -88,10 +89,14 @@ class ShownCapture:
             raise NotCaptured(f"Wave {self.wave.name} has no screenshot of {self.url[:200]}.")
         return self.files.archive.read(place).block()
 
-    def text(self) -> list[str]:
-        """Returns the headings and paragraphs of the main content."""
+    @property
+    def text_method(self) -> TextMethod:
+        return self.wave.manifest.text_method if self.wave.manifest else "fast"
+
+    def text(self, method: TextMethod | None = None) -> list[str]:
+        """Returns the headings and paragraphs of the main content, by default as its own wave found them."""
         page = self.rendered or self.document
-        return main_blocks(page.tree) if page else []
+        return main_blocks(page, method or self.text_method) if page else []
 
     @cached_property
     def source(self) -> str | None:

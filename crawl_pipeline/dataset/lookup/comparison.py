@@ -10,6 +10,7 @@ from polars import col
 from crawl_pipeline.dataset.compare.changes import Changes
 from crawl_pipeline.dataset.compare.comparing import FOLDER, Finished, StoredComparison
 from crawl_pipeline.dataset.compare.results import CHANGES, ChangeKind, Comparison, Counts, count_changes
+from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.formats import load
 from crawl_pipeline.storage.store.base import MANIFEST
@@ -63,8 +64,8 @@ def compare_in(
     folder: Path, study: StudySettings, before: Finished, after: Finished, check_stop: Callable[[], None]
 ) -> ComparedWaves:
     """Compares two waves as `compare` does, and leaves the rows in a local folder."""
-    headers, parts = _headers(study), []
-    for number, rows in enumerate(Changes(before.files, after.files, headers, folder, check_stop)):
+    text, headers, parts = TextSource.of(before.manifest, after.manifest), _headers(study), []
+    for number, rows in enumerate(Changes(before.files, after.files, text, headers, folder, check_stop)):
         parts.append(folder / f"changes-{number}.parquet")
         rows.cast(CHANGES.schema).write_parquet(parts[-1])
     changes = pl.scan_parquet(parts, glob=False)
@@ -76,7 +77,7 @@ def _still_holds(result: Comparison, study: StudySettings, before: Finished, aft
     is_misjudged = not result.top and (before.manifest.closed or after.manifest.closed)
     return (
         (result.before, result.after) == (before.side, after.side)
-        and (result.text_from == "pages") == (before.manifest.has_pages and after.manifest.has_pages)
+        and (result.text_from == "pages") == TextSource.of(before.manifest, after.manifest).from_pages
         and list(result.counts.by_header) == _headers(study)
         and not is_misjudged
     )

@@ -69,7 +69,7 @@ def duration_of(study: StudySettings, work: Workload, fleet: Fleet, assume: Assu
     waits = assume.given("retry_waits", (max(map(len, shards)) - 1) * study.retry.wait, "s", "retry.wait")
 
     slower = assume.measured("overhead", 1, "times the usual, for starting, packing and the report")
-    seconds = slower * packing(work.urls / study.shards, extracts=study.extract).length
+    seconds = slower * packing(work.urls / study.shards, extracts=study.text if study.extract else None).length
     whole = [[from_cold(first, slower), *retries, Stretch(seconds, seconds)] for first, *retries in shards]
     ends = (
         max(capacity, politeness),

@@ -11,14 +11,16 @@ from enum import Enum
 from typing import Any, NamedTuple, Self
 
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
-from crawl_pipeline.study.settings import in_effect
+from crawl_pipeline.study.settings import TextMethod, in_effect
 from crawl_pipeline.study.values import parse_duration
 
 #: The shares of a top list's hosts that drop our packets, and that accept a connection and never answer.
 USUALLY_DROPPING, USUALLY_HANGING = 0.03, 0.02
 #: Round figures for the work around fetching: the command's start, each process's, and the report.
 COMMAND_SECONDS, _PROCESS_SECONDS, _REPORT_SECONDS = 3.0, 1.0, 2.0
-_PACKING_PER_URL, _EXTRACTING_PER_URL, _REPORT_PER_URL = 0.00015, 0.006, 0.00003
+_PACKING_PER_URL, _REPORT_PER_URL = 0.00015, 0.00003
+#: The seconds that extracting a page takes, by the setting `text`.
+_EXTRACTING_PER_URL = {"fast": 0.006, "precise": 0.02}
 #: A measured time may fall this much short of the timeouts in it.
 _TOLERANCE = 1.05
 
@@ -127,8 +129,9 @@ def from_cold(first_pass: Stretch, slower: float = 1) -> Stretch:
     return first_pass._replace(length=first_pass.length + start, busy=first_pass.busy + start)
 
 
-def packing(urls: float, *, extracts: bool) -> Stretch:
-    seconds = urls * (_PACKING_PER_URL + _EXTRACTING_PER_URL * extracts) + _PROCESS_SECONDS / 2
+def packing(urls: float, *, extracts: TextMethod | None) -> Stretch:
+    """Returns the work after a shard's passes. `extracts` is how it finds text then, if it does."""
+    seconds = urls * (_PACKING_PER_URL + (_EXTRACTING_PER_URL[extracts] if extracts else 0)) + _PROCESS_SECONDS / 2
     return Stretch(seconds, seconds)
 
 

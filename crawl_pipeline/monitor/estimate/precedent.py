@@ -88,7 +88,8 @@ def learn(name: str, crawl: Manifest, files: WaveFiles) -> Precedent:
 
 def _overhead(crawl: Manifest, urls: int, fetching_ended: datetime) -> float:
     """Returns how many times the usual it took to pack and report. More than a few times was an interruption."""
-    shard = packing(urls / len(crawl.stages[Stage.WARC_FILES]), extracts=crawl.settings["extract"])
+    extracts = crawl.text_method if crawl.settings["extract"] else None
+    shard = packing(urls / len(crawl.stages[Stage.WARC_FILES]), extracts=extracts)
     return min((crawl.finished_at - fetching_ended).total_seconds() / (shard.length + report_seconds(urls)), 4)
 
 

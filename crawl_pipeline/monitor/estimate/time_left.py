@@ -27,6 +27,7 @@ from crawl_pipeline.monitor.estimate.standing import Past, Standing
 from crawl_pipeline.outcomes import Reason, is_retryable
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.study.settings import TextMethod
 
 #: An attempt that has run for this long, and for a connect timeout, is waiting in vain. A shorter one is about to end.
 _STUCK_SECONDS, _ABOUT_TO_END = 6.0, 1.0
@@ -72,7 +73,7 @@ class Forecaster:
 
     patience: Patience
     slots: int
-    extracts: bool
+    extracts: TextMethod | None
     silences: Sequence[Silence] = tuple(Silence)  #: those that the list can have, the worst last
     last_wave: Habits | None = None
 

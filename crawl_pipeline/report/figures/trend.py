@@ -21,7 +21,7 @@ from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.records import Manifest
-from crawl_pipeline.study.settings import in_effect
+from crawl_pipeline.study.settings import comparable
 
 _MOST_WAVES = 24
 _MOST_REASONS = 4
@@ -125,10 +125,11 @@ def _point(wave: Manifest, by_reason: dict[str, int], cancelled: dict[str, int],
 
 
 def caveats_of(wave: Manifest, latest: Manifest) -> list[str]:
+    then, now = comparable(wave.settings, latest.settings)
     caveats = {
         "closed early": wave.closed,
         "another list": wave.seeds.fingerprint != latest.seeds.fingerprint,
-        "other settings": in_effect(wave.settings) != in_effect(latest.settings),
+        "other settings": then != now,
         "another vantage point": wave.setups[0].operating.get("vantage") != latest.setups[0].operating.get("vantage"),
         "another browser": wave.environment.get("browser") != latest.environment.get("browser"),
     }

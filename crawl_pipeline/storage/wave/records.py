@@ -11,6 +11,7 @@ from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Setup, Stage, Summary, Tried
+from crawl_pipeline.study.settings import TextMethod
 
 
 class Stratum(msgspec.Struct):
@@ -94,6 +95,20 @@ class Manifest(Versioned):
     @property
     def has_pages(self) -> bool:
         return bool(self.paths("pages"))
+
+    @property
+    def extractors(self) -> list[str]:
+        """What found the text in `pages`. There are several if the software changed between two shards."""
+        return sorted({shard.get("extractor", "the block rules of release 1.0") for shard in self._extracted_shards})
+
+    @property
+    def text_method(self) -> TextMethod:
+        """The setting that reads a body as most like `pages` as can be. Without that table, it is the cheaper one."""
+        return "precise" if any(shard.get("text") == "precise" for shard in self._extracted_shards) else "fast"
+
+    @property
+    def _extracted_shards(self) -> list[Summary]:
+        return [shard for shard in self.stages.get(Stage.PAGES, {}).values() if shard.get("pages")]
 
     @property
     def attrition(self) -> Summary:

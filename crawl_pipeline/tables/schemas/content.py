@@ -19,6 +19,15 @@ PAGES = table(
     ("noindex", FLAG, "Whether the page asks not to be indexed, in a meta tag or `X-Robots-Tag`."),
     ("inherited", FLAG, "Whether it was read from an earlier wave's capture, because this one is a revisit."),
     ("truncated", FLAG, "Whether its body, text or links went past a limit, so that only their start was read."),
+    ("author", TEXT, "The authors that it declares, with `; ` between them."),
+    ("published", TIME, "When it says that it was published."),
+    ("description", TEXT, "Its own summary. Null if `noindex`."),
+    (
+        "reservations",
+        pl.List(TEXT),
+        "The uses that its meta tags, headers and robots.txt reserve, such as `noai`, `tdm-reservation` or "
+        "`ai-train=no`. Null if release 1.0 read the page, and did not look.",
+    ),
 )
 
 LINKS = table(

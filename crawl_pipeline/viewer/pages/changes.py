@@ -54,7 +54,7 @@ def page_difference(request: PageRequest) -> Response:
     obstacle, found = old.obstacle or new.obstacle, None
     if not obstacle:
         found = difference(
-            *(each.text() if view == "text" else (each.source or "").splitlines() for each in (old, new))
+            *(each.text(new.text_method) if view == "text" else (each.source or "").splitlines() for each in (old, new))
         )
     context = {"url": url, "view": view, "captures": (old, new), "obstacle": obstacle, "limit": MAX_LINES}
     return request.render("difference.html", difference=found, **context, **_names(request))

@@ -278,3 +278,19 @@ def test_sites_are_compared_by_their_pages_table(web, study):
     assert (summary["text_from"], summary["records_read"]) == ("pages", 2)
     assert [rows[path]["text_changed"] for path in ("/nonce", "/edited", "/hidden")] == [False, True, True]
     assert summary["not_compared_by_cause"] == {"not_discovered": 1} and rows["/old"]["change"] == "lost"
+
+
+@pytest.mark.parametrize("methods", [("fast", "precise"), ("precise", "fast")])
+def test_another_extractor_changes_no_page(web, study, methods):
+    story = " ".join(f"The tide of day {n} came in, and went out again." for n in range(20))
+    layout = f"<script nonce={{}}></script><article><p>{story}<p>{{}}</article><div><p>Tell us what you think of it."
+    trial, texts = study(["http://a.test/nonce", "http://a.test/edited"], extract=True), set()
+    for wave, method, end in zip(("w1", "w2"), methods, ("Calm seas.", "Rough seas."), strict=True):
+        web.site("a.test", {"/nonce": reply(layout.format(wave, "Fin.")), "/edited": reply(layout.format(1, end))})
+        trial.configure(text=method)
+        texts.add(trial.crawl(wave).table("pages").filter(url="http://a.test/nonce")["text"].item())
+    assert len(texts) == 2
+    assert {path: row["text_changed"] for path, row in rows_of(trial).items()} == {"/nonce": False, "/edited": True}
+    summary = json.loads(output("compare", trial.file, "w1", "w2", "--json"))
+    assert summary["text_from"] == "archive"
+    assert {"text", "extractor"} <= {each["key"] for each in summary["differences"]}
