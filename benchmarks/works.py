@@ -83,10 +83,14 @@ def live_domains(web: Web, options: Options) -> Lines:
             yield against_floor("Scrapy", used, pages)
 
 
-def site(web: Web, options: Options) -> Lines:
+def site(web: Web, options: Options, text: str = "fast") -> Lines:
     seeds = [f"http://{web.host(n)}/index.html" for n in range(max(options.scaled(5), 1))]
-    study = Study(web.folder, seeds, mode="site", limits={"pages_per_site": 0})
+    study = Study(web.folder, seeds, mode="site", text=text, limits={"pages_per_site": 0})
     yield from _race(study, options, Scrapy=lambda: study.peer("spider.py", "site"))
+
+
+def site_precise(web: Web, options: Options) -> Lines:
+    return site(web, options, "precise")
 
 
 def polite(web: Web, options: Options) -> Lines:
@@ -210,5 +214,5 @@ def _each(processes: list[psutil.Process], read: object) -> Iterator[object]:
             continue
 
 
-_OTHERS = (live_domains, plain_list, analysis, site, polite, skew, million, resume, pin, start_up, render)
+_OTHERS = (live_domains, plain_list, analysis, site, site_precise, polite, skew, million, resume, pin, start_up, render)
 WORKS = {work.__name__: work for work in (top_list, top_list_large, *_OTHERS)}
