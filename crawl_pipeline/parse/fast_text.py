@@ -12,10 +12,12 @@ from crawl_pipeline.parse.markup_limits import MAX_DEPTH
 # resiliparse weighs each element by reading all that is under it, so its work is the page's size times its depth.
 # This much of it, counted in bytes, takes about a second.
 _MAX_WORK, _WORK_PER_TAG = 250_000_000, 75
+# Its parser reads a whole <select> again for each option. In a <datalist>, which has no text either, it does not.
+_SELECT = re.compile(rb"<(/?)select(?=[\s/>])", re.I)
 
 # Selectors of what a reader never sees as text, of what surrounds the content, and of what readers have added.
 _HIDDEN = "[hidden],[style*='display:none'],[style*='display: none']"
-_EMBEDDED = "svg,template,select,textarea,iframe,object"
+_EMBEDDED = "svg,template,textarea,iframe,object"
 _TEASERS = "[class*=most-read],[class*=most-popular],[class*=most-viewed]"
 _FURNITURE = (
     "nav,footer,dialog,button,menu,body>header,aside:not([class*=note]),[role=navigation],[role=banner],[role=search],"
@@ -47,9 +49,10 @@ def shown_blocks(markup: bytes, *, furniture: bool = False, comments: bool = Fal
 
 
 def _blocks(markup: bytes, **options: Any) -> list[str]:
+    page = _SELECT.sub(rb"<\1datalist", markup).decode(errors="replace")
     # In this format a line is a block, unless it ends in <br> or stands in <pre>.
     options |= {"preserve_formatting": "minimal_html", "list_bullets": False, "alt_texts": False}
-    marked = extract_plain_text(markup.decode(errors="replace"), **options)[: 2 * MAX_CHARACTERS]
+    marked = extract_plain_text(page, **options)[: 2 * MAX_CHARACTERS]
     blocks = []
     for position, part in enumerate(_PREFORMATTED.split(marked)):
         text = _TAG.sub("", _BREAK.sub(NEW_LINE, part))

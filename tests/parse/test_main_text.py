@@ -129,6 +129,11 @@ def test_hostile_markup_does_not_cost_the_text(read, markup):
     assert STORY in "".join(read(ARTICLE + markup + each("p", told("the story"))))
 
 
+def test_a_long_list_of_options_is_no_text_and_takes_no_time(read):
+    options = f"<SELECT>{'<OPTION selected>Oslo' * 50_000}</select>"
+    assert read(ARTICLE + options + each("p", told("the story"))) == told("the story")
+
+
 def crash(markup):
     os.kill(os.getpid(), signal.SIGKILL)
 
