@@ -25,7 +25,9 @@ MAX_SIGNALS = 20
 MOST_UNINDEXED = 6000
 
 _FIELD = re.compile(r"\s*(user[- _]?agent|allow|dis+al+ow|crawl[- _]?delay|site-?map)(?:\s*:|\s)([^#]*)", re.IGNORECASE)
-_SIGNAL_FIELD = re.compile(r"\s*(user[- _]?agent|allow|dis+al+ow|content-signals?)\s*:([^#]*)", re.IGNORECASE)
+_SIGNAL_FIELD = re.compile(
+    r"\s*(user[- _]?agent|allow|dis+al+ow|crawl[- _]?delay|content-signals?)\s*:([^#]*)", re.IGNORECASE
+)
 _SIGNAL = re.compile(r"(?<![^\s,;])([a-z][a-z0-9_-]{0,39}) ?= ?(yes|no)\b")
 _PRODUCT_TOKEN = re.compile(r"\*(?!\S)|[A-Za-z0-9_-]*")
 _SECONDS = re.compile(r"(\d+[.,]?\d*|\.\d+)(e\d+)?", re.IGNORECASE)
@@ -72,11 +74,20 @@ class RobotsRules(msgspec.Struct, dict=True, omit_defaults=True):
 
 
 def parse_robots(body: bytes, agent: str, *, cut: bool = False) -> RobotsRules:
-    """Merges the groups that name our whole product token, or else those for `*` (section 2.2.1)."""
-    fields = _fields(robots_text(body, cut=cut), _FIELD)
+    """Merges the groups that name our whole product token, or else those for `*` (section 2.2.1).
+
+    We depart from that in one case. An owner who gives us a Crawl-delay or a Content-Signal, and no rule, hardly means
+    to lift the rules for `*`, so those still hold.
+    """
+    text = robots_text(body, cut=cut)
+    fields = _fields(text, _FIELD)
     groups = _groups((line for line in fields if not line[0].startswith("site")), agent)
     group = groups.get(agent.lower(), groups.get("*", []))
     delays = [_seconds(value) for field, value in group if field.startswith("crawl")]
+    has_no_rule = agent.lower() in groups and len(delays) == len(group)
+    if has_no_rule and (delays or _groups(_fields(text, _SIGNAL_FIELD), agent).get(agent.lower())):
+        group = groups.get("*", [])
+        delays = delays or [_seconds(value) for field, value in group if field.startswith("crawl")]
     rules = [(field, value) for field, value in group if value and not field.startswith("crawl")]
     return RobotsRules(
         [f"{'Allow' if field == 'allow' else 'Disallow'}: {value}" for field, value in rules],

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crawl_pipeline.policy.robots import parse_robots
+from crawl_pipeline.policy.robots import content_signals, parse_robots
 from crawl_pipeline.policy.urls import parse
 
 CLOSED = b"User-agent: *\nDisallow: /\n"
@@ -48,6 +48,31 @@ def allows(body, path, **options):
 )
 def test_rules(body, path, allowed):
     assert allows(body, path) == allowed
+
+
+@pytest.mark.parametrize(
+    ("ours", "allowed", "seconds"),
+    [
+        ("Crawl-delay: 30", False, 30),
+        ("Crawl-delay: 1", False, 1),
+        ("User-agent: other\nCrawl-delay: 30\nSitemap: /s\nContent-Signal: ai-train=no", False, 30),
+        ("Crawl-delay: 30\nUser-agent: other\nAllow: /", False, 30),
+        ("Content-Signal: ai-train=no", False, 5),
+        ("Crawl-delay: 30\nDisallow:", True, 30),
+        ("Crawl-delay: 30\nUser-agent: crawl-pipeline\nDisallow: /b", True, 30),
+        ("Sitemap: /s", True, 0),
+    ],
+)
+def test_a_group_that_only_slows_us_down_or_reserves_a_use_keeps_the_rules_for_all(ours, allowed, seconds):
+    body = f"User-agent: *\nDisallow: /a\nCrawl-delay: 5\n\nUser-agent: crawl-pipeline\n{ours}".encode()
+    assert (allows(body, "/a"), parse_robots(body, "crawl-pipeline").crawl_delay) == (allowed, seconds)
+    assert allows(body, "/c")
+
+
+def test_the_signals_of_the_group_after_our_crawl_delay_are_not_ours():
+    text = "User-agent: crawl-pipeline\nCrawl-delay: 30\n\nUser-agent: other\nContent-Signal: search=no"
+    assert content_signals(text, "crawl-pipeline") == {}
+    assert list(content_signals(text, "other")) == ["search"]
 
 
 def test_half_a_rule_at_the_size_limit_is_dropped():

@@ -1,7 +1,8 @@
-"""`robots_allows(text, agent, path)`: the decision of `policy/robots.py`, as DuckDB macros.
+"""`robots_allows(text, agent, path)`: what a file says to any agent by RFC 9309, as DuckDB macros.
 
-A Python function in DuckDB would need NumPy, and run a row at a time on one core. A property test holds the two equal.
-The steps are those of `parse_robots`, and patterns are spelt and weighed as in `policy/rule_index.py`.
+A Python function in DuckDB would need NumPy, and run a row at a time on one core. The steps are those of
+`parse_robots`, and patterns are spelt and weighed as in `policy/rule_index.py`. A property test holds the two equal,
+but for our own caution towards a group without rules, which says nothing of what other crawlers may do.
 
 A macro's arguments are pasted in, so `[value].apply(lambda name: ...)[1]` names a value that is used twice, and no two
 macros use the same name.

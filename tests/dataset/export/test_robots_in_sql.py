@@ -35,12 +35,13 @@ def made_up(draw):
     return draw.choice(["", "\ufeff", "ï»¿"]) + "User-agent: *\n" * draw.randrange(2) + "".join(lines), "".join(pieces)
 
 
-def test_it_decides_as_the_crawler_does(database):
+def test_it_decides_as_the_crawler_would_if_a_crawl_delay_were_an_empty_rule(database):
     draw = random.Random(1)
     cases = [made_up(draw) for _ in range(3000)]
     sql = "SELECT robots_allows(t, 'GPTBot', p) FROM (SELECT unnest(?) AS t, unnest(?) AS p)"
     said = [allowed for (allowed,) in database.execute(sql, list(map(list, zip(*cases, strict=True)))).fetchall()]
-    expected = [parse_robots(text.encode(), "GPTBot").allows(split(f"http://a.test{path}")) for text, path in cases]
+    strict = [(text.replace("Crawl-delay: ", "Disallow: #").encode(), path) for text, path in cases]
+    expected = [parse_robots(body, "GPTBot").allows(split(f"http://a.test{path}")) for body, path in strict]
     assert [case for case, one, other in zip(cases, said, expected, strict=True) if one != other] == []
     assert 600 < sum(expected) < 2400
 
@@ -55,6 +56,7 @@ def test_it_decides_as_the_crawler_does(database):
         ("$text, 'a', '/robots.txt'", True),
         ("$text, 'a', 'https://a.test/open#x'", True),
         ("$text, 'a', 'https://a.test'", False),
+        ("$text || 'User-agent: a\nCrawl-delay: 5', 'a', '/'", True),
         ("$text, (SELECT 'a'), 'open'", True),
         ("$text || 'Allow: /' || repeat('*a', 40) || 'b', 'a', '/' || repeat('a', 200)", False),
     ],
