@@ -31,6 +31,8 @@ _ARTICLE_TYPE = re.compile(r'"@type"\s*+:[\s\[]*+"(?:\w{0,20}Article|BlogPosting
 _THREAD_TYPE = re.compile(r'"@type"\s*+:[\s\[]*+"(?:DiscussionForumPosting|QAPage)"')
 _THREAD_ITEMS = "[itemtype$='/DiscussionForumPosting'],[itemtype$='/QAPage']"
 _REFERENCE_ELEMENTS = "pre,code,dl,th"
+# Outside a content region, a calendar has table headings too, and a form for comments a line of code.
+_CODE_ELEMENTS, _MUCH_CODE = "pre,code,tt,samp", 5
 
 
 @cache
@@ -59,8 +61,8 @@ def _content(document: Document, method: TextMethod) -> list[str]:
         return _unless_most_is_missing(found, shown_blocks(_markup_of(_content_region(document.tree)) or markup))
 
     region, is_thread = _content_region(document.tree), kind == "thread"
-    is_all_content = region and (is_thread or region.css_first(_REFERENCE_ELEMENTS))
-    if is_all_content and (found := shown_blocks(_markup_of(region), comments=is_thread)):
+    is_all_content = (region and is_thread) or _is_manual(document.tree, region)
+    if is_all_content and (found := shown_blocks(_markup_of(region) or markup, comments=is_thread)):
         return found
     found = fast_blocks(document, comments=is_thread)
     if method == "precise" and not is_thread and _size(found) >= _SHORT:
@@ -87,6 +89,10 @@ def _content_region(tree: LexborHTMLParser) -> LexborNode | None:
     main = tree.css_first("main:not([hidden]),[role=main]:not([hidden])")
     articles = (main or tree).css("article")
     return articles[0] if len(articles) == 1 and articles[0].css_first("h1") else main
+
+
+def _is_manual(tree: LexborHTMLParser, region: LexborNode | None) -> bool:
+    return bool(region.css_first(_REFERENCE_ELEMENTS)) if region else len(tree.css(_CODE_ELEMENTS)) >= _MUCH_CODE
 
 
 def _markup_of(region: LexborNode | None) -> bytes:

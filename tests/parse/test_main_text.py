@@ -71,6 +71,12 @@ def test_a_manual_keeps_its_lists_tables_and_code(read):
     ]
 
 
+def test_a_manual_without_a_content_region_is_known_by_its_code(read):
+    changes = each("li", (f"<a href=#{n}><code>-f{n}</code></a> is new" for n in range(5)))
+    blocks = read(f"{MENU}<div class=content>{each('p', told('the notes'))}</div><h2>Options</h2><ul>{changes}</ul>")
+    assert blocks == [*told("the notes"), "Options", *(f"-f{n} is new" for n in range(5))]
+
+
 @pytest.mark.parametrize("wrapper", ["main", "div"])
 def test_an_index_keeps_its_entries(read, wrapper):
     titles = [f"Minutes of meeting {n}" for n in range(30)]
