@@ -171,7 +171,11 @@ def _add_known_pages(store: Store, start: WaveStart, shard: int, draft: Path) ->
         for wave in reversed(catalogue.finished_by(start.started_at)[-OWED_FOR_WAVES:]):
             outcomes = WaveFiles.named(store, wave.name).scan("outcomes")
             told = outcomes.filter(pl.col("kind").is_in(["page", "file"]), ~is_untold, shard=shard)
-            _insert(db, "known", told.drop_nulls("scope").select("scope", "url", "depth", is_alive=is_alive))
+            # A page is asked for where it landed, which is its URL in `latest`. A file may be on any host.
+            landed = pl.when(pl.col("kind") == "page").then("final_url").fill_null(pl.col("url"))
+            told = told.drop_nulls("scope")
+            _insert(db, "known", told.filter(is_alive).select("scope", "depth", url=landed, is_alive=True))
+            _insert(db, "known", told.select("scope", "url", "depth", is_alive=False))
 
 
 def _catch_up(db: sqlite3.Connection, store: Store, arrears: Arrears, mine: pl.Expr) -> None:

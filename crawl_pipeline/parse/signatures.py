@@ -122,3 +122,8 @@ def pieces_of_text(document: Document) -> set[str]:
         return set()
     pieces = set(root.text(separator="\0", strip=True).split("\0"))
     return pieces.difference(node.text(deep=False, strip=True) for node in root.css(":is(script,style)"))
+
+
+def scripts_of(document: Document) -> set[str]:
+    """Returns the text of a page's inline scripts."""
+    return {node.text(deep=False) for node in document.tree.css("script")} - {""}

@@ -5,14 +5,16 @@ the site's own word or on copies, and its pages are then tried in random order, 
 """
 
 import re
+from collections.abc import Iterable
 from enum import Enum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 
 from crawl_pipeline.policy.media import kind_of_url
 from crawl_pipeline.policy.traps import MAX_PATTERN, MAX_RUN, MIN_RUN, masked
-from crawl_pipeline.policy.urls import Url
+from crawl_pipeline.policy.urls import Url, split
 
 #: A pattern goes to the back after this many pages in a row without yield, and one more for each page that had some.
 DOUBTED_AFTER = 3
@@ -20,10 +22,14 @@ DOUBTED_AFTER = 3
 MIN_RUN_OF_PATTERNS = 10
 #: New text of this many characters is content.
 MIN_CONTENT = 100
+#: A page that offers this many views of itself is a list with filters. An entry has a few, as for printing.
+MIN_FILTERS = 5
 
 _RUN_FOR_EACH_USEFUL_PAGE = 10
 _MOST_USEFUL = 50
-_LAST_PLACE = 4
+_LONGEST_DULL_RUN = 10 * MAX_RUN
+# The places in a queue, behind its front. A pattern that has failed goes further back each time that its doubt grows.
+_SHORT, _DISCREDITED, _FAILED, _LAST_PLACE = 1, 2, 3, 5
 _LONGEST_READ = 2000
 
 # The values of these parameters choose what kind of page it is, and so belong to the pattern.
@@ -35,26 +41,37 @@ _ARRAY_INDEX = re.compile(r"(?:\[|%5B).*", re.I)
 _NAMESPACE = re.compile(r".*?(?:[:/]|%3A|%2F)")
 _ROUTE = re.compile(r"/?#[!/]+")
 _NUMBERS = re.compile(r"\d+")
+_PARTS = re.compile(r"[^/?&;,+]+")
+_PAGE_NUMBER = re.compile(
+    r"(?<![a-z])(?:c?page[a-z_]{0,7}|pg|p|seite|start|st|offset|from)[=/_-]?\d+|/\d{1,3}/?$", re.I
+)
 
 
 class Patterns(NamedTuple):
     """A URL's own pattern, and the families of patterns that speak for that until it has been tried."""
 
     own: str
-    alike: str | None  #: those with the same parameters, or the same last segment
+    alike: (
+        str | None
+    )  #: those with the same parameters, or the same last segment. One alone counts within its top folder.
     nearby: str | None  #: those with the same path and several parameters, or deep in the same top folder
 
 
+@lru_cache(maxsize=2048)
 def patterns_of(url: Url) -> Patterns:
     """Gives `/wiki/Talk:*` for `/wiki/Talk:Bee`, and `/w.php?do=edit&id` for `/w.php?id=bee&do=edit`."""
     path, _, query = _ROUTE.sub("/#/", url.target[:_LONGEST_READ]).partition("?")  # a route is a path of its own
+    *folders, name = (path := masked(path)).strip("/").split("/")
     if names := sorted({_parameter(pair) for pair in _SEPARATORS.split(query) if pair}):
-        asked, path = "&".join(names), masked(path)
-        return _cut(f"{path}?{asked}", f"*?{asked}", f"{path}?*" if len(names) > 1 else None)
-    *folders, name = masked(path).strip("/").split("/")
+        asked = "&".join(names)
+        if len(names) > 1:
+            return _cut(f"{path}?{asked}", f"*?{asked}", f"{path}?*")
+        return _cut(f"{path}?{asked}", f"{folders[0] if folders else ''}/*?{asked}", None)
     ending = f".{name.rpartition('.')[2]}" if kind_of_url(url) else ""
     own = f"/{'/'.join([*folders, _namespace(name)])}*{ending}"
-    return _cut(own, f"*/{name}" if folders else None, f"/{folders[0]}/**" if len(folders) > 1 else None)
+    if len(folders) > 1:
+        return _cut(own, f"{folders[0]}/*/{name}", f"/{folders[0]}/**")
+    return _cut(own, f"*/{name}" if folders else None, None)
 
 
 def _cut(own: str, alike: str | None, nearby: str | None) -> Patterns:
@@ -77,6 +94,19 @@ def narrows(url: Url, wider: Url) -> bool:
     return path == wider_path and bool(wider_query) and {*query.split("&")} > {*wider_query.split("&")}
 
 
+def views_of(url: Url, links: Iterable[str]) -> list[Url]:
+    """Picks the links that have all of a URL's segments, parameters and values, and more."""
+    parts = {*_PARTS.findall(url.href)}
+    last = url.href.rstrip("/").rpartition("/")[2].rpartition("?")[2].rpartition("&")[2]  # quicker to look for
+    return [split(link) for link in links if last in link and {*_PARTS.findall(link)} > parts]
+
+
+def is_later_page(url: Url, first: Url) -> bool:
+    """Says whether a URL is another but for the number of a page, as `/thread?start=15` is `/thread`."""
+    mine, its = (_PARTS.findall(target) for target in (_PAGE_NUMBER.sub("", url.target), first.target))
+    return mine == its and bool(_PAGE_NUMBER.search(url.target))
+
+
 def differs_in_a_number(url: Url, other: Url) -> bool:
     numbers = zip(_NUMBERS.findall(url.href), _NUMBERS.findall(other.href), strict=False)
     return _NUMBERS.split(url.href) == _NUMBERS.split(other.href) and sum(a != b for a, b in numbers) == 1
@@ -87,7 +117,8 @@ class Yield(Enum):
 
     CONTENT = auto()
     LINKS = auto()  #: to pages of a pattern that gives content
-    LITTLE = auto()  #: but something that dropping its pattern would lose
+    SHORT = auto()  #: a little of its own, as a dictionary's entry or a gallery's photo has
+    LITTLE = auto()  #: as a list does, but something that dropping its pattern would lose
     UNKNOWN = auto()  #: an error, a placeholder, or links that have yet to show their worth
     NOTHING = auto()
 
@@ -98,32 +129,45 @@ class PageFacts(NamedTuple):
     new_text: int  #: characters
     shows_new_media: bool = False
     is_noindex: bool = False  #: and its seed is not
-    is_canonical_elsewhere: bool = False  #: at a URL that the crawl has
+    is_canonical_elsewhere: bool = False  #: at a URL that the crawl has, and of which it is no later page
     shares_canonical: bool = False  #: with an earlier page of its pattern, as a site's template may by mistake
     is_placeholder: bool = False  #: it repeats a page of its own pattern, such as "this item was deleted"
-    is_filter: bool = False  #: it narrows the page that linked to it, and offers to narrow itself further
+    is_entry: bool = False  #: it is no copy or view of another page, and adds no URL to its own pattern
+    is_filter: bool = False  #: it narrows a list, and offers to narrow itself further
+    offers_filters: bool = False
     leads_to_content: bool = False
+    leads_to_short_pages: bool = False
     leads_to_next_page: bool = False
     leads_to_untried: bool = False
 
+    @property
+    def is_content(self) -> bool:
+        return self.new_text >= MIN_CONTENT and not (self.is_noindex or self.is_canonical_elsewhere)
+
 
 def yield_of(page: PageFacts) -> Yield:
-    is_rich = page.new_text >= MIN_CONTENT
-    if is_rich and not (page.is_noindex or page.is_canonical_elsewhere):
+    if page.is_content:
         return Yield.CONTENT
     if page.leads_to_content:
         return Yield.LINKS
-    if page.leads_to_next_page:  # the last pages of a list may be the only way to its oldest entries
+    # The last pages of a list may be the only way to its oldest entries.
+    if page.leads_to_next_page or (page.leads_to_short_pages and page.is_noindex):
         return Yield.LITTLE
-    if page.leads_to_untried:
-        return Yield.UNKNOWN
+    if _has_something_of_its_own(page):
+        return Yield.LITTLE if page.offers_filters else Yield.SHORT
+    if page.leads_to_short_pages:
+        return Yield.LITTLE
+    is_missing = page.is_placeholder and not (page.is_noindex or page.is_canonical_elsewhere)
+    return Yield.UNKNOWN if page.leads_to_untried or is_missing else Yield.NOTHING
+
+
+def _has_something_of_its_own(page: PageFacts) -> bool:
     if page.is_noindex or page.is_filter:
-        return Yield.NOTHING
+        return False
+    is_new = bool(page.new_text or page.shows_new_media)
     if page.is_canonical_elsewhere:
-        return Yield.LITTLE if page.shares_canonical and (page.new_text or page.shows_new_media) else Yield.NOTHING
-    if page.new_text or page.shows_new_media:
-        return Yield.LITTLE
-    return Yield.UNKNOWN if page.is_placeholder else Yield.NOTHING
+        return is_new and page.shares_canonical
+    return is_new or page.is_entry  # whose words a list, or other entries, have shown
 
 
 class Tally(msgspec.Struct, frozen=True, array_like=True):
@@ -131,18 +175,24 @@ class Tally(msgspec.Struct, frozen=True, array_like=True):
 
     useful: int = 0  #: pages that gave content or links
     dull: int = 0  #: pages since the last of those
-    barren: int = 0  #: of those, the ones that gave nothing, since the last that gave little
+    barren: int = 0  #: of those, the ones that gave nothing, since the last that gave something
     gives_content: bool = False  #: its last page did
+    short: int = 0  #: of the dull ones
 
     def after(self, given: Yield) -> "Tally":
         if given in (Yield.CONTENT, Yield.LINKS):
             return Tally(min(self.useful + 1, _MOST_USEFUL), gives_content=given is Yield.CONTENT)
-        barren = 0 if given is Yield.LITTLE else self.barren + (given is Yield.NOTHING)
-        return Tally(self.useful, min(self.dull + 1, 10 * MAX_RUN), min(barren, MAX_RUN))
+        barren = 0 if given in (Yield.SHORT, Yield.LITTLE) else self.barren + (given is Yield.NOTHING)
+        dull, short = (min(count, _LONGEST_DULL_RUN) for count in (self.dull + 1, self.short + (given is Yield.SHORT)))
+        return Tally(self.useful, dull, min(barren, MAX_RUN), short=short)
 
     @property
     def is_tried(self) -> bool:
         return bool(self.useful or self.dull)
+
+    @property
+    def is_mostly_short(self) -> bool:
+        return 2 * self.short > self.dull
 
     @property
     def doubt(self) -> int:
@@ -150,7 +200,7 @@ class Tally(msgspec.Struct, frozen=True, array_like=True):
         return (self.dull // (DOUBTED_AFTER + self.useful)).bit_length()
 
     def is_spent(self, run: int) -> bool:
-        return self.barren >= min(run + _RUN_FOR_EACH_USEFUL_PAGE * self.useful, MAX_RUN)
+        return self.barren >= min(run + _RUN_FOR_EACH_USEFUL_PAGE * (self.useful + self.short), MAX_RUN)
 
 
 class Prospect(NamedTuple):
@@ -160,15 +210,21 @@ class Prospect(NamedTuple):
     is_trap: bool = False
     is_in_a_trap: bool = False  #: so it is dropped if it was found on a page at the back
 
+    @property
+    def is_unpromising(self) -> bool:
+        return self.place > _SHORT
+
 
 def prospect_of(own: Tally, alike: Tally, nearby: Tally) -> Prospect:
-    """Puts a pattern that only its families have discredited ahead of those that have failed themselves."""
-    place = min(own.doubt + 1, _LAST_PLACE) if own.doubt else 0
-    if own.useful:
-        return Prospect(place, own.is_spent(MIN_RUN))
-    gave_nothing = own.dull == own.barren
+    """Puts short pages behind the front, then the patterns that only their families discredit, then the failed."""
+    place = 0
+    if own.doubt:
+        place = _SHORT if own.is_mostly_short else min(_FAILED + own.doubt - 1, _LAST_PLACE)
+    elif not own.useful and (doubted := [family for family in (alike, nearby) if family.doubt]):
+        place = _SHORT if all(family.is_mostly_short for family in doubted) else _DISCREDITED
+    gave_nothing = not own.useful and own.dull == own.barren
     return Prospect(
-        place or int(bool(alike.doubt or nearby.doubt)),
+        place,
         is_trap=own.is_spent(MIN_RUN) or (gave_nothing and alike.is_spent(MIN_RUN_OF_PATTERNS)),
         is_in_a_trap=gave_nothing and nearby.is_spent(MIN_RUN_OF_PATTERNS),
     )

@@ -101,3 +101,49 @@ def test_pages_that_nothing_links_to_now_are_tried_again_until_they_are_gone(web
     third = trial.crawl("w3")
     assert sorted(url.removeprefix(HOME) for url in third.reason_by_url()) == ["", "down", "kept", "orphan"]
     assert corpus(first.files, second.files, third.files) == ["", "kept", "orphan"]
+
+
+def current(trial, *waves):
+    return sorted(latest(trial.context().study, [wave.files for wave in waves]).collect()["url"])
+
+
+def test_a_deleted_post_that_was_reached_through_a_redirect_leaves_the_corpus(web, study):
+    web.site("a.test", {"/": page("Posts", "/post"), "/post": redirect("/post/"), "/post/": page("A post.")})
+    trial = site(study, extract=True)
+    first = trial.crawl("w1")
+    web.site("a.test", {"/": page("Posts"), "*": reply(status=404)})
+    assert current(trial, first, trial.crawl("w2")) == [HOME]
+
+
+def test_no_page_that_has_lost_its_links_is_dropped_as_a_trap(web, study):
+    posts = {f"/post/{a}{b}": page(f"The post {a}{b}.") for a in "abcde" for b in "abcdef"}
+    web.site("a.test", {"/": page("Posts", *posts)} | posts)
+    trial = site(study, extract=True)
+    first = trial.crawl("w1")
+    web.site("a.test", {"/": page("Posts"), "*": reply("<meta name=robots content=noindex>Withdrawn")})
+    assert current(trial, first, trial.crawl("w2")) == [HOME]
+
+
+def test_a_site_that_moves_to_www_is_in_the_corpus_once(web, study):
+    web.site("a.test", {"/": page("Posts", "/post"), "/post": page("A post.")})
+    trial, moved = site(study, extract=True), "http://www.a.test/"
+    first = trial.crawl("w1")
+    web.site("www.a.test", {"/": page("Posts", "/post"), "/post": page("A post.")})
+    web.site("a.test", {"/": redirect(moved), "/post": redirect(f"{moved}post")})
+    assert current(trial, first, trial.crawl("w2")) == [moved, f"{moved}post"]
+
+
+def test_a_mirror_is_known_for_one_after_a_restart(web, study):
+    stop = threading.Event()
+
+    def post(hit):
+        stop.set()
+        return page("A post.", "http://www.a.test/")
+
+    for host in ("a.test", "www.a.test"):
+        web.site(host, {"/": page("The home page has much to say. " * 9, "/post"), "/post": post})
+    trial = site(study)
+    with pytest.raises(Interrupted):
+        trial.crawl(stop=stop)
+    trial.crawl()
+    assert web.paths("www.a.test") == ["/"]

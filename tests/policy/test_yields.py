@@ -6,7 +6,7 @@ from crawl_pipeline.policy.media import may_be_a_page
 from crawl_pipeline.policy.scope import twins_of
 from crawl_pipeline.policy.traps import MAX_PATTERN, MIN_RUN
 from crawl_pipeline.policy.urls import canonical, split
-from crawl_pipeline.policy.yields import PageFacts, Tally, Yield, patterns_of, prospect_of, yield_of
+from crawl_pipeline.policy.yields import PageFacts, Tally, Yield, is_later_page, patterns_of, prospect_of, yield_of
 
 
 def own(target):
@@ -53,10 +53,13 @@ def test_any_url_has_bounded_patterns_and_is_a_twin_of_its_twins(target):
         (PageFacts(0, is_noindex=True, leads_to_next_page=True), Yield.LITTLE),
         (PageFacts(0, is_noindex=True, leads_to_untried=True), Yield.UNKNOWN),
         (PageFacts(500, is_canonical_elsewhere=True), Yield.NOTHING),
-        (PageFacts(500, is_canonical_elsewhere=True, shares_canonical=True), Yield.LITTLE),
-        (PageFacts(8), Yield.LITTLE),
+        (PageFacts(500, is_canonical_elsewhere=True, shares_canonical=True), Yield.SHORT),
+        (PageFacts(8), Yield.SHORT),
+        (PageFacts(0, is_entry=True), Yield.SHORT),
+        (PageFacts(8, offers_filters=True), Yield.LITTLE),
+        (PageFacts(0, is_noindex=True, leads_to_short_pages=True), Yield.LITTLE),
         (PageFacts(8, is_filter=True), Yield.NOTHING),
-        (PageFacts(0, shows_new_media=True), Yield.LITTLE),
+        (PageFacts(0, shows_new_media=True), Yield.SHORT),
         (PageFacts(0, is_placeholder=True), Yield.UNKNOWN),
         (PageFacts(0), Yield.NOTHING),
     ],
@@ -66,7 +69,7 @@ def test_yields(page, expected):
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
-@given(st.lists(st.sampled_from(Yield), max_size=60), st.integers(0, 60), st.sampled_from([*Yield][:3]))
+@given(st.lists(st.sampled_from(Yield), max_size=60), st.integers(0, 60), st.sampled_from([*Yield][:4]))
 def test_a_pattern_is_dropped_only_after_a_run_of_nothing_and_one_page_that_gives_something_ends_it(start, run, good):
     spent = tally([Yield.NOTHING] * 100)
     before = tally([*start, *[Yield.NOTHING] * run])
@@ -76,12 +79,26 @@ def test_a_pattern_is_dropped_only_after_a_run_of_nothing_and_one_page_that_give
     assert not after.is_trap and not after.is_in_a_trap
 
 
-def test_an_untried_pattern_goes_behind_the_front_and_ahead_of_those_that_failed():
-    failed = tally([Yield.NOTHING] * 3)
-    places = [
-        prospect_of(mine, family, Tally()).place for mine, family in ((Tally(),) * 2, (Tally(), failed), (failed,) * 2)
-    ]
-    assert places == [0, 1, 2]
+def test_short_pages_come_behind_the_front_then_untried_patterns_and_then_those_that_failed():
+    short, failed = tally([Yield.SHORT] * 500), tally([Yield.NOTHING] * 3)
+    pairs = (Tally(), Tally()), (short, failed), (Tally(), short), (Tally(), failed), (failed, failed)
+    assert [prospect_of(mine, family, Tally()).place for mine, family in pairs] == [0, 1, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("later", "first", "expected"),
+    [
+        ("/viewtopic.php?t=5&start=15", "/viewtopic.php?t=5", True),
+        ("/threads/bees.12/page-2", "/threads/bees.12/", True),
+        ("/2024/05/ferry/2/", "/2024/05/ferry/", True),
+        ("/post/page/3", "/post", True),
+        ("/shop?colour=3", "/shop", False),
+        ("/shop?sort=price&page=2", "/shop", False),
+        ("/?p=12", "/ferry/", False),
+    ],
+)
+def test_later_pages(later, first, expected):
+    assert is_later_page(split(f"http://a.test{later}"), split(f"http://a.test{first}")) is expected
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from crawl_pipeline.storage.ledger.changes import Found, Kind
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
 
-#: A doubted URL or a trap is stored only while less than this much of its scope's queue is filled.
-_SHARE_FOR_THE_DOUBTED = 0.5
+#: An unpromising URL or a trap is stored only while less than this much of its scope's queue is filled.
+_SHARE_FOR_THE_UNPROMISING = 0.5
 
 
 @dataclass
@@ -61,10 +61,10 @@ class Admission:
             if score < self.study.focus.threshold:
                 found.reason, found.detail = Reason.OFF_TOPIC, f"scored {score:.2f}"
 
-        is_doubted = found.reason == Reason.TRAP or bool(self.yields.prospect(url, budget).place)
-        is_crowding = is_doubted and not self.sitemaps.is_one(finds.referrer)
-        finds.add_within(budget, found, share=_SHARE_FOR_THE_DOUBTED if is_crowding else 1)
-        if not (found.reason or is_doubted):
+        prospect = self.yields.prospect(url, budget)
+        is_crowding = (found.reason == Reason.TRAP or prospect.is_unpromising) and not self._is_listed(finds.referrer)
+        finds.add_within(budget, found, share=_SHARE_FOR_THE_UNPROMISING if is_crowding else 1)
+        if not (found.reason or prospect.place):
             budget.has_news.add(url.host)
         clean = without_session_id(url) if found.reason == Reason.TRAP else url
         if clean is not url and (instead := self.new(clean.href, budget, finds, found.link_text)):
@@ -84,9 +84,13 @@ class Admission:
         return (Reason.TRAP, why) if why else None
 
     def _in_trap(self, url: Url, referrer: str | None, budget: Budget) -> str | None:
-        if self.yields.is_trap(url, referrer, budget) and not self.sitemaps.is_one(referrer):
+        if self.yields.is_trap(url, referrer, budget) and not self._is_listed(referrer):
             return f"pages like {patterns_of(url).own} kept giving nothing new"
         return self.series.in_run(url.href, referrer)
+
+    def _is_listed(self, referrer: str | None) -> bool:
+        """Says whether a URL comes from a sitemap, or from an earlier wave, as one without a referrer does."""
+        return referrer is None or self.sitemaps.is_one(referrer)
 
 
 def _is_decided(known: str | None, budget: Budget) -> bool:

@@ -1,7 +1,8 @@
 """Learning what each pattern of URLs yields within a scope, by the rules in `policy/yields.py`."""
 
 import mmap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from zlib import crc32
 
 from cachetools import LRUCache
 
@@ -9,27 +10,30 @@ from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.scopes import Budget
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.outcomes import Reason, is_retryable
-from crawl_pipeline.parse.signatures import pieces_of_text
+from crawl_pipeline.parse.signatures import pieces_of_text, scripts_of
 from crawl_pipeline.policy.media import kind_of_url
 from crawl_pipeline.policy.scope import twins_of
 from crawl_pipeline.policy.urls import Url, split
 from crawl_pipeline.policy.yields import (
     DOUBTED_AFTER,
     MIN_CONTENT,
+    MIN_FILTERS,
     PageFacts,
     Prospect,
     Tally,
     Yield,
     differs_in_a_number,
+    is_later_page,
     narrows,
     patterns_of,
     prospect_of,
+    views_of,
     yield_of,
 )
 from crawl_pipeline.storage.ledger.changes import Kind, note
-from crawl_pipeline.storage.ledger.ledger import Ledger
+from crawl_pipeline.storage.ledger.ledger import Ledger, PendingUrl
 
-_TOPIC = "yield"
+_TOPIC, _HOME_PAGE = "yield", "home page"
 _MEDIA = ("image", "media", "frame")
 _SLOTS = 2**22
 
@@ -54,9 +58,9 @@ class Shown:
                 new.append(piece)
         return new
 
-    def has(self, scope: str, piece: str) -> bool:
-        code = hash(piece) ^ hash(scope)
-        return self._slots[code % _SLOTS] == code >> 32 & 0xFFFFFFFF
+    def has_any(self, scope: str, pieces: Iterable[str]) -> bool:
+        codes = (hash(piece) ^ hash(scope) for piece in pieces)
+        return any(self._slots[code % _SLOTS] == code >> 32 & 0xFFFFFFFF for code in codes)
 
 
 class Yields:
@@ -87,9 +91,11 @@ class Yields:
         if pending.kind == Kind.FILE or is_repeated or not visit.trail.hops or is_retryable(visit.reason):
             return None
         if page and not visit.findings.file_kind:
-            given = yield_of(self._facts(visit, page, finds.queued, budget))
+            given = yield_of(self._facts(visit, page, budget, finds))
+        elif visit.reason == Reason.DUPLICATE:  # what many URLs redirect to is a placeholder
+            given = Yield.NOTHING if self._shown.add(budget.name, [str(visit.detail)]) else Yield.UNKNOWN
         else:
-            given = Yield.CONTENT if page else Yield.NOTHING if visit.reason == Reason.DUPLICATE else Yield.UNKNOWN
+            given = Yield.CONTENT if page else Yield.UNKNOWN
         if pending.kind == Kind.PAGE:
             patterns = patterns_of(url)
             for pattern in filter(None, patterns[:1] if self._tally(url, patterns.own, budget).is_tried else patterns):
@@ -99,39 +105,82 @@ class Yields:
                 self._count(url, _of_its_kind(url), as_a_page, budget, finds)
         return given
 
-    def _facts(self, visit: Visit, page: FetchedPage, queued: Sequence[Url], budget: Budget) -> PageFacts:
-        """Weighs a page that was reached, and remembers what it shows. `queued` are the new URLs that it led to."""
-        url, found, shown = split(visit.pending.url), visit.findings, self._shown
+    def _facts(self, visit: Visit, page: FetchedPage, budget: Budget, finds: Finds) -> PageFacts:
+        """Weighs a page that was reached, and remembers what it shows."""
+        pending, url, shown, scope = visit.pending, split(visit.pending.url), self._shown, budget.name
         if not page.shown:
-            is_new = shown.add(budget.name, [page.response.payload_sha1.hex()])
-            return PageFacts(MIN_CONTENT * bool(is_new))
+            return PageFacts(MIN_CONTENT * bool(shown.add(scope, [page.response.payload_sha1.hex()])))
         texts, media = pieces_of_text(page.shown), {link.target for link in page.all_links() if link.kind in _MEDIA}
-        new_text, new_media = sum(map(len, shown.add(budget.name, texts))), bool(shown.add(budget.name, media))
-        pattern, canonical = patterns_of(url).own, found.canonical
-        whole = f"{pattern} shows {hash(frozenset(texts))}"
-        if new_text or new_media:
-            shown.add(budget.name, [whole])
-        is_noindex = bool(found.noindex) and not budget.noted.noindex
-        is_own = not canonical or canonical in (page.url, *twins_of(split(page.url)))
-        is_elsewhere = not is_own and self._seen.is_wanted(str(canonical)) and budget.covers(split(str(canonical)))
-        facts = PageFacts(new_text, new_media, is_noindex, is_elsewhere)
-        if new_text >= MIN_CONTENT and not (is_noindex or is_elsewhere):  # most pages, and nothing more is asked
+        new_texts = shown.add(scope, texts)
+        if split(page.url).target == "/" and self._is_known_home_page(texts, budget, finds):
+            new_texts = []
+        if new_texts and pending.kind == Kind.PAGE:  # a seed's may be the menu or footer of every page
+            shown.add(f"{scope} {page.url}", [max(new_texts, key=lambda text: (len(text), text))])
+        pattern, whole = patterns_of(url).own, f"shows {hash(frozenset(texts | media))}"
+        is_copy = not shown.add(scope, [whole])
+        if sum(map(len, texts)) < MIN_CONTENT:  # a shell, whose content may be in its scripts
+            media |= scripts_of(page.shown)
+        facts = PageFacts(
+            new_text=sum(map(len, new_texts)),
+            shows_new_media=bool(shown.add(scope, media)),
+            is_noindex=bool(visit.findings.noindex) and not budget.noted.noindex,
+            is_canonical_elsewhere=self._is_elsewhere(visit.findings.canonical, split(page.url), budget),
+        )
+        if facts.new_text or facts.shows_new_media:
+            shown.add(scope, [f"{pattern} {whole}"])
+        if facts.is_content:  # most pages, and nothing more is asked
             return facts
 
-        referrer = split(visit.pending.referrer or url.href)
-        others = [each for each in queued if patterns_of(each).own != pattern]
+        # A view for printing lacks the menu, but has the longest text that was new on the page which offers it.
+        is_copy = is_copy or shown.has_any(f"{scope} {pending.referrer}", texts)
+        names = f"{pattern} names {visit.findings.canonical}"
+        facts = facts._replace(
+            shares_canonical=facts.is_canonical_elsewhere and not shown.add(scope, [names]),
+            is_placeholder=shown.has_any(scope, [f"{pattern} {whole}"]) and not facts.new_text,
+            is_entry=not is_copy,
+        )
+        return self._with_links(facts, pending, page, finds.queued, budget)
+
+    def _with_links(
+        self, facts: PageFacts, pending: PendingUrl, page: FetchedPage, queued: list[Url], budget: Budget
+    ) -> PageFacts:
+        """Adds what follows from the page that linked to this one, and from the new URLs that it led to."""
+        url, referrer = split(pending.url), split(pending.referrer or pending.url)
+        links = {link.target for link in page.all_links() if link.kind == "link"}
+        views = views_of(url, links)
+        others = [each for each in queued if patterns_of(each).own != patterns_of(url).own]
         tallies = [self._tally(each, patterns_of(each).own, budget) for each in others]
+        offers_filters = len(views) >= MIN_FILTERS
+        is_narrower, narrower = narrows(url, referrer), any(narrows(each, url) for each in views)
+        is_on_a_good_list = bool(self._tally(referrer, patterns_of(referrer).own, budget).useful)
+        is_view = is_narrower and not is_on_a_good_list
         return facts._replace(
-            shares_canonical=is_elsewhere and not shown.add(budget.name, [f"{pattern} names {canonical}"]),
-            is_placeholder=shown.has(budget.name, whole),
-            is_filter=narrows(url, referrer) and any(narrows(each, url) for each in queued),
+            is_entry=facts.is_entry and not is_view and len(others) == len(queued) and not offers_filters,
+            is_filter=narrower and (is_view or (is_narrower and offers_filters)),
+            offers_filters=offers_filters,
             leads_to_content=any(tally.gives_content for tally in tallies),
+            leads_to_short_pages=any(
+                tally.is_mostly_short and not narrows(each, url) for each, tally in zip(others, tallies, strict=True)
+            ),
             leads_to_next_page=any(differs_in_a_number(each, url) for each in queued),
             leads_to_untried=any(
-                not tally.is_tried and not self.prospect(each, budget).place
+                not tally.is_tried and not self.prospect(each, budget).is_unpromising
                 for each, tally in zip(others, tallies, strict=True)
             ),
         )
+
+    def _is_elsewhere(self, canonical: str | None, url: Url, budget: Budget) -> bool:
+        """Says whether a canonical link names another page of the crawl. Many sites have page 2 name page 1."""
+        if not canonical or canonical == url.href or canonical in twins_of(url):
+            return False
+        named = split(canonical)
+        return budget.covers(named) and self._seen.is_wanted(canonical) and not is_later_page(url, named)
+
+    def _is_known_home_page(self, texts: set[str], budget: Budget, finds: Finds) -> bool:
+        """Remembers home pages over a restart, or a mirror's would pass for new, and the site be crawled twice."""
+        key = f"{budget.name} {crc32(' '.join(sorted(texts)).encode(errors='replace'))}"
+        finds.note(note(_HOME_PAGE, key, True))
+        return self._ledger.has_note(_HOME_PAGE, key)
 
     def _count(self, url: Url, pattern: str, given: Yield, budget: Budget, finds: Finds) -> None:
         before = self._tally(url, pattern, budget)

@@ -181,7 +181,8 @@ class SiteExplorer(FollowingExplorer):
         given = self._yields.learn(visit, budget, finds)
         if page and self.covers_redirect_target(pending, page, budget):
             landed = split(page.url + visit.trail.route)
-            is_no_copy = given is Yield.CONTENT or bool(finds.queued)
+            # A mirror's links are those of its twin, but for the ones that carry its name, as to a login page.
+            is_no_copy = given is Yield.CONTENT or any(landed.host not in url.target for url in finds.queued)
             if is_no_copy and self._aliases.sets_apart(landed, pending, budget):
                 self._follow_links(page, budget, finds)  # again, for those that were taken for twins
             self._aliases.landed(pending.url, landed.href, finds)

@@ -18,6 +18,7 @@ LATEST = "latest"
 _LED_ELSEWHERE = (col("reason") == Reason.OK.value) & (col("final_url") != col("url")) & col("challenge").is_null()
 _IS_AN_ALIAS = col("reason").is_in([Reason.DUPLICATE.value, Reason.OUT_OF_SCOPE.value]) & (col("attempts") > 0)
 _HAS_MOVED = _LED_ELSEWHERE | _IS_AN_ALIAS
+_PAGE = col("url").str.replace(r"^https?://(?:www\.)?", "")  # which its other spellings share
 
 
 def latest(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.LazyFrame:
@@ -43,6 +44,9 @@ def current_pages(study: StudySettings, waves: Sequence[WaveFiles]) -> pl.DataFr
         outcomes = files.scan("outcomes")
         gone = outcomes.filter(col("reason").is_in(GONE)).select("url", "final_url").collect()
         moved = outcomes.filter(_HAS_MOVED).select("url").collect().to_series()
+        answered = outcomes.filter(col("reason").is_in([Reason.OK.value, *GONE])).select(page=_PAGE)
+        twins = outcomes.filter(col("kind") != "seed", reason=Reason.DUPLICATE.value).select("url", page=_PAGE)
+        moved.append(twins.join(answered, on="page", how="semi").collect()["url"])
         hidden = outcomes.filter("noindex").select("final_url").collect().to_series()
         opted_out = outcomes.filter(reason=Reason.OPTED_OUT.value).select("url").collect().to_series()
         if files.has("pages"):
