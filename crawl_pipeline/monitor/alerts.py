@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from crawl_pipeline.monitor.amounts import about_time
+from crawl_pipeline.monitor.chat_services import body_for
 from crawl_pipeline.monitor.timeline import Alert, AlertKind
 from crawl_pipeline.storage.formats import FORMAT_VERSION
 from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
@@ -49,11 +50,10 @@ def post_alert(study: StudySettings, wave: str, alert: Alert) -> str | None:
     import httpx
 
     text = f"{study.name}, wave {wave}, {alert.in_words(place=True)}"
-    # Chat services show `text`, and read these three characters as markup.
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    body = {
+    usual = {
         "format_version": FORMAT_VERSION,
-        "text": text,
+        # Slack and its like show `text`, and read these three characters as markup.
+        "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
         "study": study.name,
         "wave": wave,
         "shard": alert.shard,
@@ -67,6 +67,7 @@ def post_alert(study: StudySettings, wave: str, alert: Alert) -> str | None:
         if study.network.ca_bundle:
             tls.load_verify_locations(study.network.ca_bundle)
         url = httpx.URL(study.monitoring.webhook.get_secret_value())
+        body = body_for(url.host + url.path, text, usual)
         request = httpx.Request("POST", url, json=body, headers={"User-Agent": study.user_agent})
         request.extensions["timeout"] = httpx.Timeout(WEBHOOK_SECONDS).as_dict()
         if url.userinfo:
