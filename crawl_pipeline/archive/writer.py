@@ -25,6 +25,7 @@ from crawl_pipeline.storage.store.base import Store, StoredFile, Writer
 from crawl_pipeline.storage.wave.heads import SealedSegment
 
 MAX_WARC_BYTES = 1_000_000_000
+LONGEST_FILLER = 60_000
 
 _LEVEL = 1
 _SHORT = 1024
@@ -107,6 +108,21 @@ def write_warcinfo(write: Callable[[bytes], object], filename: str, made: float,
     fields = f"WARC-Date: {warc_date(made)}\r\nWARC-Filename: {filename}\r\nContent-Type: application/warc-fields\r\n"
     block = "".join(f"{name}: {' '.join(value.split())}\r\n" for name, value in about.items())
     _write(write, "warcinfo", _new_id(), fields, block.encode())
+
+
+def filler(size: int, made: float) -> bytes:
+    """Makes a gzip member of just this size, which must be 320 or more. Replay tools pass over its kind of record."""
+
+    def member(padding: int) -> bytes:
+        block = f"note: removed{' ' * padding}\r\n".encode()
+        gap = " " * (6 - len(str(len(block))))  # so that the header is as long whatever its Content-Length
+        fields, pieces = f"WARC-Date: {warc_date(made)}\r\nContent-Type:{gap}application/warc-fields\r\n", list[bytes]()
+        _write(pieces.append, "metadata", _new_id(), fields, block, is_packed=True)
+        return pieces[0]
+
+    made_to_fit = member(size - len(member(0)))
+    assert len(made_to_fit) == size
+    return made_to_fit
 
 
 class Packer(ExitStack):

@@ -29,14 +29,15 @@ from crawl_pipeline.tables.schemas.table import Table
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 PREVIEW_ROWS = 5
+#: No column holds a page's words, since `forget` cannot take them out of Dagster's event log.
 _PREVIEWED = {
     "outcomes": ("seed_row", "url", "state", "reason", "attempts", "status"),
     "attempts": ("url", "pass", "reason", "status"),
     "index": ("url", "fetch_status", "content_mime_type", "warc_record_length"),
-    "pages": ("url", "title", "language"),
-    "links": ("source", "target", "text", "kind"),
+    "pages": ("url", "language", "noindex"),
+    "links": ("source", "target_site", "kind"),
     "sites": ("scope", "pages", "stopped_by", "remaining"),
-    "items": ("feed", "url", "title"),
+    "items": ("feed", "url", "published"),
 }
 #: The kinds of failure that are plotted, each with what its reasons start with. The first that fits counts.
 _FAILURES = {

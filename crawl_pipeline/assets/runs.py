@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from datetime import datetime
 from operator import attrgetter
 from typing import Any
 
@@ -65,13 +66,15 @@ def _why_abandoned(
 
 
 class RunHistory:
-    """One wave's Dagster runs and their backfills, read once."""
+    """One wave's Dagster runs and their backfills, read once. Those from before its name was `deleted` don't count."""
 
-    def __init__(self, instance: dg.DagsterInstance, names: Names, wave: str) -> None:
+    def __init__(self, instance: dg.DagsterInstance, names: Names, wave: str, deleted: datetime | None = None) -> None:
         self._names, keys = names, sorted({str(names.partition(wave, step)) for step in names.steps})
         records = [
-            *instance.get_run_records(dg.RunsFilter(tags={Tag.PARTITION: keys})),
-            *instance.get_run_records(dg.RunsFilter(job_name=names.start_job, tags={Tag.WAVE: wave})),
+            *instance.get_run_records(dg.RunsFilter(tags={Tag.PARTITION: keys}, created_after=deleted)),
+            *instance.get_run_records(
+                dg.RunsFilter(job_name=names.start_job, tags={Tag.WAVE: wave}, created_after=deleted)
+            ),
         ]
         self._runs: dict[Step, list[dg.RunRecord]] = defaultdict(list)
         for record in sorted(records, key=_in_order):

@@ -11,6 +11,7 @@ import dagster as dg
 import msgspec
 
 from crawl_pipeline.assets.names import STOP_OP, Names, Tag
+from crawl_pipeline.assets.removals import materialised, record_removals
 from crawl_pipeline.assets.runs import UNSTARTED, RunHistory, fail_abandoned_runs
 from crawl_pipeline.assets.stored_waves import unrecorded
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
@@ -27,6 +28,7 @@ from crawl_pipeline.storage.wave.commands import open_commands
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.parts import WavePart, read_parts
 from crawl_pipeline.storage.wave.records import read_manifest, unfinished_waves
+from crawl_pipeline.storage.wave.removals import deleted_waves, pruned_waves
 from crawl_pipeline.storage.wave.stops import read_stop
 from crawl_pipeline.study import StudySettings
 
@@ -75,6 +77,7 @@ class _Tick:
             self._announced = msgspec.json.decode(sensor.cursor or "", type=dict[str, Announced])
         self._deadline = time.monotonic() + _RECORDING_SECONDS
         self._requests: list[dg.RunRequest] = []
+        self._deleted: dict[str, datetime] = {}  # of the study in hand
         #: Why the rest is not launched.
         self.notes: list[str] = []
 
@@ -86,6 +89,8 @@ class _Tick:
     def carry_study(self, context: Context, names: Names) -> None:
         fail_abandoned_runs(self._instance, context)
         _pass_on_stops(self._instance, context, names)
+        record_removals(self._instance, context.store, names)
+        self._deleted = deleted_waves(context.store)
         known, reported = self._instance.get_dynamic_partitions(str(names.waves.name)), self._reported(names)
         stored = context.store.folders(layout.WAVES)
         unreported = filter(None, (read_manifest(context.store, wave) for wave in stored if wave not in reported))
@@ -98,7 +103,7 @@ class _Tick:
             if wave not in known:  # begun with another Dagster instance
                 names.add_wave(self._instance, wave)
             notes += [(wave, note) for note in self._carry(context, names, wave)]
-        for wave, owed in _owed_analyses(self._instance, context, names).items():
+        for wave, owed in _owed_analyses(self._instance, context, names, self._deleted).items():
             if wave in reported and wave in known:
                 notes += [(wave, note) for note in self._analyse(context, names, wave, owed)]
         self.notes += [f"{context.study.name}: wave {wave} {note}." for wave, note in notes]
@@ -106,7 +111,7 @@ class _Tick:
     def _carry(self, context: Context, names: Names, wave: str) -> list[str]:
         """Requests the runs that are due, and returns why the others are not."""
         # Read in the order in which work moves, so that a step that moves on meanwhile is seen at least once.
-        history = RunHistory(self._instance, names, wave)
+        history = RunHistory(self._instance, names, wave, self._deleted.get(wave))
         if hold := _hold(context, names, wave, history):
             return [hold]
         if history.is_empty and not self._record(context, names, wave):
@@ -142,7 +147,7 @@ class _Tick:
 
     def _analyse(self, context: Context, names: Names, wave: str, owed: list[dg.AssetKey]) -> list[str]:
         """Requests a run of the analyses that a reported wave is owed, or returns why not."""
-        history = RunHistory(self._instance, names, wave)
+        history = RunHistory(self._instance, names, wave, self._deleted.get(wave))
         if history.unfinished() or context.machine.is_analysing():
             return ["is being analysed"]
         plan = plan_steps({ANALYSES: StepState()}, history.failures(), context.study.operations, time.time())
@@ -153,7 +158,7 @@ class _Tick:
         return ["is being analysed"]
 
     def _reported(self, names: Names) -> set[str]:
-        return self._instance.get_materialized_partitions(names.asset(Stage.WAVE_COMPARISON))
+        return materialised(self._instance, names.asset(Stage.WAVE_COMPARISON), self._deleted)
 
     def _announce(self, context: Context, wave: str, steps: Iterable[Step]) -> None:
         def say(text: str) -> None:
@@ -173,13 +178,17 @@ def _request(
     return dg.RunRequest(job_name=names.job(step.job), partition_key=partition, tags=tags, asset_selection=only)
 
 
-def _owed_analyses(instance: dg.DagsterInstance, context: Context, names: Names) -> dict[str, list[dg.AssetKey]]:
+def _owed_analyses(
+    instance: dg.DagsterInstance, context: Context, names: Names, deleted: dict[str, datetime]
+) -> dict[str, list[dg.AssetKey]]:
     """Owes each analysis to the waves after the last that has it, or a new one to the latest. Others are backfilled."""
     owed: dict[str, list[dg.AssetKey]] = {}
     keys = [names.analysis(name) for name in names.analyses if name in context.study.analyses]
-    waves = [wave.name for wave in Catalogue(context.store).finished_by(datetime.now(UTC))] if keys else []
+    pruned = pruned_waves(context.store) if keys else set()
+    finished = Catalogue(context.store).finished_by(datetime.now(UTC)) if keys else []
+    waves = [wave.name for wave in finished if wave.has_archive or wave.name not in pruned]
     for key in keys:
-        done = instance.get_materialized_partitions(key)
+        done = materialised(instance, key, deleted)
         first = max((number + 1 for number, wave in enumerate(waves) if wave in done), default=-1)
         for wave in waves[first:]:
             owed.setdefault(wave, []).append(key)

@@ -1,12 +1,13 @@
 """Showing a Dagster instance the waves that were finished without it."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 import dagster as dg
 
 from crawl_pipeline.assets.analyses import analysis_materialisation
 from crawl_pipeline.assets.names import Names
+from crawl_pipeline.assets.removals import materialised
 from crawl_pipeline.assets.stages import stage_materialisation
 from crawl_pipeline.dataset.analyses.results import WaveResults
 from crawl_pipeline.stages.context import Context
@@ -16,6 +17,7 @@ from crawl_pipeline.stages.wave_comparison import stored_summary
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.storage.wave.removals import deleted_waves
 
 
 def unrecorded(
@@ -25,7 +27,7 @@ def unrecorded(
 
     The comparison is last, since it marks a wave as done. If the store has none, a run must make it.
     """
-    wave, recorded = manifest.wave, cache(instance.get_materialized_partitions)
+    wave, recorded = manifest.wave, cache(partial(materialised, instance, deleted=deleted_waves(context.store)))
     for step in names.steps:
         for stage in stages_of(step.job):
             summary = manifest.stages.get(stage, {}).get(layout.part_name(step.shard))

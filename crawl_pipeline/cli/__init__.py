@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from crawl_pipeline.cli import analyse, compare, data, finished, plan, run, site, start, status, ui, view
+from crawl_pipeline.cli import analyse, compare, data, finished, plan, remove, run, site, start, status, ui, view
 from crawl_pipeline.cli.terminal import say
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 
@@ -20,6 +20,7 @@ for command in (
     *(start.demo, start.init, start.seeds, plan.plan, run.run, run.stop, run.close, status.status),
     *(finished.verify, finished.report, finished.extract, analyse.analyse, compare.compare),
     *(data.export, data.query, site.site, view.view, ui.ui),
+    *(remove.forget, remove.prune, remove.delete),
 ):
     # Left to itself, the list of commands cuts a long first sentence off.
     app.command(short_help=f"{str(command.__doc__).partition('. ')[0].rstrip('.')}.")(command)

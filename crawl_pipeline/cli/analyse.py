@@ -42,7 +42,7 @@ def _analyse_waves(context: "Context", waves: list["Manifest"]) -> list[CrawlPip
         for name in context.study.analyses:
             for manifest in waves:
                 try:
-                    _analyse(context, manifest, name)
+                    _analyse(context, manifest, name, among_others=len(waves) > 1)
                 except Interrupted:
                     raise Interrupted("Stopped. `crawl-pipeline analyse` does the analyses that are left.") from None
                 except Missing as missing:
@@ -63,14 +63,16 @@ def analyse_new_wave(context: "Context", wave: str) -> CrawlPipelineError | None
     return CrawlPipelineError("\n".join([*map(str, failures), ending])) if failures else None
 
 
-def _analyse(context: "Context", manifest: "Manifest", name: str) -> None:
+def _analyse(context: "Context", manifest: "Manifest", name: str, *, among_others: bool) -> None:
     from crawl_pipeline.dataset.analyses.results import WaveResults
 
     results = WaveResults(context.store, manifest)
     if results.current(name, context.study.analysis(name)):
         say(f"{name} is up to date in wave {manifest.wave}.")
+    elif manifest.pruned and among_others:
+        say(f"{name} stays as it is in wave {manifest.wave}, which has been pruned.")
     else:
-        from crawl_pipeline.runner.analysing import analyse_and_record
+        from crawl_pipeline.runner.recording import analyse_and_record
 
         _show(analyse_and_record(context, results, name, say))
 

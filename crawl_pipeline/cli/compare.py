@@ -14,6 +14,7 @@ from crawl_pipeline.errors import BadInput
 
 if TYPE_CHECKING:
     from crawl_pipeline.dataset.compare.results import Comparison, Counts, Side, Transition
+    from crawl_pipeline.storage.wave.records import Manifest
 
 _MATRIX_REASONS = 7
 
@@ -56,7 +57,21 @@ def compare(
         elif as_json:
             show(json.dumps(comparison.summary()))
         else:
-            show(f"{_described(comparison.result)}\n\nFiles: {comparison.path}")
+            removed = _about_removals(comparison.result, first.manifest, second.manifest)
+            show("\n\n".join(filter(None, (_described(comparison.result), removed, f"Files: {comparison.path}"))))
+
+
+def _about_removals(result: "Comparison", *waves: "Manifest") -> str:
+    own = (each for wave in waves for each in wave.removals if each.urls or each is wave.pruned)
+    lines = list(dict.fromkeys(removal.in_words() for removal in own))
+    if result.unread:
+        lines.append(
+            f"So the bodies of {result.unread:,} URLs could not be looked at. They count as changed because their "
+            "digests differ, though only the compression may, and whether their main text changed may not be known."
+        )
+    elif lines:
+        lines.append("The counts of bodies lack nothing for that.")
+    return "\n".join(lines)
 
 
 def _described(result: "Comparison") -> str:

@@ -16,12 +16,15 @@ def extract(study: StudyFile, wave: WaveOption = None) -> None:
     from crawl_pipeline.storage.wave import layout
     from crawl_pipeline.storage.wave.heads import Stage
     from crawl_pipeline.storage.wave.records import finished_wave
+    from crawl_pipeline.tables.wave_files import WaveFiles
 
     context = open_study(study)
     context = replace(context, study=context.study.model_copy(update={"extract": True}))
     manifest = finished_wave(context.store, wave)
     if manifest.has_pages:
         say(f"Wave {manifest.wave} already has its pages and links, and stays as it is.")
+    else:
+        WaveFiles.published(context.store, manifest).need_archive("extract pages from")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         for shard in range(shards := 0 if manifest.has_pages else len(manifest.start().shards)):
@@ -48,24 +51,31 @@ if TYPE_CHECKING:
 def verify(study: StudyFile, wave: WaveOption = None) -> None:
     """Check a wave's checksums, and that its outcomes, index and WARC files agree."""
     from crawl_pipeline.dataset.verify import verify_wave
+    from crawl_pipeline.stages.removing import await_removal
     from crawl_pipeline.storage.wave.records import finished_wave
 
-    store = open_study(study).store
-    manifest = finished_wave(store, wave)
-    problems = verify_wave(store, manifest)
+    await_removal(context := open_study(study))
+    manifest = finished_wave(context.store, wave)
+    problems = verify_wave(context.store, manifest)
     for problem in problems:
         show(f"{problem.path}: {problem.what}")
     if problems:
         raise CrawlPipelineError(f"Wave {manifest.wave} fails verification. Restore the files above from a backup.")
     show(f"Wave {manifest.wave} is whole: {len(manifest.files)} files, {sum(manifest.counts.values()):,} outcomes.")
+    for removal in manifest.removals:
+        show(removal.in_words(manifest.wave))
 
 
 def report(study: StudyFile, wave: WaveOption = None) -> None:
     """Print a wave's attrition table, and where its report is."""
     from crawl_pipeline.storage.wave.records import finished_wave
+    from crawl_pipeline.storage.wave.removals import removal_notes
 
     context = open_study(study)
-    show_attrition(context, finished_wave(context.store, wave).wave)
+    manifest = finished_wave(context.store, wave)
+    show_attrition(context, manifest.wave)
+    if notes := removal_notes(context.store, manifest.wave, manifest.removals):
+        show("\n".join(["", *notes]))
 
 
 def show_attrition(context: "Context", wave: str) -> "Attrition":

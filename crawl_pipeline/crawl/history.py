@@ -23,7 +23,7 @@ from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.storage.wave.rollups import Arrears, Rollup
 from crawl_pipeline.study import StudySettings
-from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.wave_files import WaveFiles, scan_stored
 
 # `began` is the start of the wave that a row comes from. The wave that began last wins, whenever it finished.
 _ROLLED_UP = """
@@ -156,8 +156,7 @@ def _build(study: StudySettings, store: Store, start: WaveStart, shard: int, dra
                 _insert(db, "owed", _owed(WaveFiles.named(store, wave.name).scan("outcomes")))
             db.execute("DELETE FROM owed WHERE EXISTS (SELECT 1 FROM reached WHERE reached.url = owed.url)")
         if study.freshness.budget and arrears.waves:
-            location = store.location(not_due_key(start.shards[0].key))
-            not_due = pl.scan_parquet(location, storage_options=store.scan_options(), glob=False)
+            not_due = scan_stored(store, [not_due_key(start.shards[0].key)])
             _insert(db, "not_due", not_due.filter(shard=shard).select("url"))
 
 
@@ -189,7 +188,8 @@ def _catch_up(db: sqlite3.Connection, store: Store, arrears: Arrears, mine: pl.E
         files, began = WaveFiles.named(store, wave.name), pl.lit(wave.started_at.timestamp())
         outcomes = files.scan("outcomes").filter(mine, reason="ok")
         _insert(db, "reached", _reached(outcomes).with_columns(began=began))
-        _insert(db, "captures", _captures(files, outcomes).join(archives, on="wave").with_columns(began=began))
+        if wave.has_archive:  # or else its rows are not kept true when the records that they point at move
+            _insert(db, "captures", _captures(files, outcomes).join(archives, on="wave").with_columns(began=began))
 
 
 @contextmanager

@@ -212,8 +212,8 @@ class Lanes:
     async def _screen(self, pending: PendingUrl) -> list[Change] | None:
         if pending.trail:
             return None
-        if self.door.opt_outs.file and self.door.opt_outs.covers(split(pending.url)):
-            return [Settled(pending.id, Reason.OPTED_OUT, "in the opt-out file")]
+        if self.door.opt_outs and (why := self.door.opt_outs.why(split(pending.url))):
+            return [Settled(pending.id, Reason.OPTED_OUT, why)]
         for explorer in self.explorers:
             try:
                 if instead := await explorer.screen(pending):

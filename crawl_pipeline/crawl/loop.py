@@ -56,6 +56,7 @@ from crawl_pipeline.storage.parse_cache import ParseCache
 from crawl_pipeline.storage.store.disk import check_room
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Gap
+from crawl_pipeline.storage.wave.removals import forgotten_sites
 from crawl_pipeline.study import StudySettings
 
 COMMIT_SECONDS = 0.4
@@ -109,7 +110,7 @@ class _Pass:
 
         ledger, requests = journal.ledger, Requests(study, journal.ledger)
         self._frontier, self._seen, self._recorder = Frontier(ledger, pass_number), Seen(ledger), Recorder(journal)
-        opt_outs = OptOuts(study.politeness.opt_out)
+        opt_outs = OptOuts(study.politeness.opt_out, forgotten_sites(journal.lease.store))
         self._known = KnownHosts(journal.lease, resolver, throttle, opt_outs, through_proxy=bool(study.network.proxy))
         self._controls = Controls(study, self._known, resolver, client, requests.headers, throttle)
         self._watch = OutageWatch(study, self._controls, throttle)

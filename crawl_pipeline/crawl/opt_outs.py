@@ -2,10 +2,11 @@
 
 import logging
 import re
+from collections.abc import Set
 from pathlib import Path
 
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.policy.sites import HostList
+from crawl_pipeline.policy.sites import HostList, names_for
 from crawl_pipeline.policy.urls import Url, without_credentials
 from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, read_text
 
@@ -16,17 +17,28 @@ log = logging.getLogger(__name__)
 
 
 class OptOuts:
-    """The domains and URL prefixes that must not be requested. A file with a bad line is refused at the start."""
+    """The domains and URL prefixes that must not be requested: those in the file, and the sites that were `forgotten`.
 
-    def __init__(self, file: Path | None) -> None:
-        self.file = file
+    A file with a bad line is refused at the start.
+    """
+
+    def __init__(self, file: Path | None, forgotten: Set[str] = frozenset()) -> None:
+        self.file, self._forgotten = file, forgotten
         self._stamp = self._stat()
         self._list, self._is_empty = HostList([]), True
         if file:
             self._load(file)
 
+    def __bool__(self) -> bool:
+        return bool(self.file or self._forgotten)
+
     def covers(self, url: Url) -> bool:
-        return self._list.covers(url)
+        return self.why(url) is not None
+
+    def why(self, url: Url) -> str | None:
+        if self._forgotten and not self._forgotten.isdisjoint(names_for(url.host)):
+            return "among the sites that were forgotten"
+        return "in the opt-out file" if self._list.covers(url) else None
 
     def warn_if_empty(self) -> None:
         """Warns of a file without entries. Perhaps nobody has asked yet, but it may be the wrong file, or wiped."""

@@ -107,8 +107,8 @@ class Sender:
         return None if visit.reason or host == visit.pending.host else 2 + 2 * self.delay
 
     def check_opt_outs(self, url: Url) -> None:
-        if self.opt_outs.file and self.opt_outs.covers(url):
-            raise FetchError(Reason.OPTED_OUT, f"{url.host} is in the opt-out file", Phase.RESPONSE)
+        if self.opt_outs and (why := self.opt_outs.why(url)):
+            raise FetchError(Reason.OPTED_OUT, f"{url.host} is {why}", Phase.RESPONSE)
 
     def forget_failures(self) -> None:
         self.lookups.forget_failures()

@@ -19,6 +19,8 @@ from crawl_pipeline.storage.store.base import Missing
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 MAX_BODY = 1_000_000_000
+#: A URL that has been forgotten was reached, but points at no record.
+HAS_CAPTURE = IS_REACHED & col("warc_filename").is_not_null()
 #: The columns of `outcomes` that a `Capture` starts with, in its order.
 _KNOWN = ("url_id", "url", "final_url", "kind", "site", "rank", "status", "truncated")
 
@@ -28,11 +30,13 @@ class NotCaptured(BadInput, LookupError):
 
 
 def count_captures(files: WaveFiles) -> int:
-    return int(files.scan("outcomes").select(IS_REACHED.sum()).collect().item())
+    files.need_archive("read captures from")
+    return int(files.scan("outcomes").select(HAS_CAPTURE.sum()).collect().item())
 
 
 def captures_of(files: WaveFiles) -> Iterator[Capture]:
     """Yields every capture, in the order of the archive. Memory follows one file of `outcomes`, not the wave."""
+    files.need_archive("read captures from")
     for part in files.parts("outcomes"):
         rows = files.archive.with_bodies(_reached(files, part), files.scan("index"))
         # A revisit's own record is small, and lies far from its body. So each kind is read in an order of its own.
@@ -47,7 +51,7 @@ def captures_of(files: WaveFiles) -> Iterator[Capture]:
 
 
 def _reached(files: WaveFiles, outcomes: pl.LazyFrame) -> pl.DataFrame:
-    rows = outcomes.filter(IS_REACHED).select(*_KNOWN, "seed_row", "revisit_of", "^warc_.*$", "^dom_.*$").collect()
+    rows = outcomes.filter(HAS_CAPTURE).select(*_KNOWN, "seed_row", "revisit_of", "^warc_.*$", "^dom_.*$").collect()
     if (found_from := rows.filter(~IS_SEED)["seed_row"].unique()).is_empty():
         return rows
     seeds = files.scan("outcomes").filter(IS_SEED, col("seed_row").is_in(found_from.implode()))
@@ -69,6 +73,7 @@ def _present(record: Record | None) -> Record | None:
 
 def response_for(files: WaveFiles, url: str, limit: int) -> httpx.Response:
     """Returns a URL's capture as an httpx response, with up to `limit` bytes of decoded body."""
+    files.need_archive("read a response from")
     row = _find(files, url)
     stored = files.archive.response(row)
     content = stored.content(limit)
@@ -98,13 +103,15 @@ def _find(files: WaveFiles, url: str) -> dict[str, Any]:
         spellings.append(canonical(url if "://" in url else f"https://{url}").href)
     index = files.scan("index")
     outcomes = (
-        files.scan("outcomes")
+        files.outcomes()
         .filter(col("url").is_in(spellings) | (col("input") == url))
         .sort(col("state") != State.DONE.value, col("warc_filename").is_null(), "url_id")
         .head(1)
         .collect()
         .to_dicts()
     )
+    if outcomes and outcomes[0]["forgotten"]:
+        raise NotCaptured(f"Wave {files.wave} no longer has {without_credentials(url)[:200]}: its site was forgotten.")
     if outcomes and outcomes[0]["warc_filename"]:
         found = index.filter(**{name: outcomes[0][name] for name in ("warc_filename", "warc_record_offset")})
     else:

@@ -35,7 +35,7 @@ from crawl_pipeline.tables.schemas.content import LINKS, PAGES
 from crawl_pipeline.tables.schemas.derived import RANKS, ROBOTS, SEED_PATHS
 from crawl_pipeline.tables.schemas.table import BIG, Column, Table
 from crawl_pipeline.tables.seed_paths import seed_paths
-from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.wave_files import WaveFiles, scan_stored
 from crawl_pipeline.tables.writing import TableWriter
 
 DERIVED = (SEED_PATHS, ROBOTS, RANKS)
@@ -54,8 +54,7 @@ class Parts(NamedTuple):
     schema: pl.Schema | None = None  #: today's columns, if the files may lack some
 
     def scan(self) -> pl.LazyFrame:
-        locations = [self.store.location(key) for key in self.sizes]
-        rows = pl.scan_parquet(locations, storage_options=self.store.scan_options(), glob=False)
+        rows = scan_stored(self.store, self.sizes)
         return rows.match_to_schema(self.schema, missing_columns="insert") if self.schema else rows
 
 

@@ -43,7 +43,7 @@ def verify_wave(store: Store, manifest: Manifest) -> list[Problem]:
     for path in manifest.paths("warc"):
         if path not in bad:
             problems += _check_records(files, path)[:_MOST_PER_FILE]
-    return problems + list(_check_originals(files))
+    return problems if files.is_pruned else problems + list(_check_originals(files))
 
 
 def check_seeds(files: WaveFiles, rows: int) -> list[Problem]:
@@ -62,10 +62,10 @@ def check_seeds(files: WaveFiles, rows: int) -> list[Problem]:
 def check_pointers(files: WaveFiles) -> list[Problem]:
     """Checks that each outcome points at an indexed record of its final URL, in a file that the wave has."""
     problems = []
-    index, outcomes = files.scan("index"), files.scan("outcomes")
+    index, outcomes = files.scan("index"), files.outcomes()
     named = pl.concat([index.select("warc_filename"), outcomes.select("warc_filename")]).drop_nulls().unique()
     for path in named.collect(engine="streaming").to_series().sort():
-        if path not in files.keys:
+        if path not in files.keys and not files.is_pruned:
             problems.append(Problem(path, "rows point at it, but the manifest does not list it"))
         records = index.filter(warc_filename=path).select(
             pl.col(_PLACE[1:]).cast(pl.Int64), "content_digest", final_url="url"
@@ -76,7 +76,7 @@ def check_pointers(files: WaveFiles) -> list[Problem]:
             outcomes.filter(warc_filename=path).with_columns(fetched).select(same).join(records, on=same, how="anti")
         ):
             problems.append(Problem(path, f"{lost} outcomes point at records that are not in the index"))
-    if lost := height(outcomes.filter(pl.col("warc_filename").is_null(), state="done")):
+    if lost := height(outcomes.filter(pl.col("warc_filename").is_null(), state="done", forgotten=False)):
         problems.append(Problem("outcomes", f"{lost} URLs are done, but have no record"))
     return problems
 
@@ -138,14 +138,14 @@ def _check_totals(files: WaveFiles, manifest: Manifest, skip: set[str]) -> Itera
         seeds = files.scan("outcomes").filter(IS_SEED)
         if read_attrition(files.store, files.wave).by_reason != tally(seeds, "reason"):
             yield Problem("attrition.json", "its counts by reason are not those of the outcomes")
-    if skip.isdisjoint(paths := manifest.paths("cdxj")):
+    if not files.is_pruned and skip.isdisjoint(paths := manifest.paths("cdxj")):
         lines = sum(chunk.count(b"\n") for path in paths for chunk in files.store.read(files.keys[path]))
-        if lines != (rows := height(files.scan("index"))):
+        if lines != (rows := sum(map(height, files.records()))):
             yield Problem(paths[0] if len(paths) == 1 else "cdxj", f"{lines} lines, but the index has {rows} rows")
 
 
 def _check_records(files: WaveFiles, path: str) -> list[Problem]:
-    rows = files.scan("index").filter(warc_filename=path).select(*_PLACE[1:], "url", "content_digest")
+    rows = pl.concat(files.records()).filter(warc_filename=path).select(*_PLACE[1:], "url", "content_digest")
     expected = rows.sort("warc_record_offset").collect().iter_rows()
     faults = []
     try:

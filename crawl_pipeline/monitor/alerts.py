@@ -9,7 +9,7 @@ import msgspec
 from crawl_pipeline.monitor.amounts import about_time
 from crawl_pipeline.monitor.chat_services import body_for
 from crawl_pipeline.monitor.timeline import Alert, AlertKind
-from crawl_pipeline.storage.formats import FORMAT_VERSION
+from crawl_pipeline.storage.formats import MESSAGE_VERSION
 from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
 from crawl_pipeline.study import StudySettings
 
@@ -51,7 +51,7 @@ def post_alert(study: StudySettings, wave: str, alert: Alert) -> str | None:
 
     text = f"{study.name}, wave {wave}, {alert.in_words(place=True)}"
     usual = {
-        "format_version": FORMAT_VERSION,
+        "format_version": MESSAGE_VERSION,
         # Slack and its like show `text`, and read these three characters as markup.
         "text": text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"),
         "study": study.name,

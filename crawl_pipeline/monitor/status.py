@@ -27,7 +27,7 @@ from crawl_pipeline.monitor.estimate.standing import most_at_once, standing_of
 from crawl_pipeline.monitor.estimate.time_left import Forecaster, Habits
 from crawl_pipeline.monitor.timeline import Alert, Span, Timeline, latest, timeline_key, up_to_date
 from crawl_pipeline.outcomes import Reason, State
-from crawl_pipeline.storage.formats import FORMAT_VERSION, load
+from crawl_pipeline.storage.formats import MESSAGE_VERSION, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.heads import Head, Progress, Stage, Tried
 from crawl_pipeline.storage.wave.machine import Machine
@@ -108,7 +108,7 @@ class LeftOpen(msgspec.Struct):
 class Status(Figures, kw_only=True):
     """A wave's progress and alerts at one moment, as `status` shows them."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = MESSAGE_VERSION
     study: str
     wave: str
     is_finished: bool

@@ -73,6 +73,7 @@ def _chosen(outcomes: pl.LazyFrame, rules: ExtractionSettings) -> pl.LazyFrame:
     )
     return outcomes.filter(
         pl.col("reason") == Reason.OK.value,
+        pl.col("warc_filename").is_not_null(),  # or else it has been forgotten
         pl.col("kind") != Kind.REQUISITE.value,
         (pl.col("kind") != Kind.PATH.value) | stands_for_a_page,
         ~pl.col("status").is_in([204, 205]),

@@ -23,6 +23,14 @@ def registered_domain(host: str) -> str:
     return str(_suffixes(only_icann=True).privatesuffix(host) or host)
 
 
+def names_for(host: str) -> list[str]:
+    """Lists the names under which a host may be forgotten: its own, and those above it as far as its site."""
+    names, site = [host.removeprefix("www."), host], site_of(host)
+    while host != site and "." in host:
+        names.append(host := host.partition(".")[2])
+    return names
+
+
 def is_address(host: str) -> bool:
     """Says whether a parsed URL's host is an IP address. Parsing has already rewritten every odd form of one."""
     return ":" in host or host.rpartition(".")[2].isdigit()

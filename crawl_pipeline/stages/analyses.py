@@ -18,6 +18,7 @@ from crawl_pipeline.dataset.export.latest import LATEST
 from crawl_pipeline.dataset.tables import BUILT_IN
 from crawl_pipeline.errors import BadInput, Busy, NotReady
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.removing import await_removal
 from crawl_pipeline.storage.store.disk import check_room, local_faults
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import read_manifest
@@ -37,6 +38,7 @@ def check_analyses(context: Context) -> None:
 def analyse_wave(context: Context, wave: str, name: str, tell: Callable[[str], None]) -> Result:
     """Runs one analysis, unless the wave has a result of the same code."""
     study, store, launch = context.study, context.store, _launch(context.study, name)
+    await_removal(context)
     if (manifest := read_manifest(store, wave)) is None:
         raise NotReady(f"The analysis {name} needs attrition_report, which is not finished in wave {wave}.")
     results = WaveResults(store, manifest)
@@ -47,6 +49,9 @@ def analyse_wave(context: Context, wave: str, name: str, tell: Callable[[str], N
         if result := current():  # it has waited for another process on this machine
             return result
         result, files = _run(context, results, name, launch, scratch, tell)
+        await_removal(context)
+        if read_manifest(store, wave) != manifest:  # the result may hold what has been forgotten since
+            raise Busy(f"Wave {wave} was changed while {name} read it. Analyse it again.")
         try:
             results.swap_in(result, files)
         except Busy:

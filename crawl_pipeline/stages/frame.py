@@ -12,6 +12,7 @@ from functools import partial
 from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupted, NotReady
 from crawl_pipeline.stages.context import Context, tidy
 from crawl_pipeline.stages.environment import current_setup
+from crawl_pipeline.stages.removing import await_removal
 from crawl_pipeline.stages.repair import first_head, repair_segments
 from crawl_pipeline.stages.stage_table import STAGES, FramedStage, Job, PlainStage, stages_of
 from crawl_pipeline.stages.stopping import check_not_stopped, heeding_stops, lift_earlier_stop
@@ -35,12 +36,13 @@ def run_stage(stage: Stage, context: Context, wave: str, shard: int | None = Non
     row = STAGES[stage]
     if isinstance(row, PlainStage):
         return row.run(context, wave)
+    await_removal(context)
     manifest = read_manifest(context.store, wave)
     try:
         with local_faults(context.study.state_folder), _collecting_seldom():
             if manifest is None:
                 summary = _Frame(context, stage, _start_of(context, wave), shard).commit(row.run)
-            elif row.amend and context.study.extract and not manifest.has_pages:
+            elif row.amend and context.study.extract and not manifest.has_pages and not manifest.pruned:
                 summary = _Frame(context, stage, manifest.start(), shard, manifest).commit(partial(row.amend, manifest))
             else:
                 summary = _published_summary(manifest, stage, shard)

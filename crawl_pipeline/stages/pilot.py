@@ -33,11 +33,7 @@ def run_pilot(
     if not 1 <= size <= MOST_PILOT_SEEDS:
         raise BadInput(f"A pilot has from 1 to {MOST_PILOT_SEEDS:,} seeds, not {size:,}.")
     context = replace(context, study=context.study.model_copy(update={"shards": 1}), longest_sleep=float("inf"))
-    for abandoned in _abandoned_pilots(context):
-        try:
-            _close(context, abandoned)
-        except CrawlPipelineError as error:
-            log.warning("The unfinished pilot %s could not be closed: %s", abandoned, error)
+    close_abandoned_pilots(context)
     pilot = f"{layout.PILOT_PREFIX}{wave_named_by(datetime.now(UTC))}-{secrets.token_hex(2)}"
     begin_pilot(context, pilot, size)
     with watching(pilot):
@@ -46,6 +42,14 @@ def run_pilot(
         except Interrupted:
             _close(context, pilot)
     return pilot
+
+
+def close_abandoned_pilots(context: Context) -> None:
+    for abandoned in _abandoned_pilots(context):
+        try:
+            _close(context, abandoned)
+        except CrawlPipelineError as error:
+            log.warning("The unfinished pilot %s could not be closed: %s", abandoned, error)
 
 
 def _run_stages(context: Context, pilot: str) -> None:

@@ -28,6 +28,7 @@ from crawl_pipeline.seeds.entries import SeedList, draw_for_pilot
 from crawl_pipeline.seeds.pinning import digest_of, list_file, pinned_entries, selection_of, still_pinned
 from crawl_pipeline.stages.analyses import check_analyses
 from crawl_pipeline.stages.context import Context
+from crawl_pipeline.stages.removing import await_removal
 from crawl_pipeline.stages.stopping import accept_start
 from crawl_pipeline.stages.work import check_same_settings
 from crawl_pipeline.storage.formats import encode, fingerprint, load
@@ -53,6 +54,7 @@ log = logging.getLogger(__name__)
 def begin_wave(context: Context, wave: str) -> Summary:
     """Begins the wave. For one that has begun, checks that the study still describes it."""
     study, store = context.study, context.store
+    await_removal(context)
     if manifest := read_manifest(store, check_wave_name(wave)):
         return manifest.stages[Stage.SEED_LIST][layout.WHOLE_WAVE]
     _check_setup(context)

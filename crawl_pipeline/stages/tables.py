@@ -45,8 +45,9 @@ def add_to_published(published: Manifest, work: Work) -> Summary:
     for shard, commit in enumerate(shards):  # the count of feeds stands from when the items were read
         about_pages = {name: value for name, value in commit.summary.items() if name != "feeds"}
         manifest.stages[Stage.PAGES][layout.part_name(shard)] |= about_pages
-    manifest.files += [ListedFile(path, file.size, file.sha256) for path, file in work.files.items()]
-    manifest.files.sort(key=lambda file: file.path)
+    for files in filter(None, (manifest.files, manifest.first_files)):
+        files += [ListedFile(path, file.size, file.sha256) for path, file in work.files.items()]
+        files.sort(key=lambda file: file.path)
 
     work.lease.update()  # a worker that has been replaced stops here
     # An earlier try may have been cut off between its files and its manifest.

@@ -10,7 +10,9 @@ import msgspec
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.storage.store.base import Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+#: The `format_version` of the JSON that commands print and webhooks send, which does not follow that of the store.
+MESSAGE_VERSION = 1
 
 
 class Versioned(msgspec.Struct, kw_only=True):
@@ -29,7 +31,12 @@ def check_version(version: int, where: str) -> None:
 
 
 def encode(record: Versioned | dict[str, Any]) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(record), indent=1) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(_in_todays_format(record)), indent=1) + b"\n"
+
+
+def _in_todays_format(record: Versioned | dict[str, Any]) -> Versioned | dict[str, Any]:
+    """Stamps a record that an older release began, since it may now hold what that one would misread."""
+    return record if isinstance(record, dict) else msgspec.structs.replace(record, format_version=FORMAT_VERSION)
 
 
 def decode(data: bytes, kind: type[V], where: str) -> V:
@@ -39,8 +46,8 @@ def decode(data: bytes, kind: type[V], where: str) -> V:
 
 
 def encode_checked(record: Versioned) -> bytes:
-    """Encodes a record with a checksum of its fields. Release 1.0 passes over that, and drops it when it writes."""
-    fields = msgspec.json.decode(msgspec.json.encode(record))
+    """Encodes a record with a checksum of its fields. Release 1.0 wrote none."""
+    fields = msgspec.json.decode(msgspec.json.encode(_in_todays_format(record)))
     return encode(fields | {"checksum": fingerprint(fields)})
 
 

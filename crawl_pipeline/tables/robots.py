@@ -1,5 +1,6 @@
 """The rows of `robots`: each seed row's robots.txt, read from the archive as `crawl/robots.py` read it."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,18 +11,28 @@ from crawl_pipeline.archive.reader import Place, Record
 from crawl_pipeline.outcomes import REDIRECTS
 from crawl_pipeline.policy.robots import MAX_BYTES, MAX_REDIRECTS, robots_text
 from crawl_pipeline.tables.endings import endings
+from crawl_pipeline.tables.schemas.derived import ROBOTS
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 _BATCH_FILES, _BATCH_CHARACTERS = 20_000, 16_000_000
 _BATCH_ROWS = 20_000
 
+log = logging.getLogger(__name__)
+
 
 def robots(files: WaveFiles) -> Iterator[pl.DataFrame]:
     """Yields the rows in no order. Each distinct file is read once, and only a batch of them is held."""
+    if files.keys_in(ROBOTS.name):  # as they were when the wave was pruned
+        yield from (part.collect() for part in files.parts(ROBOTS.name))
+        return
     answers = _answers(files)
     seeds = _followed(pl.concat(_asked(some, answers) for some in endings(files)), answers)
     unread = seeds.filter(col("body").is_null())
     yield unread.with_columns(text=pl.when(~col("failed")).then(pl.lit("")))
+    if files.is_pruned:
+        log.warning("Wave %s has no robots.txt files any more, so `robots.text` is null where one was.", files.wave)
+        yield seeds.drop_nulls("body").with_columns(text=pl.lit(None, pl.String))
+        return
     wanted = answers.join(seeds, on="body", how="semi").unique("body").sort("key", "offset")
     for texts in _texts(files, wanted):
         yield from seeds.join(texts, on="body").iter_slices(_BATCH_ROWS)

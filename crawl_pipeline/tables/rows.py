@@ -115,6 +115,7 @@ class Rows:
             attempts=url.attempts,
             truncated=False,
             chain_repaired=False,
+            forgotten=False,
             retry_cancelled=bool(attempt and attempt.retry_in) and url.state == State.FAILED,
         )
         if not attempt:

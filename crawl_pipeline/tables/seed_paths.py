@@ -19,6 +19,7 @@ from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.storage.store.base import Missing
 from crawl_pipeline.study.paths import FurtherPath
 from crawl_pipeline.tables.endings import endings
+from crawl_pipeline.tables.schemas.derived import SEED_PATHS
 from crawl_pipeline.tables.wave_files import WaveFiles
 
 
@@ -49,7 +50,10 @@ _IS_REACHED = col("reason") == Reason.OK.value
 
 
 def seed_paths(files: WaveFiles, path: FurtherPath) -> Iterator[pl.DataFrame]:
-    """Yields the rows of one path, in batches."""
+    """Yields the rows of one path, in batches. A wave that has lost records has them stored, from when it had all."""
+    if files.keys_in(SEED_PATHS.name):
+        yield from (part.filter(path=path.path, asked_at=path.at).collect() for part in files.parts(SEED_PATHS.name))
+        return
     target = target_of(path.path)
     answers = pl.concat(_answers(files, part, target, path.at) for part in files.parts("outcomes"))
     for seeds in endings(files):

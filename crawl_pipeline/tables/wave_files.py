@@ -1,8 +1,9 @@
 """Reading a wave's tables and records, whether it is published or only committed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import polars as pl
 
@@ -15,6 +16,17 @@ from crawl_pipeline.storage.wave.records import Manifest, finished_wave
 from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.schemas.crawl import OUTCOMES
 
+#: The folder with the rows of the records that a wave has taken over from another. They are as in `index`.
+ORIGINALS = "originals"
+
+
+class Pruned(BadInput):
+    """The wave's archive has been removed."""
+
+
+def scan_stored(store: Store, keys: Iterable[str]) -> pl.LazyFrame:
+    return pl.scan_parquet([store.location(key) for key in keys], storage_options=store.scan_options(), glob=False)
+
 
 @dataclass(frozen=True)
 class WaveFiles:
@@ -25,12 +37,12 @@ class WaveFiles:
     keys: Mapping[str, str]  #: by path in the wave's folder
     waves: str = f"{layout.WAVES}/"  #: what the keys of the study's published waves start with
     attempts_if_closed: int = 0  #: the `retry.attempts` of a wave that was closed
+    is_pruned: bool = False
 
     @classmethod
     def of(cls, store: Store, manifest: Manifest, keys: Mapping[str, str]) -> "WaveFiles":
-        return cls(
-            store, manifest.wave, keys, attempts_if_closed=manifest.closed and manifest.settings["retry.attempts"]
-        )
+        attempts = manifest.closed and manifest.settings["retry.attempts"]
+        return cls(store, manifest.wave, keys, attempts_if_closed=attempts, is_pruned=bool(manifest.pruned))
 
     @classmethod
     def published(cls, store: Store, manifest: Manifest) -> "WaveFiles":
@@ -45,17 +57,24 @@ class WaveFiles:
     def archive(self) -> ArchiveReader:
         return ArchiveReader(self.store, self.wave, self.keys, self.waves)
 
+    def need_archive(self, to: str) -> None:
+        if self.is_pruned:
+            raise Pruned(f"Wave {self.wave} has been pruned: it has its tables, but no archive to {to}.")
+
     def has(self, table: str) -> bool:
-        return table in TABLES and bool(self.locations(table))
+        return table in TABLES and bool(self.keys_in(table))
+
+    def keys_in(self, folder: str) -> list[str]:
+        return [key for path, key in sorted(self.keys.items()) if path.startswith(f"{folder}/")]
 
     def locations(self, folder: str) -> list[str]:
-        return [self.store.location(key) for path, key in sorted(self.keys.items()) if path.startswith(f"{folder}/")]
+        return [self.store.location(key) for key in self.keys_in(folder)]
 
     def scan(self, table: str) -> pl.LazyFrame:
         if not self.has(table):
             known = ", ".join(name for name in TABLES if self.has(name))
             raise BadInput(f"Wave {self.wave} has no table {table!r}. It has: {known}.")
-        return self._scan(self.locations(table))
+        return scan_stored(self.store, self.keys_in(table))
 
     def outcomes(self, part: pl.LazyFrame | None = None) -> pl.LazyFrame:
         """Scans `outcomes`, or one of its `parts`, with today's columns whichever release stored it."""
@@ -64,11 +83,13 @@ class WaveFiles:
         rows = rows.with_columns(pl.lit(None, kind).alias(n) for n, kind in OUTCOMES.schema.items() if n not in stored)
         # Release 1.0 did not record it, but retried for just these reasons.
         was_due = pl.col("reason").is_in(RETRYABLE) & (pl.col("attempts") < self.attempts_if_closed)
-        return rows.with_columns(pl.col("retry_cancelled").fill_null(was_due if self.attempts_if_closed else False))
+        cancelled = pl.col("retry_cancelled").fill_null(was_due if self.attempts_if_closed else False)
+        return rows.with_columns(cancelled, pl.col("forgotten").fill_null(False))
 
     def parts(self, folder: str) -> Iterator[pl.LazyFrame]:
         """Scans a folder's files one at a time. Each is small enough to collect."""
-        return (self._scan([location]) for location in self.locations(folder))
+        return (scan_stored(self.store, [key]) for key in self.keys_in(folder))
 
-    def _scan(self, locations: list[str]) -> pl.LazyFrame:
-        return pl.scan_parquet(locations, storage_options=self.store.scan_options(), glob=False)
+    def records(self) -> Iterator[pl.LazyFrame]:
+        """Scans the `parts` that list its response and revisit records: `index`, and those that it has taken over."""
+        return chain(self.parts("index"), self.parts(ORIGINALS))

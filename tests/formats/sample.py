@@ -6,10 +6,12 @@ replace the file of a version that has been released.
 
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 
 from crawl_pipeline.demo.answers import hang, page, redirect, reply
 from crawl_pipeline.storage.formats import FORMAT_VERSION
+from tests.dataset.removal import studies
 from tests.trial import Trial, kill, wait_until
 from tests.web import Web
 
@@ -33,6 +35,16 @@ def populate(web, hanging=None):
     web.site("flaky.test", {"/": reply(status=503)})
 
 
+def store_revised(folder):
+    """Since version 2: a pruned wave, one that took over its records, and a site that both have forgotten."""
+    with Web() as web:
+        trial = studies.crawled(partial(Trial, folder, web), web, ("w1", "w2"), analysed=True, shards=1)
+        studies.prune(trial, "w1")
+        studies.forget(trial, "owner.test")
+    with _archive(f"version-{FORMAT_VERSION}-revised") as archive:
+        archive.add(folder / "data", "data", filter=_anonymous)
+
+
 def store_sample(folder):
     with Web() as web:
         populate(web)
@@ -45,16 +57,20 @@ def store_sample(folder):
             wait_until(lambda path=path: path in web.paths("a.test"))
             kill(process)
 
-    def anonymous(member):
-        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
-        return None if member.name.endswith("-shm") else member
+    with _archive(f"version-{FORMAT_VERSION}") as archive:
+        archive.add(folder / "data", "data", filter=_anonymous)
+        archive.add(trial.context().machine.folder("halfway", "shard-0") / "journal", "journal", filter=_anonymous)
 
-    with tarfile.open(
-        Path(__file__).with_name(f"version-{FORMAT_VERSION}.tar.gz"), "w:gz", dereference=True
-    ) as archive:
-        archive.add(folder / "data", "data", filter=anonymous)
-        archive.add(trial.context().machine.folder("halfway", "shard-0") / "journal", "journal", filter=anonymous)
+
+def _archive(name):
+    return tarfile.open(Path(__file__).with_name(f"{name}.tar.gz"), "w:gz", dereference=True)
+
+
+def _anonymous(member):
+    member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+    return None if member.name.endswith("-shm") else member
 
 
 if __name__ == "__main__":
-    store_sample(Path(sys.argv[1]))
+    store_sample(Path(sys.argv[1]) / "sample")
+    store_revised(Path(sys.argv[1]) / "revised")

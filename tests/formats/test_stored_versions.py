@@ -18,17 +18,51 @@ from crawl_pipeline.tables import writing
 from crawl_pipeline.tables.schemas.content import PAGES
 from crawl_pipeline.tables.writing import write_part
 from tests.crash.damage import harm_record, repairs_in
+from tests.dataset.removal import studies
 from tests.formats.sample import OUTCOMES, SEEDS, SETTINGS, populate
 from tests.trial import SHARD_STAGES, seed_list
 
+FIRST_ONLY = pytest.mark.parametrize("version", [1])
+
 
 @pytest.fixture(params=range(1, FORMAT_VERSION + 1))
-def trial(request, web, study):
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def trial(version, web, study):
     populate(web)
-    trial = study(SEEDS, **SETTINGS)
-    with tarfile.open(Path(__file__).with_name(f"version-{request.param}.tar.gz")) as archive:
+    return unpack(f"version-{version}", study(SEEDS, **SETTINGS))
+
+
+def unpack(name, trial):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.gz")) as archive:
         archive.extractall(trial.folder, filter="data")
     return trial
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_waves_that_have_lost_a_site_and_an_archive_open_whole(version, web, study):
+    trial = unpack(f"version-{version}-revised", studies.crawled(study, web, (), shards=1))
+    api = open_study(trial.file)
+    assert trial.wave("w1").problems() == trial.wave("w2").problems() == [] and trial.wave("w1").manifest.pruned
+    assert b"a tagged page" in api.wave("w2").body("http://kept.test/tagged")
+    assert api.compare("w1", "w2").summary()["unread"] == 0 and api.query("FROM words").height > 0
+    later = trial.crawl("w3")
+    assert later.row("http://owner.test/")["reason"] == "opted_out"
+    assert later.row("http://kept.test/tagged")["revisit_of"] == "w2"
+
+
+def test_a_stored_wave_can_be_pruned_and_a_site_forgotten(trial):
+    trial.crawl("halfway")
+    studies.forget(trial, "flaky.test")
+    studies.prune(trial, "finished")
+    assert trial.wave("finished").problems() == trial.wave("halfway").problems() == []
+    assert open_study(trial.file).query("SELECT url FROM outcomes WHERE forgotten").rows() == [(SEEDS[1],)] * 2
+    assert b"The first page" in open_study(trial.file).wave("halfway").body("http://a.test/")
+    for record in ("study.json", "waves/finished/manifest.json"):  # which release 1.0 must now refuse
+        assert json.loads(trial.context().store.get(record))["format_version"] == FORMAT_VERSION
 
 
 def test_a_finished_wave_opens_whole(trial):
@@ -43,7 +77,7 @@ def test_a_finished_wave_opens_whole(trial):
 
 
 @pytest.mark.parametrize("ledger", ["kept", "lost"])
-def test_a_half_finished_wave_resumes(trial, web, ledger):
+def test_a_half_finished_wave_resumes(trial, version, web, ledger):
     if ledger == "kept":
         shutil.move(trial.folder / "journal", trial.context().machine.folder("halfway", "shard-0") / "journal")
     wave = trial.crawl("halfway")
@@ -51,7 +85,7 @@ def test_a_half_finished_wave_resumes(trial, web, ledger):
     assert wave.row("http://a.test/")["revisit_of"] == "finished"
     hops = wave.table("hops").filter(status=200)
     assert set(hops.filter(address="127.0.0.1")["hop_url"]) >= {"http://a.test/last"}
-    assert hops.filter(url="http://a.test/")["address"].to_list() == [None]
+    assert hops.filter(url="http://a.test/")["address"].to_list() == [None if version == 1 else "127.0.0.1"]
     asked = [path for path in web.paths("a.test") if path != "/sitemap.xml"]
     assert asked == (["/last"] if ledger == "kept" else ["/old", "/new", "/last"])
 
@@ -63,6 +97,7 @@ def test_a_damaged_segment_is_found_without_a_stored_checksum(trial, web):
     assert [repair["in_flight"] for repair in repairs_in(wave)] == [1] and web.paths("a.test").count("/") == 1
 
 
+@FIRST_ONLY
 def test_a_wave_after_an_older_one_has_the_same_settings_and_a_resumed_one_must(trial):
     trial.configure(fetch={"connect_timeout": "1m"})  # none but `timeout`, as in 1.0
     trial.crawl("new")
@@ -78,6 +113,7 @@ def test_a_wave_after_an_older_one_has_the_same_settings_and_a_resumed_one_must(
         trial.crawl("halfway")
 
 
+@FIRST_ONLY
 def test_text_of_an_older_release_is_queried_with_the_new_and_never_set_against_it(trial):
     trial.crawl("new")
     study = open_study(trial.file)
@@ -106,6 +142,7 @@ def test_pages_that_an_older_release_drafted_get_the_later_columns(web, study, m
     assert pages.height == 8 and set(pages["reservations"].list.len()) == {None, 0}
 
 
+@FIRST_ONLY
 def test_the_default_connect_timeout_is_for_new_waves_only_and_shows_as_a_difference(trial, monkeypatch):
     limits, send = set(), Client.send
     monkeypatch.setattr(Client, "send", lambda *call: limits.add(call[1].connect_timeout) or send(*call))

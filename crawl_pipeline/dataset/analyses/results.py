@@ -17,6 +17,7 @@ from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.code import UserCode
 from crawl_pipeline.tables.schemas.table import BIG, TEXT, table
+from crawl_pipeline.tables.wave_files import scan_stored
 
 ANALYSED = table(
     "analysed",
@@ -28,7 +29,7 @@ ANALYSED = table(
 )
 #: The folder of a result that has the analysis's own table.
 ROWS = "rows"
-_RECORD = "result.json"
+RECORD = "result.json"
 
 
 class Result(Versioned):
@@ -50,6 +51,10 @@ class Result(Versioned):
     seconds: float
     files: list[ListedFile] = []  #: relative to the record's folder, each in a folder named by its generation
     generation: int = 0
+
+    @property
+    def subfolder(self) -> str:
+        return self.files[0].path.partition("/")[0]
 
     @property
     def errors_in_words(self) -> str:
@@ -112,8 +117,7 @@ class WaveResults:
         return [StoredFile(f"{self.folder(result.name)}/{file.path}", file.size, file.sha256) for file in own]
 
     def scan(self, result: Result, kind: str = ROWS) -> pl.LazyFrame:
-        locations = [self.store.location(file.key) for file in self.files(result, kind)]
-        return pl.scan_parquet(locations, storage_options=self.store.scan_options(), glob=False)
+        return scan_stored(self.store, (file.key for file in self.files(result, kind)))
 
     def swap_in(self, result: Result, files: Mapping[str, Path]) -> None:
         """Stores the files, then the record, and then removes what it has replaced and what killed rivals left."""
@@ -124,7 +128,7 @@ class WaveResults:
         try:
             stored = {name: store.put_listed(f"{folder}/{own}/{name}", path) for name, path in files.items()}
             result.files = [ListedFile(f"{own}/{name}", file.size, file.sha256) for name, file in stored.items()]
-            store.swap(f"{folder}/{_RECORD}", encode(result), version)
+            store.swap(f"{folder}/{RECORD}", encode(result), version)
         except (Conflict, OwnFault):
             if (now := self._read(result.name))[1] == version or now[0] == result:
                 raise
@@ -136,6 +140,6 @@ class WaveResults:
                 store.delete_prefix(f"{folder}/{other}")
 
     def _read(self, name: str) -> tuple[Result | None, str | None]:
-        key = f"{self.folder(name)}/{_RECORD}"
+        key = f"{self.folder(name)}/{RECORD}"
         found = self.store.get_versioned(key)
         return (decode(found[0], Result, self.store.location(key)), found[1]) if found else (None, None)

@@ -26,7 +26,7 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 
 _KEPT = (
     *("url", "url_id", "site", "kind", "rank", "state", "reason", "status", "final_url"),
-    *("truncated", "content_type", "content_digest", "retry_cancelled"),
+    *("truncated", "content_type", "content_digest", "retry_cancelled", "forgotten"),
 )
 _ENCODING = "content-encoding"
 _BEST_FIRST = pl.Enum([State.DONE.value, State.FAILED.value, State.SKIPPED.value])
@@ -47,12 +47,18 @@ _REACHED = _DONE["before"] & _DONE["after"]
 _SAME_BYTES = col("content_digest_before").eq_missing(col("content_digest_after"))
 _MAY_HAVE_TEXT = pl.any_horizontal(col(f"content_type_{s}").fill_null("").str.contains(TEXT_TYPES) for s in _SIDES)
 _IN_PAGES = col("text_before").is_not_null() & col("text_after").is_not_null()
+_NEED_TEXT = _MAY_HAVE_TEXT & ~_IN_PAGES
+#: An uncompressed body whose text is known or absent differs as its digest does. Any other must be read.
+_UNSURE = _REACHED & ~_SAME_BYTES & (_NEED_TEXT | col("encoded_before") | col("encoded_after"))
+_IS_READABLE = col("key_before").is_not_null() & col("key_after").is_not_null()
+_IS_FORGOTTEN = pl.any_horizontal(col(f"forgotten_{side}").fill_null(False) for side in _SIDES)
 
 
 class Changes:
     """Compares two waves. Iterating over it yields the rows of `changes`, a bin at a time.
 
     If that would take reading more than `most_records`, none is read, and a body is `changed` if its digest is.
+    So it is for the `unread`, whose records have been pruned or forgotten.
     """
 
     def __init__(
@@ -73,7 +79,7 @@ class Changes:
             for side, files in zip(_SIDES, (before, after), strict=True)
         }
         self._text = text
-        self.records_needed = self.records_read = 0
+        self.records_needed = self.records_read = self.unread = 0
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         for wave in self._sides.values():
@@ -83,6 +89,7 @@ class Changes:
             self._check_stop()
             paired = self._pair(number)
             pairs.add(paired, number)
+            self.unread += paired.filter(_UNSURE, ~_IS_READABLE).height
             for side in _SIDES:
                 wanted[side].spread(records := _to_read(paired, side).with_columns(bin=number), col("key"))
                 self.records_needed += records.height
@@ -104,9 +111,8 @@ class Changes:
         ]
         names = pl.concat_list(*differing, pl.lit(None, pl.String)).list.drop_nulls()
         paired = before.join(after, on="url", how="full", coalesce=True)
-        return (
-            paired.with_columns(headers_changed=pl.when(_REACHED).then(names)).drop("^header_.*$").with_row_index("row")
-        )
+        paired = paired.with_columns(headers_changed=pl.when(_REACHED, ~_IS_FORGOTTEN).then(names))
+        return paired.drop("^header_.*$").with_row_index("row")
 
     def _read(self, side: str, wanted: Bins) -> Bins:
         digests = Bins(self._scratch)
@@ -134,6 +140,7 @@ class _BinnedWave:
             check_stop()
             outcomes = self.files.outcomes(part).drop_nulls("url").select(*_KEPT, "revisit_of", "^warc_.*$").collect()
             bodies = self.files.archive.with_bodies(outcomes, self.files.scan("index"))
+            bodies = bodies.with_columns(pl.when(not self.files.is_pruned).then("key"))
             rows = bodies.select(*_KEPT, *Place._fields, page=col("final_url").hash())
             self._outcomes.spread(rows.join(texts, on="page", how="left").drop("page"), by_url)
         for part in self.files.parts("headers"):
@@ -173,11 +180,8 @@ class _BinnedWave:
 
 
 def _to_read(paired: pl.DataFrame, side: str) -> pl.DataFrame:
-    """Picks the records to read. An uncompressed body whose text is known or absent differs as its digest does."""
-    need_text = _MAY_HAVE_TEXT & ~_IN_PAGES
-    unsure = paired.filter(_REACHED, ~_SAME_BYTES, need_text | col("encoded_before") | col("encoded_after"))
     place = (col(f"{name}_{side}").alias(name) for name in (*Place._fields, "final_url"))
-    return unsure.select("row", *place, need_text=need_text)
+    return paired.filter(_UNSURE, _IS_READABLE).select("row", *place, need_text=_NEED_TEXT)
 
 
 def _read_digests(

@@ -26,7 +26,7 @@ from crawl_pipeline.dataset.compare.results import (
 from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.errors import BadInput, OwnFault
 from crawl_pipeline.report.counts import IS_LEFT_OPEN, IS_REACHED
-from crawl_pipeline.storage.formats import FORMAT_VERSION, encode, fingerprint, load
+from crawl_pipeline.storage.formats import MESSAGE_VERSION, encode, fingerprint, load
 from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.storage.store.base import MANIFEST, Store
 from crawl_pipeline.storage.store.disk import check_room, local_faults
@@ -35,10 +35,11 @@ from crawl_pipeline.storage.wave.machine import file_lock
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest, finished_waves
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.bins import Bins, by_hash
-from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.wave_files import WaveFiles, scan_stored
 from crawl_pipeline.tables.writing import TableWriter
 
 FOLDER = "comparisons"
+_FIRST_FORMAT = 1
 
 
 class Finished(NamedTuple):
@@ -72,8 +73,7 @@ class StoredComparison:
         """Scans `changes` or `panel`."""
         if name not in (CHANGES.name, PANEL.name):
             raise BadInput(f"A comparison has no table {name!r}. It has: {CHANGES.name}, {PANEL.name}.")
-        paths = [self.store.location(key) for key in self.sizes(name)]
-        return pl.scan_parquet(paths, storage_options=self.store.scan_options(), glob=False)
+        return scan_stored(self.store, self.sizes(name))
 
     def sizes(self, table: str) -> dict[str, int]:
         """Lists a table's files, by key."""
@@ -87,7 +87,7 @@ class StoredComparison:
         del result["files"], result["top"]
         top = self.result.top or top_sites(self.table(CHANGES.name))
         result |= counts | {f"top_{change}": msgspec.to_builtins(sites) for change, sites in top.items()}
-        return result | {"path": self.path}
+        return result | {"format_version": MESSAGE_VERSION, "path": self.path}
 
 
 def compare_waves(
@@ -121,6 +121,10 @@ def stored_comparison(study: StudySettings, before: Finished, after: Finished) -
     return _stored(before.store, _inputs(study, before, after)[0])
 
 
+def stored_comparisons(store: Store) -> list[StoredComparison]:
+    return [stored for name in store.folders(FOLDER) if (stored := _stored(store, name))]
+
+
 def read_comparison(study: StudySettings, before: Finished, after: Finished, scratch: Path) -> StoredComparison:
     """Reads a comparison without writing to the store. If that lacks it, it is made in the empty folder `scratch`."""
     name, panel, headers = _inputs(study, before, after)
@@ -140,8 +144,10 @@ def _stored(store: Store, name: str) -> StoredComparison | None:
 def _inputs(study: StudySettings, before: Finished, after: Finished) -> tuple[str, list[Finished], list[str]]:
     """Returns a comparison's name, the waves of its panel, and the headers that it looks at."""
     panel, headers = _panel_waves(before, after), list(dict.fromkeys(name.lower() for name in study.compare.headers))
-    # A wave's files are among the inputs because `pages` can be added to a finished wave.
-    inputs = [FORMAT_VERSION, headers, [wave.side for wave in panel], before.manifest.files, after.manifest.files]
+    # A wave's files are among the inputs because `pages` can be added to a finished wave. What has been taken away is
+    # not, since a comparison of the whole waves is the better one.
+    files = (wave.manifest.first_files or wave.manifest.files for wave in (before, after))
+    inputs = [_FIRST_FORMAT, headers, [wave.side for wave in panel], *files]
     if any(wave.manifest.closed for wave in panel):  # release 1.0 took their cancelled retries for failures
         inputs.append("closed")
     if len({*before.manifest.extractors, *after.manifest.extractors}) > 1:  # it would have set one against the other
@@ -195,6 +201,7 @@ def _compare(
         records_read=changes.records_read,
         seconds=round(time.monotonic() - started, 3),
         files=[],
+        unread=changes.unread,
     )
 
 

@@ -38,7 +38,7 @@ def preview_changes(
         write_part(rows, parts[-1])
     table = pl.scan_parquet(parts, glob=False)
     counts = {change.value: 0 for change in ChangeKind} | dict(tally_of(table, "change"))
-    unknown = () if changes.records_read == changes.records_needed else _BY_BODY
+    unknown = () if changes.records_read == changes.records_needed and not changes.unread else _BY_BODY
     differences = groupby(differences_between(before, after), key=lambda each: each.kind)
     return ChangesSince(
         wave=before.wave,

@@ -147,6 +147,7 @@ class Comparison(Versioned):
     seconds: float
     files: list[ListedFile]
     top: dict[str, list[TopSite]] = {}  #: by change. Release 1.0 stored none.
+    unread: int = 0  #: URLs that count as changed by their digests alone, since a body had been pruned or forgotten
 
 
 def count_changes(changes: pl.LazyFrame, headers: Sequence[str]) -> Counts:

@@ -9,7 +9,7 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -24,18 +24,18 @@ from polars import col
 
 from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines, under_both_keys
 from crawl_pipeline.archive.writer import write_warcinfo
+from crawl_pipeline.dataset.captures import HAS_CAPTURE
+from crawl_pipeline.dataset.originals import IS_REVISIT, copy_originals, wanted_originals
 from crawl_pipeline.errors import BadInput, OwnFault
-from crawl_pipeline.outcomes import State
 from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.storage.store.base import Missing, Store, Writer
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, read_manifest
-from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.wave_files import ORIGINALS, WaveFiles
 
-_IS_REVISIT = col("original_wave").is_not_null()
 _FAILED = (col("fetch_status") >= 400) | col("content_truncated").is_in(["time", "disconnect"]).fill_null(False)
 #: How well a record shows its URL: content is better than a redirect, and that is better than a failure.
-_WORTH = pl.when(_FAILED).then(0).when(_IS_REVISIT | (col("fetch_status") < 300)).then(2).otherwise(1)
+_WORTH = pl.when(_FAILED).then(0).when(IS_REVISIT | (col("fetch_status") < 300)).then(2).otherwise(1)
 
 _LINES_PER_BLOCK = 3000
 _INDEX = "index.cdx.gz"
@@ -44,12 +44,14 @@ _CHUNK = 2**20
 
 def write_wacz(store: Store, manifest: Manifest, file: BinaryIO, scratch: Path) -> None:
     """Packs the wave's WARC files, the originals of its revisits, an index and a list of pages."""
+    files, created = WaveFiles.published(store, manifest), datetime.now(UTC)
+    files.need_archive("export")
     if not manifest.paths("warc"):
         raise BadInput(f"Nothing answered in wave {manifest.wave}, so it has no archive to export.")
-    files, created = WaveFiles.published(store, manifest), datetime.now(UTC)
+    taken_over = {path for part in files.parts(ORIGINALS) for path in _warc_files_of(part)}  # copied as originals
     with zipfile.ZipFile(file, "w") as archive:
         package = _Package(archive, created, scratch)
-        for warc in (listed for listed in manifest.files if listed.path.startswith("warc/")):
+        for warc in (each for each in manifest.files if each.path.startswith("warc/") and each.path not in taken_over):
             key = files.keys[warc.path]
             if package.add(f"archive/{warc.path.removeprefix('warc/')}", store.read(key), warc.size) != warc.sha256:
                 raise OwnFault(f"{store.location(key)} is not as the manifest says. Restore it from a backup.")
@@ -114,52 +116,22 @@ def _own_records(files: WaveFiles) -> Iterator[pl.DataFrame]:
     mixed = doubtful.agg(best=col("worth").max(), worst=col("worth").min()).filter(col("best") > col("worst"))
     best = mixed.select("url", "best").collect(engine="streaming").lazy()
     for part in files.parts("index"):
-        yield part.join(best, on="url", how="left").remove(_IS_REVISIT | (col("best") > _WORTH)).collect()
+        yield part.join(best, on="url", how="left").remove(IS_REVISIT | (col("best") > _WORTH)).collect()
 
 
 def _add_originals(package: _Package, files: WaveFiles, manifest: Manifest) -> Iterator[pl.DataFrame]:
-    """Adds a WARC file for each earlier wave that revisit records point into, and yields its rows of `index`."""
-    by_wave = _wanted_originals(files).sort("wave").partition_by("wave", as_dict=True)
+    """Adds a WARC file for each wave that revisit records point into, and yields its rows of `index`."""
+    by_wave = wanted_originals(files).sort("original_wave").partition_by("original_wave", as_dict=True)
     for number, ((wave,), wanted) in enumerate(by_wave.items()):
+        if (holder := read_manifest(files.store, wave)) is None:
+            raise Missing.at(files.store.location(layout.manifest(wave)))
         name, warcinfo = f"originals-{number:05d}.warc.gz", io.BytesIO()
         about = {"format": "WARC File Format 1.1", "isPartOf": f"{manifest.study}/{wave}"}
         write_warcinfo(warcinfo.write, name, manifest.finished_at.timestamp(), about)
-        with package.member(f"archive/{name}", warcinfo.tell() + int(wanted["length"].sum())) as warc:
+        with package.member(f"archive/{name}", warcinfo.tell() + int(wanted["original_length"].sum())) as warc:
             warc.write(warcinfo.getvalue())
-            yield from _copy_originals(files, wave, wanted, name, partial(_append, warc))
-
-
-def _wanted_originals(files: WaveFiles) -> pl.DataFrame:
-    """Gives the place of each record that a revisit stands for."""
-    revisits, body = files.scan("index").filter(_IS_REVISIT), files.archive.body_columns()
-    place = {"wave": body["wave"], "filename": body["filename"].cast(pl.Categorical), "offset": body["offset"]}
-    return revisits.select(**place, length=body["length"].cast(pl.Int64)).unique().collect()
-
-
-def _copy_originals(
-    files: WaveFiles, wave: str, wanted: pl.DataFrame, name: str, write: Callable[[bytes], int]
-) -> Iterator[pl.DataFrame]:
-    """Copies the `wanted` records of an earlier wave into the WARC file `name`. `write` says where each went."""
-    store = files.store
-    if (manifest := read_manifest(store, wave)) is None:
-        raise Missing.at(store.location(layout.manifest(wave)))
-    earlier, resolved = WaveFiles.published(store, manifest), 0
-    for part in earlier.parts("index"):
-        rows = part.with_columns(offset=col("warc_record_offset").cast(pl.Int64)).collect()
-        for (path,), of_file in rows.partition_by("warc_filename", as_dict=True).items():
-            needed = of_file.join(wanted.filter(filename=path), on="offset", how="semi").sort("offset")
-            records = earlier.archive.read_many(needed.iter_rows(named=True), earlier.archive.place_of)
-            offsets = pl.Series([write(record.member()) for _, record in records], dtype=pl.Int64)
-            resolved += needed.height
-            yield needed.with_columns(warc_filename=pl.lit(name), warc_record_offset=offsets)
-    if resolved != wanted.height:
-        raise OwnFault(f"Wave {files.wave} refers to records that wave {wave} does not have. `verify` names the files.")
-
-
-def _append(file: Writer, data: bytes) -> int:
-    offset = file.size
-    file.write(data)
-    return offset
+            for rows in copy_originals(WaveFiles.published(files.store, holder), wanted, warc):
+                yield rows.with_columns(warc_filename=pl.lit(name), warc_record_offset="copied_to")
 
 
 def _add_index(package: _Package, lines: Iterator[bytes]) -> None:
@@ -183,9 +155,9 @@ def _pages(files: WaveFiles) -> Iterator[bytes]:
     """Lists the seeds, pages and files that were reached, each with the time of its line in the index."""
     yield b'{"format": "json-pages-1.0", "id": "pages", "title": "All Pages"}\n'
     shown, place = [Kind.SEED.value, Kind.PAGE.value, Kind.FILE.value], ["warc_filename", "warc_record_offset"]
-    revisits = files.scan("index").filter(_IS_REVISIT).select(*place, "original_time")
+    revisits = files.scan("index").filter(IS_REVISIT).select(*place, "original_time")
     for part in files.parts("outcomes"):
-        reached = part.filter(col("kind").is_in(shown), state=State.DONE.value)
+        reached = part.filter(col("kind").is_in(shown), HAS_CAPTURE)
         in_shard = revisits.filter(col("warc_filename").is_in(_warc_files_of(reached)))
         reached = reached.join(in_shard, on=place, how="left", maintain_order="left").select(
             id=col("url_id").cast(pl.String),

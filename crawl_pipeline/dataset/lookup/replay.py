@@ -24,6 +24,7 @@ from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.tables.rows import IDS_PER_SHARD, Rows
 from crawl_pipeline.tables.schemas.connections import HOPS
 from crawl_pipeline.tables.schemas.crawl import ATTEMPTS, HEADERS, INDEX, OUTCOMES, UNANSWERED
+from crawl_pipeline.tables.wave_files import scan_stored
 from crawl_pipeline.tables.writing import TableWriter
 
 _TABLES = (OUTCOMES, ATTEMPTS, HOPS, HEADERS, INDEX, UNANSWERED)
@@ -90,8 +91,7 @@ class Replay:
         return mentions.has_revivals or not (url_ids.isdisjoint(mentions.url_ids) and url_ids.isdisjoint(discovered))
 
     def _seeds(self, url_ids: set[int]) -> pl.DataFrame:
-        location = self._store.location(self._start.shards[self._shard].key)
-        seeds = pl.scan_parquet(location, storage_options=self._store.scan_options(), glob=False)
+        seeds = scan_stored(self._store, [self._start.shards[self._shard].key])
         seeds = seeds.rename({"problem": "reason"}).with_row_index("id", 1)
         if self._site:
             seeds = seeds.filter((pl.col("site") == self._site) | pl.col("id").is_in(list(url_ids)))

@@ -22,6 +22,23 @@ class Subject(NamedTuple):
     urls: tuple[str, ...] = ()  #: the ways in which the tables may spell it
 
 
+def read_host(text: str) -> str:
+    """Reads a host, or the URL of its home page, and returns it without `www.`."""
+    subject = read_subject(text)
+    if _ONE_LABEL.fullmatch(subject.name):
+        return subject.name
+    url = split(
+        subject.urls[0] if subject.urls else f"http://[{subject.site}]/" if ":" in subject.site else _home(text)
+    )
+    if url.target != "/":
+        raise BadInput(f"{subject.name[:200]} is one page. Give its host, {url.host}, for all that is there.")
+    return url.host if url.host == subject.site else url.host.removeprefix("www.")
+
+
+def _home(bare: str) -> str:
+    return str(read_address(bare.strip(), ()).url)
+
+
 def read_subject(text: str, strip_params: Sequence[str] = ()) -> Subject:
     """Reads a host as its whole site, and anything with a scheme or a path as one URL."""
     if len(text) > MAX_URL_LENGTH:

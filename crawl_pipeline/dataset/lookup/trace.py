@@ -46,7 +46,8 @@ def cause_of(outcome: Mapping[str, Any]) -> str:
     )
     retry = "to be tried again" if outcome["state"] == State.PENDING else None
     cancelled = "the wave was closed before its retry" if outcome["retry_cancelled"] else None
-    return "; ".join(filter(None, (meaning, outcome["detail"], retry, cancelled)))
+    forgotten = "its content has since been removed by `forget`" if outcome["forgotten"] else None
+    return "; ".join(filter(None, (meaning, outcome["detail"], retry, cancelled, forgotten)))
 
 
 class Trace:

@@ -17,7 +17,7 @@ from crawl_pipeline.monitor.estimate.precedent import is_alike, learn
 from crawl_pipeline.monitor.estimate.workload import Workload, workload_of
 from crawl_pipeline.seeds import read_list
 from crawl_pipeline.seeds.pinning import is_as_pinned, list_file, pinned_entries, still_pinned
-from crawl_pipeline.storage.formats import FORMAT_VERSION, load
+from crawl_pipeline.storage.formats import MESSAGE_VERSION, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.store.schemes import is_url
@@ -37,7 +37,7 @@ _WRITES_PER_REQUEST = 3 / 1000
 class Estimate(msgspec.Struct, kw_only=True):
     """What `plan` says of a wave. `plan --json` is this, field for field."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = MESSAGE_VERSION
     study: str
     seeds: int
     hosts: int

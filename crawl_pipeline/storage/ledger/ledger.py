@@ -187,6 +187,8 @@ class Ledger:
         self._db.executescript(_SETTINGS)
         if not version:
             self._db.executescript(_SCHEMA)
+        elif version < FORMAT_VERSION:
+            self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._claimed: set[int] = set()
         self._indexes: set[str] = set()
         self._tried = Tried()

@@ -112,6 +112,10 @@ class Store(ABC):
             return StoredFile(key, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
 
     @abstractmethod
+    def copy(self, source: str, key: str) -> None:
+        """Writes or replaces a file with the bytes of another, which do not pass through this machine."""
+
+    @abstractmethod
     def writer(self, key: str) -> AbstractContextManager[Writer]:
         """Streams a file into the store. Nothing is visible unless the block ends cleanly."""
 

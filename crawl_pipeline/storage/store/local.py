@@ -64,6 +64,10 @@ class LocalStore(Store):
             disk.link_or_copy(path, draft)
             disk.move(draft, target)
 
+    def copy(self, source: str, key: str) -> None:
+        with self.local_copy(source, self._root) as path:
+            self.put_file(key, path)
+
     @contextmanager
     def writer(self, key: str) -> Iterator[Writer]:
         path = self._path(key)

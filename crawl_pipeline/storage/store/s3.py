@@ -149,6 +149,13 @@ class S3Store(Store):
     def drop_unfinished(self, prefix: str) -> None:
         self._abort_uploads(prefix, deep=False)
 
+    def copy(self, source: str, key: str) -> None:
+        old, new = self._object(source), self._object(key)
+        try:
+            new.ask("write", lambda: self._client.copy(old.address, **new.address, Config=_COPYING), ABSENT)
+        except Refused:
+            raise Missing.at(old.url) from None
+
     def publish(self, folder: str, files: Mapping[str, str], manifest: str) -> None:
         key = f"{folder}/{MANIFEST}"
         if self.get(key) is not None:
@@ -251,17 +258,8 @@ class S3Store(Store):
             self._ask("delete from", "", request)
 
     def _copy(self, files: Mapping[str, str], folder: str) -> None:
-        def copy(name: str) -> None:
-            source, target = self._object(files[name]), self._object(f"{folder}/{name}")
-            try:
-                target.ask(
-                    "write", lambda: self._client.copy(source.address, **target.address, Config=_COPYING), ABSENT
-                )
-            except Refused:
-                raise Missing.at(source.url) from None
-
         with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:
-            builtins.list(pool.map(copy, files))
+            builtins.list(pool.map(lambda name: self.copy(files[name], f"{folder}/{name}"), files))
 
 
 def _set_read_timeout(model: Any, context: dict[str, Any], **_: Any) -> None:

@@ -3,6 +3,8 @@
 import re
 
 STUDY = "study.json"
+REMOVALS = "removals.json"
+LISTS = "seeds"
 WORK = "work"
 WAVES = "waves"
 #: A pilot is stored as a wave is, but in these two folders, where nothing that lists a study's waves looks.
@@ -13,6 +15,10 @@ PILOT_PREFIX = "_pilot-"
 HISTORY = "history"
 CATALOGUE = f"{HISTORY}/waves.json"
 
+#: The work of `forget`, `prune` and `delete`, which has a head as a wave's does. No wave can have this name.
+REMOVAL = "_removal"
+_AMENDMENT_PREFIX = "_extract-"
+
 #: The part of a wave that holds the stages after the shards.
 WHOLE_WAVE = "wave"
 
@@ -22,7 +28,7 @@ def part_name(shard: int | None) -> str:
 
 
 def pinned_list(fingerprint: str) -> str:
-    return f"seeds/{fingerprint}"
+    return f"{LISTS}/{fingerprint}"
 
 
 def is_pilot(wave: str) -> bool:
@@ -59,7 +65,11 @@ def work(wave: str) -> str:
 
 def amendment(wave: str) -> str:
     """Names the work that adds to a published wave. No wave can have this name, so it is not tidied away with one."""
-    return f"_extract-{wave}"
+    return _AMENDMENT_PREFIX + wave
+
+
+def is_amendment(name: str) -> bool:
+    return name.startswith(_AMENDMENT_PREFIX)
 
 
 def wave_start(wave: str) -> str:

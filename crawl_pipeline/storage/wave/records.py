@@ -11,6 +11,7 @@ from crawl_pipeline.storage.formats import Versioned, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Setup, Stage, Summary, Tried
+from crawl_pipeline.storage.wave.removals import Removal, RemovalKind
 from crawl_pipeline.study.settings import TextMethod
 
 
@@ -88,6 +89,15 @@ class Manifest(Versioned):
     attempts: dict[str, int] = {}
     challenges: int = 0
     tried: Tried | None = None
+    removals: list[Removal] = []  #: those that have changed its files
+    first_files: list[ListedFile] = []  #: `files` as they were before the first of those
+
+    @property
+    def pruned(self) -> Removal | None:
+        """The removal that took its archive, if one has."""
+        return next(
+            (each for each in self.removals if (each.kind, each.subject) == (RemovalKind.PRUNE, self.wave)), None
+        )
 
     def paths(self, folder: str) -> list[str]:
         return [file.path for file in self.files if file.path.startswith(f"{folder}/")]

@@ -63,6 +63,7 @@ OUTCOMES = table(
     ("forwards_to", TEXT, "If the last response is an almost empty page that forwards at once: where to."),
     ("parked", TEXT, "If it is the page of a parked domain: the service that parks it or offers it for sale."),
     ("retry_cancelled", FLAG, "Whether it failed, and the wave was closed before the retry that it was due."),
+    ("forgotten", FLAG, "Whether `forget` has removed what its site sent. It then points at no record."),
 )
 
 ATTEMPTS = table(

@@ -8,6 +8,7 @@ from crawl_pipeline.archive.cdxj import surt
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply
 from crawl_pipeline.policy.urls import InvalidUrl, parse
 from tests.dataset.export.commands import chunked, gzipped
+from tests.dataset.removal import studies
 
 pytestmark = pytest.mark.services
 
@@ -70,3 +71,12 @@ def test_sort_keys_are_those_that_pywb_looks_up(tool, tmp_path):
     keys = json.loads(tool(script, input=json.dumps([url.href for url in urls])))
     wrong = [(url.href, surt(url), key) for url, key in zip(urls, keys, strict=True) if surt(url) != key]
     assert len(urls) > 19_000 and sorted(wrong, key=lambda case: len(case[0]))[:10] == []
+
+
+def test_a_wave_replays_after_a_site_has_been_forgotten_and_its_originals_wave_deleted(web, study, replay):
+    trial = studies.crawled(study, web, ("w1", "w2"))
+    studies.delete(trial, "w1")
+    studies.forget(trial, "owner.test")
+    pywb = replay(trial, "w2")
+    assert "a tagged page" in pywb.get("/w2/2099id_/http://kept.test/tagged", follow_redirects=True).text
+    assert pywb.get("/w2/2099id_/http://owner.test/").status_code == 404

@@ -1,9 +1,10 @@
-"""Running analyses in a command, and recording their results in the Dagster instance."""
+"""Recording in this machine's Dagster instance what a command has done outside any run."""
 
 from collections.abc import Callable
 
 from crawl_pipeline.assets.analyses import analysis_materialisation
 from crawl_pipeline.assets.names import Names
+from crawl_pipeline.assets.removals import record_removals
 from crawl_pipeline.dataset.analyses.results import Result, WaveResults
 from crawl_pipeline.runner.instance import instance_folder, open_instance
 from crawl_pipeline.stages.analyses import analyse_wave
@@ -16,3 +17,8 @@ def analyse_and_record(context: Context, results: WaveResults, name: str, say: C
         names.add_wave(instance, result.wave)
         instance.report_runless_asset_event(analysis_materialisation(names, results, result))
     return result
+
+
+def record_removals_here(context: Context) -> None:
+    with open_instance(instance_folder(context.study.state_folder)) as instance:
+        record_removals(instance, context.store, Names(context.study))

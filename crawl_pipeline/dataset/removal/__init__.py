@@ -1,0 +1,1 @@
+"""Taking something from finished waves: `forget`, `prune` and `delete`."""

@@ -1,0 +1,131 @@
+"""New versions of some of the files that a record lists: a wave's manifest, a comparison's, or an analysis's result."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines
+from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.storage.formats import encode
+from crawl_pipeline.storage.store.base import StoredFile, Writer
+from crawl_pipeline.storage.wave import layout
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest
+from crawl_pipeline.storage.wave.removals import Removal
+from crawl_pipeline.storage.wave.transaction import Transaction
+from crawl_pipeline.study.paths import recorded_paths
+from crawl_pipeline.tables.schemas.derived import SEED_PATHS
+from crawl_pipeline.tables.schemas.table import Table
+from crawl_pipeline.tables.seed_paths import seed_paths
+from crawl_pipeline.tables.wave_files import WaveFiles, scan_stored
+from crawl_pipeline.tables.writing import TableWriter, write_part
+
+Edit = Callable[[pl.DataFrame], pl.DataFrame]
+
+
+class Revision:
+    """Stages new files for one folder. Each keeps its name, so that a table never has a row twice."""
+
+    def __init__(self, change: Transaction, folder: str, files: list[ListedFile], scratch: Path) -> None:
+        self.change, self.store, self.folder, self.scratch = change, change.store, folder, scratch
+        self.listed = {file.path: file for file in files}
+        #: Where the new files are until the commit, by path.
+        self.staged: dict[str, str] = {}
+
+    def paths(self, folder: str) -> list[str]:
+        return [path for path in sorted(self.listed) if path.startswith(f"{folder}/")]
+
+    def edit(self, folder: str, edit: Edit, *, where: pl.Expr | None = None) -> None:
+        """Rewrites those of a table's files in which a row is `where`, or else all."""
+        for path in self.paths(folder):
+            rows = scan_stored(self.store, [f"{self.folder}/{path}"])
+            if where is None or rows.select(where.any()).collect().item():
+                with self.checked_copy(path) as file:
+                    write_part(edit(pl.read_parquet(file, glob=False)), part := self.scratch / "part")
+                self.keep(path, part)
+
+    def remove_rows(self, folder: str, where: pl.Expr) -> None:
+        self.edit(folder, lambda rows: rows.remove(where), where=where)
+
+    @contextmanager
+    def checked_copy(self, path: str) -> Iterator[Path]:
+        """Gives a listed file, unless it is damaged: a new checksum must not come to vouch for that."""
+        with self.store.local_copy(key := f"{self.folder}/{path}", self.scratch) as copy:
+            with copy.open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != self.listed[path].sha256:
+                    raise OwnFault(f"{self.store.location(key)} is damaged. Restore it from a backup first.")
+            yield copy
+
+    def keep(self, path: str, file: Path) -> None:
+        self._list(path, self.change.put_file(f"{self.folder}/{path}", file))
+        file.unlink()
+
+    @contextmanager
+    def writer(self, path: str) -> Iterator[Writer]:
+        with self.change.writer(f"{self.folder}/{path}") as writer:
+            yield writer
+        self._list(path, writer.file)
+
+    @property
+    def files(self) -> list[ListedFile]:
+        return [self.listed[path] for path in sorted(self.listed)]
+
+    def _list(self, path: str, stored: StoredFile) -> None:
+        self.listed[path], self.staged[path] = ListedFile(path, stored.size, stored.sha256), stored.key
+
+
+class WaveRevision(Revision):
+    """A revision of a published wave. `before` reads it as it still is."""
+
+    def __init__(self, change: Transaction, manifest: Manifest, scratch: Path) -> None:
+        super().__init__(change, layout.published(manifest.wave), manifest.files, scratch)
+        self.manifest, self.before = manifest, WaveFiles.published(change.store, manifest)
+        self._dropped: list[str] = []
+
+    def store_table(self, table: Table, frames: Iterable[pl.DataFrame]) -> None:
+        """Adds a derived table to the wave's folder, whole or not at all, unless that has it."""
+        if self.paths(table.name):
+            return
+        parts: dict[str, Path] = {}
+
+        def set_aside(path: str, file: Path) -> None:
+            parts[path] = file.rename(self.scratch / f"{table.name}-{len(parts)}")
+
+        rows = TableWriter(table, "part", self.scratch, set_aside)
+        for frame in frames:
+            rows.add_frame(frame)
+        rows.close()
+        for path, file in parts.items():
+            self.keep(path, file)
+
+    def keep_seed_paths(self) -> None:
+        """Stores `seed_paths`, which could not be worked out again without the records."""
+        if paths := recorded_paths(self.manifest.settings):
+            self.store_table(SEED_PATHS, (rows for path in paths for rows in seed_paths(self.before, path)))
+
+    def drop_folder(self, folder: str) -> None:
+        self._dropped.append(f"{self.folder}/{folder}")
+        for path in self.paths(folder):
+            del self.listed[path]
+
+    def index_again(self) -> None:
+        """Rewrites the CDXJ index, from the records that the wave will have."""
+        after = replace(self.before, keys={**self.before.keys, **self.staged})
+        with self.writer("cdxj/index.cdxj") as writer:
+            for line in sorted_lines((cdxj_lines(part.collect()) for part in after.records()), self.scratch):
+                writer.write(line)
+
+    def finish(self, removal: Removal) -> None:
+        """Stages the manifest, after the files that it adds and before those that it drops."""
+        manifest = self.manifest
+        first = manifest.first_files or manifest.files
+        revised = msgspec.structs.replace(
+            manifest, files=self.files, first_files=first, removals=[*manifest.removals, removal]
+        )
+        self.change.put(layout.manifest(manifest.wave), encode(revised))
+        for folder in (*self._dropped, layout.work(layout.amendment(manifest.wave))):
+            self.change.delete_folder(folder)
