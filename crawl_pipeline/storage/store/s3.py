@@ -19,7 +19,16 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.storage.store.base import CHUNK, MANIFEST, Conflict, Missing, Store, Writer, as_folder, checked
 from crawl_pipeline.storage.store.disk import disk_faults, unfinished
-from crawl_pipeline.storage.store.s3_requests import ABSENT, Outage, Refused, S3Object, Upload, explain, persist
+from crawl_pipeline.storage.store.s3_requests import (
+    ABSENT,
+    Outage,
+    Refused,
+    S3Object,
+    Upload,
+    checksum_with_md5,
+    explain,
+    persist,
+)
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -57,8 +66,14 @@ class S3Store(Store):
     def at(cls, url: str) -> "S3Store":
         """Opens `s3://bucket/prefix` with the AWS settings of the environment."""
         bucket, _, prefix = url.removeprefix("s3://").partition("/")
-        # boto can bound its retries only by their number, so the store does its own, bounded by time.
-        config = Config(connect_timeout=CONNECT_TIMEOUT, retries={"max_attempts": 0, "mode": "standard"})
+        config = Config(
+            connect_timeout=CONNECT_TIMEOUT,
+            # boto can bound its retries only by their number, so the store does its own, bounded by time.
+            retries={"max_attempts": 0, "mode": "standard"},
+            # Many servers refuse boto's own checksums, or store their framing as part of the file.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
         try:
             client = boto3.Session().client("s3", config=config)
         except BotoCoreError as error:
@@ -69,6 +84,9 @@ class S3Store(Store):
                 "Set AWS_ENDPOINT_URL to one like https://s3.example.org, or unset it."
             ) from None
         client.meta.events.register("before-call.s3", _set_read_timeout)
+        if not bucket.endswith("--x-s3"):  # Amazon's directory buckets take no MD5, so their bodies are signed instead
+            for operation in ("PutObject", "UploadPart", "DeleteObjects"):
+                client.meta.events.register(f"before-sign.s3.{operation}", checksum_with_md5)
         return cls(client, bucket, prefix, credentials=lambda: boto3.Session().get_credentials())
 
     def location(self, key: str = "") -> str:
@@ -90,12 +108,7 @@ class S3Store(Store):
                 raise Conflict(key)
             return found[1]
         if not self._honours_conditions:
-            # Some servers ignore conditions in silence, and would give a shard two owners.
-            if target.put_if(data, f'"{"0" * 32}"') is not None:
-                raise OwnFault(
-                    f"The server of {self.location()} ignores conditional writes (If-Match), which keep workers from "
-                    "overwriting each other. Upgrade it, or use another `store`."
-                )
+            version = target.check_conditions(data, version, created=expected is None)
             self._honours_conditions = True
         return version
 

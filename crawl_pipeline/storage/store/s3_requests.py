@@ -1,5 +1,7 @@
 """Requests to S3: which failures are worth another try, and streaming one object across broken connections."""
 
+import base64
+import hashlib
 import math
 import random
 import re
@@ -11,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import urllib3.exceptions
 from botocore import exceptions as boto
+from botocore.awsrequest import AWSRequest
 
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.storage.store.base import CHUNK, Missing
@@ -20,7 +23,9 @@ T = TypeVar("T")
 #: What a key that does not exist is called, in answer to GET and to HEAD.
 ABSENT = ("NoSuchKey", "404")
 _THROTTLED = ("SlowDown", "Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequests", "429")
-_PASSING = (*_THROTTLED, "ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "InternalError")
+_DAMAGED = ("BadDigest", "XAmzContentSHA256Mismatch")
+_UNSUPPORTED = ("NotImplemented", "501")
+_PASSING = (*_THROTTLED, *_DAMAGED, "ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "InternalError")
 _NETWORK = (boto.ConnectionError, boto.HTTPClientError, boto.IncompleteReadError, urllib3.exceptions.HTTPError)
 
 _SET_CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
@@ -28,7 +33,13 @@ _EXPIRED = "the AWS credentials have expired or cannot be renewed. Renew them"
 _BY_CODE = {
     ("NoSuchBucket",): "the bucket does not exist. Create it, or correct `store` or AWS_ENDPOINT_URL",
     ("ExpiredToken", "TokenRefreshRequired", "InvalidToken"): _EXPIRED,
-    ("InvalidAccessKeyId", "SignatureDoesNotMatch"): f"the AWS credentials are not accepted. {_SET_CREDENTIALS}",
+    ("InvalidAccessKeyId",): f"the AWS credentials are not accepted. {_SET_CREDENTIALS}",
+    ("SignatureDoesNotMatch",): (
+        "the secret key is wrong, or the server read the request differently. "
+        "Check AWS_SECRET_ACCESS_KEY and AWS_DEFAULT_REGION, and that no proxy changes the headers"
+    ),
+    _DAMAGED: "what the server received does not match its checksum. Check the network and any proxy",
+    _UNSUPPORTED: "the server lacks a part of S3 that the store needs. Upgrade it or use another `store`",
     ("AccessDenied", "403"): "access is denied. Use AWS credentials that may list, read, write and delete there",
     ("RequestTimeTooSkewed",): "this machine's clock differs too much from the server's. Set the clock",
     ("PermanentRedirect", "AuthorizationHeaderMalformed"): "the bucket is in another region. Set AWS_DEFAULT_REGION",
@@ -96,6 +107,15 @@ def explain(error: Exception) -> str:
     return f"{cause} ({code or type(error).__name__}). {fix}, then try again."
 
 
+def checksum_with_md5(request: AWSRequest, **_: Any) -> None:
+    """Gives a body the one checksum that every server knows, in place of the CRC that boto adds to a batch delete."""
+    data: Any = request.data
+    digest = hashlib.md5(data if isinstance(data, bytes) else data.getvalue(), usedforsecurity=False).digest()
+    for name in ("x-amz-checksum-crc32", "x-amz-sdk-checksum-algorithm", "Content-MD5"):
+        del request.headers[name]
+    request.headers["Content-MD5"] = base64.b64encode(digest).decode()
+
+
 def _code(error: Exception) -> str:
     if not isinstance(error, boto.ClientError):
         return ""
@@ -146,12 +166,33 @@ class S3Object:
         """Writes if the key has this version. Returns the new version, or None if it has not."""
         condition: Any = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
         # If-Match on a missing key is answered with 412 by some servers and with 404 by others.
-        failed = ("PreconditionFailed", "412", *ABSENT)
+        failed = ("PreconditionFailed", "412", *ABSENT, *_UNSUPPORTED)
         try:
             reply = self.ask("write", lambda: self.client.put_object(**self.address, **condition, Body=data), failed)
-        except Refused:
+        except Refused as refusal:
+            if str(refusal) in _UNSUPPORTED:
+                raise self._unfit("does not implement conditional writes") from None
             return None
         return reply["ETag"]
+
+    def check_conditions(self, data: bytes, version: str, *, created: bool) -> str:
+        """Repeats the write that gave `version`, to refuse a server that gets conditions wrong. Returns the version."""
+        if self.put_if(data, f'"{"0" * 32}"'):
+            raise self._unfit("ignores conditional writes (If-Match)")
+        if created and (again := self.put_if(data, None)):
+            version = again  # the key may just have been deleted, so only a second success is proof
+            if self.put_if(data, None):
+                raise self._unfit("ignores conditional writes (If-None-Match)")
+        rewritten = self.put_if(data, version)
+        if not rewritten and self.get() == (data, version):
+            raise self._unfit("refuses conditional writes (If-Match) whose condition holds")
+        return rewritten or version
+
+    def _unfit(self, fault: str) -> OwnFault:
+        return OwnFault(
+            f"The server of {self.url} {fault}. They keep workers from overwriting each other. "
+            "Upgrade the server, or use another `store`."
+        )
 
     def read(self, offset: int, length: int | None) -> Generator[bytes, None, None]:
         end = None if length is None else offset + length

@@ -1,11 +1,14 @@
 """The S3 store behind a proxy that loses replies, throttles and breaks off."""
 
+import base64
+import hashlib
 import http.client
 import os
 import random
 import threading
 import traceback
 import uuid
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -28,6 +31,7 @@ class Relay(BaseHTTPRequestHandler):
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append((self.command, self.headers.get("Range")))
+        self.server.sent.append((self.requestline, self.headers, body))
         faults = self.server.faults
         fault = faults.pop(0)[1] if faults and faults[0][0] in self.requestline else None
         self.close_connection = True
@@ -37,7 +41,7 @@ class Relay(BaseHTTPRequestHandler):
             error = f"<Error><Code>{fault[1]}</Code><Message>{SECRET}</Message></Error>".encode()
             self.answer(fault[0], [("Content-Length", len(error))], error)
         else:
-            dropped = ("expect", "if-match") if fault == "ignore conditions" else ("expect",)
+            dropped = ("expect", (fault or "").removeprefix("ignore "))
             upstream = http.client.HTTPConnection(self.server.upstream)
             upstream.request(
                 self.command, self.path, body, {k: v for k, v in self.headers.items() if k.lower() not in dropped}
@@ -63,6 +67,7 @@ class Relay(BaseHTTPRequestHandler):
 def proxy(moto_endpoint):
     with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
         server.upstream, server.faults, server.seen = moto_endpoint.removeprefix("http://"), [], []
+        server.sent = deque(maxlen=20)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
@@ -135,7 +140,9 @@ def test_unfinished_uploads_are_aborted(client):
     assert unfinished() == ["w2/c"]
 
 
-@pytest.mark.parametrize("fault", ["lose reply", (409, "ConditionalRequestConflict"), (503, "SlowDown"), (500, "Oops")])
+@pytest.mark.parametrize(
+    "fault", ["lose reply", (409, "ConditionalRequestConflict"), (503, "SlowDown"), (500, "Oops"), (400, "BadDigest")]
+)
 def test_a_swap_goes_through(store, proxy, fault):
     version = None
     for data in (b"1", b"2"):
@@ -152,10 +159,41 @@ def test_a_lost_refusal_is_still_a_conflict(store, proxy):
     assert store.get("head") == b"theirs"
 
 
-def test_a_server_that_ignores_conditions_is_refused(store, proxy):
-    proxy.faults = [("PUT", "ignore conditions")] * 2
-    with pytest.raises(OwnFault, match="ignores conditional writes"):
+@pytest.mark.parametrize(
+    ("faults", "message"),
+    [
+        (["ignore if-match"] * 4, r"ignores conditional writes \(If-Match"),
+        (["ignore if-none-match"] * 4, r"ignores conditional writes \(If-None-Match"),
+        ([(501, "NotImplemented")], "does not implement conditional writes"),
+        ([None, None, None, (412, "PreconditionFailed")], "whose condition holds"),
+    ],
+)
+def test_a_server_that_gets_conditions_wrong_is_refused(store, proxy, faults, message):
+    proxy.faults = [("PUT", fault) for fault in faults]
+    with pytest.raises(OwnFault, match=message):
         store.swap("head", b"1", None)
+
+
+@pytest.mark.slow
+def test_such_a_server_is_refused_before_any_request_to_a_site(web, study, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy.server_port}")
+    proxy.faults = [("PUT", "ignore if-none-match")] * 100
+    result = study(["http://a.test/"], store=f"s3://{BUCKET}/{uuid.uuid4().hex}").command("run", "study.yaml")
+    assert result.returncode and "If-None-Match" in result.stderr and web.lookups == []
+
+
+def test_every_body_has_an_md5_and_no_request_a_newer_checksum(store, proxy):
+    proxy.sent.clear()
+    store.put("work/small", b"small")
+    with store.writer("work/big") as writer:
+        writer.write(bytes(9 << 20))
+    assert store.get("work/small") == b"small"
+    store.delete_prefix("work")
+    assert [name for _, headers, _ in proxy.sent for name in headers if "checksum" in name.lower()] == []
+    bodies = [(headers, body) for line, headers, body in proxy.sent if line.startswith("PUT") or "?delete" in line]
+    assert len(bodies) == 4
+    for headers, body in bodies:
+        assert base64.b64decode(headers["Content-MD5"]) == hashlib.md5(body).digest()
 
 
 def test_an_upload_and_a_download_outlast_broken_connections(store, proxy):
@@ -209,6 +247,8 @@ def test_publishing_that_broke_off_has_no_manifest_and_is_repeated(store, proxy)
         ("lose reply", "cannot be reached"),
         ((400, "ExpiredToken"), "expired.*Renew them"),
         ((403, "InvalidAccessKeyId"), "not accepted.*AWS_ACCESS_KEY_ID"),
+        ((403, "SignatureDoesNotMatch"), "or the server read the request differently"),
+        ((400, "XAmzContentSHA256Mismatch"), "does not match its checksum"),
         ((403, "AccessDenied"), "access is denied"),
     ],
 )
