@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import socket
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -11,7 +10,7 @@ import psutil
 from playwright.async_api import Browser as PlaywrightBrowser
 from playwright.async_api import Error, Playwright, async_playwright
 
-from crawl_pipeline.crawl.render.chromium import find_chromium
+from crawl_pipeline.crawl.render.chromium import find_chromium, has_sandbox
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.study import network as settings
 
@@ -109,7 +108,7 @@ class Browsers:
         try:
             handle = await driver.chromium.launch(
                 executable_path=path,
-                chromium_sandbox=os.geteuid() != 0,  # it refuses to start as root with one
+                chromium_sandbox=has_sandbox(),
                 args=[f"--proxy-server={dead_end}", *_NO_NETWORK, _NO_POPUPS, *self._flags],
                 ignore_default_args=[_POPUPS],
                 handle_sigint=False,  # the crawl decides when to stop
