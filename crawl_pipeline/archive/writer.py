@@ -50,7 +50,7 @@ def write_exchange(sink: Segment, exchange: Exchange, role: str, original: Origi
     if exchange.address:
         shared += f"WARC-IP-Address: {exchange.address}\r\n"
     request = f"{shared}WARC-Concurrent-To: {record_id}\r\nContent-Type: application/http; msgtype=request\r\n"
-    _write(sink.write, "request", _new_id(), request, exchange.request)
+    write_record(sink.write, "request", _new_id(), request, exchange.request)
 
     offset, fields = sink.size, f"{shared}Content-Type: application/http; msgtype=response\r\n"
     if original:
@@ -61,13 +61,13 @@ def write_exchange(sink: Segment, exchange: Exchange, role: str, original: Origi
             f"WARC-Refers-To: {original.record_id}\r\nWARC-Refers-To-Target-URI: {exchange.url.href}\r\n"
             f"WARC-Refers-To-Date: {warc_date(original.time)}\r\n"
         )
-        _write(sink.write, "revisit", record_id, fields, exchange.head)
+        write_record(sink.write, "revisit", record_id, fields, exchange.head)
     else:
         fields += f"WARC-Payload-Digest: sha1:{digest}\r\n"
         if exchange.truncated:
             fields += f"WARC-Truncated: {exchange.truncated}\r\n"
         is_packed = exchange.headers.first("content-encoding") in DECOMPRESSORS
-        _write(sink.write, "response", record_id, fields, exchange.head, exchange.body, is_packed=is_packed)
+        write_record(sink.write, "response", record_id, fields, exchange.head, exchange.body, is_packed=is_packed)
     return Captured(
         url=exchange.url.href,
         role=role,
@@ -96,7 +96,7 @@ def write_rendering(sink: Segment, page: Captured, role: str, data: bytes) -> Ca
         "screenshot": ("resource", f"urn:screenshot:{page.url}", "WARC-Concurrent-To", "image/png"),
     }[role]
     fields = f"WARC-Date: {warc_date(now)}\r\nWARC-Target-URI: {url}\r\n{tie}: {page.record_id}\r\n"
-    _write(sink.write, kind, record_id, f"{fields}Content-Type: {content_type}\r\n", data)
+    write_record(sink.write, kind, record_id, f"{fields}Content-Type: {content_type}\r\n", data)
     place = sink.number, offset, sink.size - offset
     digest, crc = base32(hashlib.sha1(data).digest()), sink.take_crc()
     return Captured(
@@ -107,7 +107,7 @@ def write_rendering(sink: Segment, page: Captured, role: str, data: bytes) -> Ca
 def write_warcinfo(write: Callable[[bytes], object], filename: str, made: float, about: Mapping[str, str]) -> None:
     fields = f"WARC-Date: {warc_date(made)}\r\nWARC-Filename: {filename}\r\nContent-Type: application/warc-fields\r\n"
     block = "".join(f"{name}: {' '.join(value.split())}\r\n" for name, value in about.items())
-    _write(write, "warcinfo", _new_id(), fields, block.encode())
+    write_record(write, "warcinfo", _new_id(), fields, block.encode())
 
 
 def filler(size: int, made: float) -> bytes:
@@ -117,7 +117,7 @@ def filler(size: int, made: float) -> bytes:
         block = f"note: removed{' ' * padding}\r\n".encode()
         gap = " " * (6 - len(str(len(block))))  # so that the header is as long whatever its Content-Length
         fields, pieces = f"WARC-Date: {warc_date(made)}\r\nContent-Type:{gap}application/warc-fields\r\n", list[bytes]()
-        _write(pieces.append, "metadata", _new_id(), fields, block, is_packed=True)
+        write_record(pieces.append, "metadata", _new_id(), fields, block, is_packed=True)
         return pieces[0]
 
     made_to_fit = member(size - len(member(0)))
@@ -196,7 +196,7 @@ def _new_id() -> str:
     return f"<urn:uuid:{x[:8]}-{x[8:12]}-4{x[13:16]}-{'89ab'[ord(x[16]) % 4]}{x[17:20]}-{x[20:]}>"
 
 
-def _write(
+def write_record(
     write: Callable[[bytes], object],
     kind: str,
     record_id: str,

@@ -28,7 +28,7 @@ from crawl_pipeline.storage.wave.commands import open_commands
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.parts import WavePart, read_parts
 from crawl_pipeline.storage.wave.records import read_manifest, unfinished_waves
-from crawl_pipeline.storage.wave.removals import deleted_waves, pruned_waves
+from crawl_pipeline.storage.wave.removals import deleted_waves
 from crawl_pipeline.storage.wave.stops import read_stop
 from crawl_pipeline.study import StudySettings
 
@@ -184,9 +184,8 @@ def _owed_analyses(
     """Owes each analysis to the waves after the last that has it, or a new one to the latest. Others are backfilled."""
     owed: dict[str, list[dg.AssetKey]] = {}
     keys = [names.analysis(name) for name in names.analyses if name in context.study.analyses]
-    pruned = pruned_waves(context.store) if keys else set()
     finished = Catalogue(context.store).finished_by(datetime.now(UTC)) if keys else []
-    waves = [wave.name for wave in finished if wave.has_archive or wave.name not in pruned]
+    waves = [wave.name for wave in finished if wave.has_archive]
     for key in keys:
         done = materialised(instance, key, deleted)
         first = max((number + 1 for number, wave in enumerate(waves) if wave in done), default=-1)

@@ -20,7 +20,7 @@ for command in (
     *(start.demo, start.init, start.seeds, plan.plan, run.run, run.stop, run.close, status.status),
     *(finished.verify, finished.report, finished.extract, analyse.analyse, compare.compare),
     *(data.export, data.query, site.site, view.view, ui.ui),
-    *(remove.forget, remove.prune, remove.delete),
+    *(remove.forget, remove.prune, remove.delete, data.bundle),
 ):
     # Left to itself, the list of commands cuts a long first sentence off.
     app.command(short_help=f"{str(command.__doc__).partition('. ')[0].rstrip('.')}.")(command)

@@ -1,4 +1,4 @@
-"""The commands that get data out, `export` and `query`, and how rows are written or shown."""
+"""The commands that get data out, `export`, `query` and `bundle`, and how rows are written or shown."""
 
 import sys
 from collections.abc import Iterator
@@ -136,3 +136,28 @@ def query(
             write_rows(rows, format, output)
         else:
             show_rows(rows)
+
+
+def bundle(
+    study: StudyFile,
+    folder: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="A new or empty folder.")],
+    with_content: Annotated[bool, typer.Option("--with-content", help="Add the archive and the pages' text.")] = False,
+) -> None:
+    """Write a folder to publish, in which others can check, read and repeat the study."""
+    from crawl_pipeline.dataset.bundle.bundling import write_bundle
+    from crawl_pipeline.monitor.amounts import about_size
+    from crawl_pipeline.stages.removing import await_removal
+    from crawl_pipeline.storage.wave.records import unfinished_waves
+    from crawl_pipeline.storage.wave.removals import read_removals
+
+    await_removal(context := open_study(study))
+    for removal in read_removals(context.store):
+        if not removal.finished:
+            raise BadInput(removal.in_words())
+    with reading_tables():
+        made = write_bundle(context.study, context.store, folder, with_content=with_content, tell=say)
+    content = "with their archives" if with_content else "without bodies or the words of pages"
+    show(f"{folder} has {', '.join(wave.wave for wave in made.waves)}, {content}: {about_size(made.size)}.")
+    if left_out := [*(f"the unfinished wave {wave}" for wave in unfinished_waves(context.store)), *made.left_out]:
+        show(f"Left out: {', '.join(left_out)}.")
+    show("Your own code, your analyses' rows and the list's other columns are as they were. Look them over.")

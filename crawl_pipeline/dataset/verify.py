@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -14,7 +16,7 @@ from crawl_pipeline.report.attrition import height, read_attrition, tally
 from crawl_pipeline.report.counts import IS_SEED
 from crawl_pipeline.storage.store.base import MANIFEST, Missing, Store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.records import Manifest
+from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.wave_files import WaveFiles
 
@@ -44,6 +46,16 @@ def verify_wave(store: Store, manifest: Manifest) -> list[Problem]:
         if path not in bad:
             problems += _check_records(files, path)[:_MOST_PER_FILE]
     return problems if files.is_pruned else problems + list(_check_originals(files))
+
+
+@contextmanager
+def checked_copy(store: Store, folder: str, file: ListedFile, scratch: Path) -> Iterator[Path]:
+    """Gives a listed file to make a new one from, unless it is damaged: a new checksum must not vouch for that."""
+    with store.local_copy(key := f"{folder}/{file.path}", scratch) as copy:
+        with copy.open("rb") as opened:
+            if hashlib.file_digest(opened, "sha256").hexdigest() != file.sha256:
+                raise OwnFault(f"{store.location(key)} is damaged. Restore it from a backup first.")
+        yield copy
 
 
 def check_seeds(files: WaveFiles, rows: int) -> list[Problem]:

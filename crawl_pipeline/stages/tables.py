@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines
 from crawl_pipeline.errors import Busy
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.formats import decode, encode
@@ -101,5 +100,5 @@ def _sizes(work: Work) -> Summary:
 def _write_cdxj(work: Work, files: WaveFiles) -> None:
     path = work.scratch / "index.cdxj"
     with path.open("wb") as file:
-        file.writelines(sorted_lines((cdxj_lines(part.collect()) for part in files.parts("index")), work.scratch))
+        file.writelines(files.cdxj(work.scratch))
     work.keep("cdxj/index.cdxj", path)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.study.settings import NAME, NAME_RULE, StudySettings
+from crawl_pipeline.study.settings import FOCUS_CODE, NAME, NAME_RULE, StudySettings
 from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, read_text
 
 MAX_STUDY_BYTES = 4_000_000
@@ -31,12 +31,9 @@ def load_for_pilot(path: Path, changes: Mapping[str, Any]) -> StudySettings:
     settings = _read_yaml(path)
     study_from(settings, path)  # so that the file's own errors are not blamed on the changes
     for key, value in changes.items():
-        first, *inner = str(key).split(".", _DEEPEST_KEY)
-        if first in _FIXED_FOR_PILOTS:
+        if (first := str(key).partition(".")[0]) in _FIXED_FOR_PILOTS:
             raise BadInput(f"A pilot cannot change `{first}`: it has one shard, and belongs to its study and store.")
-        for name in reversed(inner):
-            value = {name: value}
-        settings = _merged(settings, {first: value})
+        settings = _merged(settings, _nested(str(key), value))
     return study_from(settings, path, called="The pilot's settings")
 
 
@@ -49,6 +46,24 @@ def setting_from(assignment: str) -> tuple[str, Any]:
         return key.strip(), yaml.load(value, _Loader)
     except (yaml.YAMLError, ValueError, RecursionError):
         raise BadInput(f"The value of {key[:80]} is not valid YAML. Write it as in a study file.") from None
+
+
+def _nested(key: str, value: Any) -> dict[str, Any]:
+    first, *inner = key.split(".", _DEEPEST_KEY)
+    for name in reversed(inner):
+        value = {name: value}
+    return {first: value}
+
+
+def _with_dotted_keys(written: dict[Any, Any], file: Path) -> dict[str, Any]:
+    """Reads keys such as `fetch.timeout`, as a wave's manifest has them."""
+    settings = {key: value for key, value in written.items() if "." not in str(key)}
+    for key in (key for key in written if "." in str(key) and key != FOCUS_CODE):
+        section, _, name = str(key).partition(".")
+        if isinstance(written.get(section), dict) and name in written[section]:
+            raise BadInput(f"{file} sets {key} twice: by that name, and under {section}. Keep one.")
+        settings = _merged(settings, _nested(str(key), written[key]))
+    return settings
 
 
 def _merged(settings: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -116,7 +131,7 @@ def _read_yaml(file: Path) -> dict[str, Any]:
         raise BadInput(f"{file} is not YAML text: {str(error).splitlines()[0]}.{_hint(error, text)}") from None
     if not isinstance(settings, dict):
         raise BadInput(f"{file} is not a study: it needs the keys name, contact and seeds. `init` writes one.")
-    return settings
+    return _with_dotted_keys(settings, file)
 
 
 def _instead_of(file: Path) -> str:

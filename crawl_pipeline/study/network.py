@@ -1,6 +1,7 @@
 """The settings that say how requests are made: `politeness`, `fetch`, `retry`, `network` and `browser`."""
 
 import ipaddress
+import logging
 import re
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -12,6 +13,9 @@ from crawl_pipeline.study.values import Duration, Secret, Section, Size, StudyPa
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,100}")
 _SECRET_HEADER = re.compile(r"auth|cookie|token|secret|key|passw|session|signature|credential", re.IGNORECASE)
 _OWN_HEADERS = {"host", "user-agent", "connection", "content-length", "transfer-encoding", "upgrade", "te"}
+_UNRECORDED = "(secret)"
+
+log = logging.getLogger(__name__)
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -53,11 +57,14 @@ class Fetch(Section):
                 raise ValueError(f"the crawler sets {name} itself; `agent` and `contact` make the User-Agent")
             if not re.fullmatch(r"[\t -~]{0,8192}", value.get_secret_value()):
                 raise ValueError(f"the value of {name} must be one line of at most 8192 ASCII characters")
+        for name in [name for name, value in headers.items() if value.get_secret_value() == _UNRECORDED]:
+            log.warning("fetch.headers.%s is not sent, since a manifest does not have its value. Fill that in.", name)
+            del headers[name]
         return headers
 
     @field_serializer("headers")
     def _without_secrets(self, headers: dict[str, SecretStr]) -> dict[str, str]:
-        return {name: "(secret)" if is_secret_header(name) else v.get_secret_value() for name, v in headers.items()}
+        return {name: _UNRECORDED if is_secret_header(name) else v.get_secret_value() for name, v in headers.items()}
 
 
 class Retry(Section):

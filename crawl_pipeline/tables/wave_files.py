@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 
 import polars as pl
 
+from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines
 from crawl_pipeline.archive.reader import ArchiveReader
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.outcomes import RETRYABLE
@@ -59,7 +61,7 @@ class WaveFiles:
 
     def need_archive(self, to: str) -> None:
         if self.is_pruned:
-            raise Pruned(f"Wave {self.wave} has been pruned: it has its tables, but no archive to {to}.")
+            raise Pruned(f"Wave {self.wave} has been pruned or bundled, and has no archive to {to}.")
 
     def has(self, table: str) -> bool:
         return table in TABLES and bool(self.keys_in(table))
@@ -93,3 +95,7 @@ class WaveFiles:
     def records(self) -> Iterator[pl.LazyFrame]:
         """Scans the `parts` that list its response and revisit records: `index`, and those that it has taken over."""
         return chain(self.parts("index"), self.parts(ORIGINALS))
+
+    def cdxj(self, scratch: Path) -> Iterator[bytes]:
+        """Yields the lines of the CDXJ index of those records."""
+        return sorted_lines((cdxj_lines(part.collect()) for part in self.records()), scratch)

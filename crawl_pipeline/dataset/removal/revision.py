@@ -1,16 +1,14 @@
 """New versions of some of the files that a record lists: a wave's manifest, a comparison's, or an analysis's result."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import polars as pl
 
-from crawl_pipeline.archive.cdxj import cdxj_lines, sorted_lines
-from crawl_pipeline.errors import OwnFault
+from crawl_pipeline.dataset.verify import checked_copy
 from crawl_pipeline.storage.formats import encode
 from crawl_pipeline.storage.store.base import StoredFile, Writer
 from crawl_pipeline.storage.wave import layout
@@ -51,14 +49,8 @@ class Revision:
     def remove_rows(self, folder: str, where: pl.Expr) -> None:
         self.edit(folder, lambda rows: rows.remove(where), where=where)
 
-    @contextmanager
-    def checked_copy(self, path: str) -> Iterator[Path]:
-        """Gives a listed file, unless it is damaged: a new checksum must not come to vouch for that."""
-        with self.store.local_copy(key := f"{self.folder}/{path}", self.scratch) as copy:
-            with copy.open("rb") as file:
-                if hashlib.file_digest(file, "sha256").hexdigest() != self.listed[path].sha256:
-                    raise OwnFault(f"{self.store.location(key)} is damaged. Restore it from a backup first.")
-            yield copy
+    def checked_copy(self, path: str) -> AbstractContextManager[Path]:
+        return checked_copy(self.store, self.folder, self.listed[path], self.scratch)
 
     def keep(self, path: str, file: Path) -> None:
         self._list(path, self.change.put_file(f"{self.folder}/{path}", file))
@@ -116,7 +108,7 @@ class WaveRevision(Revision):
         """Rewrites the CDXJ index, from the records that the wave will have."""
         after = replace(self.before, keys={**self.before.keys, **self.staged})
         with self.writer("cdxj/index.cdxj") as writer:
-            for line in sorted_lines((cdxj_lines(part.collect()) for part in after.records()), self.scratch):
+            for line in after.cdxj(self.scratch):
                 writer.write(line)
 
     def finish(self, removal: Removal) -> None:

@@ -75,7 +75,7 @@ class Documents:
             self.files[name] = str(self._part(name)).strip() + "\n"
 
     def _part(self, name: str) -> Markup:
-        return self._guarded(name, lambda: _render(name, **self._context))
+        return self._guarded(name, lambda: render(name, **self._context))
 
     def _chart(self, kind: str, *numbers: int) -> Markup:
         name = "-".join([kind, *map(str, numbers)])
@@ -83,7 +83,7 @@ class Documents:
         def draw() -> Markup:
             if (chart := CHARTS[kind](self._figures, *numbers)) is None:
                 return Markup()
-            self.files[f"charts/{name}.svg"] = f"{_render('chart.svg', chart=chart, name=name, alone=True)}\n"
+            self.files[f"charts/{name}.svg"] = f"{render('chart.svg', chart=chart, name=name, alone=True)}\n"
             return drawn(chart, name)
 
         return self._guarded(f"charts/{name}.svg", draw)
@@ -102,10 +102,10 @@ class Documents:
 
 def drawn(chart: Chart, name: str) -> Markup:
     """Draws a chart as part of a page, on which its `name` must be unique."""
-    return _render("chart.svg", chart=chart, name=name, alone=False)
+    return render("chart.svg", chart=chart, name=name, alone=False)
 
 
-def _render(name: str, /, **context: Any) -> Markup:
+def render(name: str, /, **context: Any) -> Markup:
     return Markup(_environment(Path(name).suffix).get_template(name).render(context))
 
 

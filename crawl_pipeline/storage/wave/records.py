@@ -95,9 +95,8 @@ class Manifest(Versioned):
     @property
     def pruned(self) -> Removal | None:
         """The removal that took its archive, if one has."""
-        return next(
-            (each for each in self.removals if (each.kind, each.subject) == (RemovalKind.PRUNE, self.wave)), None
-        )
+        own = (each for each in self.removals if each.subject == self.wave)
+        return next((each for each in own if each.kind in (RemovalKind.PRUNE, RemovalKind.BUNDLE)), None)
 
     def paths(self, folder: str) -> list[str]:
         return [file.path for file in self.files if file.path.startswith(f"{folder}/")]

@@ -14,6 +14,7 @@ class RemovalKind(StrEnum):
     FORGET = auto()
     PRUNE = auto()
     DELETE = auto()
+    BUNDLE = auto()  #: only in a bundle's manifests. Its subject is the wave if that lost its archive, and else empty.
 
 
 class Removal(msgspec.Struct):
@@ -31,6 +32,9 @@ class Removal(msgspec.Struct):
         day = f"on {self.at:%Y-%m-%d}"
         if not self.finished:
             return f"Forgetting {self.subject} was begun {day} and is not finished. Repeat `crawl-pipeline forget`."
+        if self.kind == RemovalKind.BUNDLE:
+            lacking = "its archive, the words of its pages" if self.subject else "credentials"
+            return f"This is a bundle's copy, made {day} without {lacking} and the values of cookies."
         if self.kind == RemovalKind.FORGET:
             kept = f"The outcomes that it touched ({self.urls:,}) are marked `forgotten`, and still count."
             return f"The content of {self.subject} was removed {day}. {kept}"
@@ -59,10 +63,6 @@ def removal_notes(store: Store, wave: str, own: list[Removal]) -> list[str]:
 
 def forgotten_sites(store: Store) -> set[str]:
     return {removal.subject for removal in read_removals(store) if removal.kind == RemovalKind.FORGET}
-
-
-def pruned_waves(store: Store) -> set[str]:
-    return {removal.subject for removal in read_removals(store) if removal.kind == RemovalKind.PRUNE}
 
 
 def deleted_waves(store: Store) -> dict[str, datetime]:

@@ -1,0 +1,1 @@
+"""A copy of a study that can be published."""
