@@ -83,6 +83,10 @@ def _described(result: "Comparison") -> str:
             for each in result.differences
         ]
         parts.append(f"These differences make the waves less comparable:\n{columns(rows, '<<<')}")
+        if any(each.kind == "rules" for each in result.differences):
+            parts.append(
+                "Warning: release 1.0 measured by other rules, which moves these counts. See docs/upgrading.md."
+            )
     else:
         parts.append("The waves have the same list, settings, software and vantage point.")
     parts.append(columns([("", "URLs"), *((label, f"{count:,}") for label, count in _totals(counts))], "<>"))

@@ -142,6 +142,17 @@ def test_pages_that_an_older_release_drafted_get_the_later_columns(web, study, m
     assert pages.height == 8 and set(pages["reservations"].list.len()) == {None, 0}
 
 
+def test_a_comparison_warns_of_the_rules_that_have_changed(trial, version):
+    trial.crawl("halfway")
+    assert (b"the rules of release 1.0" in trial.crawl("new").read("report.html")) == (version == 1)
+    for before in ("finished", "halfway"):
+        differences = open_study(trial.file).compare(before, "new").summary()["differences"]
+        rules = {each["key"]: each["before"] for each in differences if each["kind"] == "rules"}
+        assert ("unlinked pages" in rules) == (version == 1) and "feed items" not in rules
+    assert version > 1 or rules["unlinked pages"] == ["left alone", "tried again"]
+    assert ("docs/upgrading.md" in trial.command("compare", "study.yaml", "finished", "new").stdout) == (version == 1)
+
+
 @FIRST_ONLY
 def test_the_default_connect_timeout_is_for_new_waves_only_and_shows_as_a_difference(trial, monkeypatch):
     limits, send = set(), Client.send

@@ -9,13 +9,14 @@ import msgspec
 import polars as pl
 from polars import col
 
+from crawl_pipeline.dataset.compare.releases import rules_of
 from crawl_pipeline.storage.formats import Versioned
 from crawl_pipeline.storage.wave.heads import differences
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.study.settings import comparable
 from crawl_pipeline.tables.schemas.table import BIG, FLAG, INT, TEXT, table
 
-_KINDS = ("list", "completeness", "settings", "vantage", "software", "operation")
+_KINDS = ("list", "completeness", "rules", "settings", "vantage", "software", "operation")
 #: What a site can see of who is asking, and from where.
 _VANTAGE = ("vantage", "contact", "host", "resolvers", "network.proxy", "network.resolvers", "network.ports")
 _HARDWARE = ("cpus", "memory")
@@ -80,7 +81,7 @@ class Side(msgspec.Struct):
 class Difference(msgspec.Struct):
     """Something other than the web that differs between the waves. A value that changed within a wave is a list."""
 
-    kind: str  #: list, completeness, settings, vantage, software or operation
+    kind: str  #: list, completeness, rules, settings, vantage, software or operation
     key: str
     before: Any
     after: Any
@@ -208,6 +209,7 @@ def differences_between(before: Manifest, after: Manifest) -> list[Difference]:
     """Lists what differs besides the web, the most telling first."""
     earlier, later = _conditions(before), _conditions(after)
     earlier["settings"], later["settings"] = comparable(before.settings, after.settings)
+    earlier["rules"], later["rules"] = _rules_of_both(before, after)
     if before.extractors and after.extractors:
         for conditions, wave in ((earlier, before), (later, after)):
             conditions["software"] |= _over_the_wave([{"extractor": name} for name in wave.extractors])
@@ -216,6 +218,11 @@ def differences_between(before: Manifest, after: Manifest) -> list[Difference]:
         for kind in _KINDS
         for key, values in differences(earlier[kind], later[kind]).items()
     ]
+
+
+def _rules_of_both(*waves: Manifest) -> list[dict[str, Any]]:
+    rules = [_over_the_wave(rules_of(wave)) for wave in waves]
+    return [{name: rule for name, rule in own.items() if all(name in each for each in rules)} for own in rules]
 
 
 def _conditions(manifest: Manifest) -> dict[str, dict[str, Any]]:

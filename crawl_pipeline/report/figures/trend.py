@@ -130,6 +130,7 @@ def caveats_of(wave: Manifest, latest: Manifest) -> list[str]:
         "closed early": wave.closed,
         "another list": wave.seeds.fingerprint != latest.seeds.fingerprint,
         "other settings": then != now,
+        "the rules of release 1.0": wave.setups[0].is_first_release and not latest.setups[0].is_first_release,
         "another vantage point": wave.setups[0].operating.get("vantage") != latest.setups[0].operating.get("vantage"),
         "another browser": wave.environment.get("browser") != latest.environment.get("browser"),
     }

@@ -132,6 +132,10 @@ class Setup(msgspec.Struct):
     environment: dict[str, str]
     operating: dict[str, Any]
 
+    @property
+    def is_first_release(self) -> bool:
+        return self.environment["crawl-pipeline"].startswith("1.0.")
+
     def changes_from(self, earlier: "Setup") -> dict[str, tuple[Any, Any]]:
         return differences(earlier.operating | earlier.environment, self.operating | self.environment)
 
