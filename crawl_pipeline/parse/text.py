@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 
 import msgspec
-import pycld2
 from selectolax.lexbor import LexborHTMLParser
 
 from crawl_pipeline.parse.html import Document
+from crawl_pipeline.parse.language import language_of
 from crawl_pipeline.parse.main_text import main_blocks
 from crawl_pipeline.parse.metadata import metadata_of, metas_of, one_line
 from crawl_pipeline.parse.reservations import reservations_of
@@ -19,14 +19,6 @@ MAX_JSON_LD_SCRIPTS = 100
 MAX_JSON_LD_SIZE = 1_000_000
 
 _WRAPPER_START = re.compile(r"(?:\s|<!--|<!\[CDATA\[|//|/\*|\*/)*+")
-
-# For telling the language.
-_SAMPLE = 600
-_MIN_LANGUAGE_PERCENT = 50
-# The detector refuses text that holds control characters or noncharacters.
-_REFUSED = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff\U0001fffe\U0001ffff]")
-_RENAMED = {"iw": "he", "jw": "jv", "in": "id", "nb": "no"}
-_TAG = re.compile(r"\s*([a-z]{2})(?![a-z])", re.I | re.A)
 
 # For `Boilerplate`.
 MIN_PAGES = 5
@@ -109,29 +101,6 @@ def _json_ld(tree: LexborHTMLParser) -> list[str]:
         except (msgspec.DecodeError, RecursionError):
             continue
     return found
-
-
-def language_of(text: str, declared: str | None = None) -> str | None:
-    """Returns the ISO 639-1 code, or None if unsure. The `declared` one is often wrong, so it only settles a doubt."""
-    if len(text) > 3 * _SAMPLE:
-        text = " ".join(text[start : start + _SAMPLE] for start in (0, len(text) // 3, 2 * len(text) // 3))
-    sample = _REFUSED.sub(" ", text)
-    try:
-        reliable, _, guesses = pycld2.detect(sample, isPlainText=True)
-        if reliable and guesses[0][2] >= _MIN_LANGUAGE_PERCENT:
-            return _code(guesses[0][1])
-        if not (hint := _code(declared or "")):
-            return None
-        _, _, guesses = pycld2.detect(sample, isPlainText=True, bestEffort=True, hintLanguageHTTPHeaders=hint)
-    except pycld2.error:
-        return None
-    return hint if any(_code(guess[1]) == hint for guess in guesses) else None
-
-
-def _code(tag: str) -> str | None:
-    found = _TAG.match(tag)
-    code = found[1].lower() if found else "un"
-    return None if code in ("un", "xx") else _RENAMED.get(code, code)
 
 
 class Boilerplate:

@@ -3,13 +3,20 @@ import json
 import pytest
 
 from crawl_pipeline.parse.html import parse_html
-from crawl_pipeline.parse.text import Boilerplate, language_of, read_page
+from crawl_pipeline.parse.language import HAS_CLD2, language_of
+from crawl_pipeline.parse.text import Boilerplate, read_page
 
 STORY = "The council met on Monday and agreed to repair the old bridge before the winter."
 
 
 def read(markup, content_type="text/html"):
     return read_page(parse_html(markup.encode(), content_type, "http://a.test/"), "fast")
+
+
+@pytest.fixture(params=["cld2", "fasttext"] if HAS_CLD2 else ["fasttext"])
+def detector(request, monkeypatch):
+    monkeypatch.setattr("crawl_pipeline.parse.language.HAS_CLD2", request.param == "cld2")
+    return request.param
 
 
 def test_plain_text_is_not_markup():
@@ -38,14 +45,18 @@ def test_title(markup, title):
         ("これは日本語の文章です。今日は天気がいいです。", None, "ja"),
         ("這是一個關於天氣的句子。今天我們會去公園散步。", None, "zh"),
         ("המועצה התכנסה ביום שני והחליטה לתקן את הגשר הישן לפני החורף", None, "he"),
-        ("written by a script", None, None),
-        ("written by a script", "en-GB", "en"),
         ("12 34 56", "en", None),
         ("", "en", None),
     ],
 )
+@pytest.mark.usefixtures("detector")
 def test_language(text, declared, language):
     assert language_of(text, declared) == language
+
+
+def test_the_declared_language_settles_a_doubt(detector):
+    text = {"cld2": "written by a script", "fasttext": "Sport Radio"}[detector]
+    assert [language_of(text, declared) for declared in (None, "en-GB")] == [None, "en"]
 
 
 def test_only_valid_json_ld_is_kept():
