@@ -3,6 +3,7 @@
 # The chart has no place for a service of ours, so the viewer is in viewer.yaml.
 global:
   postgresqlSecretName: crawl-pipeline-postgresql
+  dagsterInstanceConfigMap: crawl-dagster-instance  # as the chart names it in a release called `crawl`
 generatePostgresqlPasswordSecret: false
 
 postgresql:
@@ -10,9 +11,13 @@ postgresql:
   postgresqlHost: postgres.example.internal  # yours
   postgresqlUsername: dagster
   postgresqlDatabase: dagster
+  # SQLAlchemy takes plain `postgresql` to mean psycopg 3, which the image lacks.
+  postgresqlScheme: postgresql+psycopg2
 
 dagster-user-deployments:
   enabled: true
+  # Commands that are run in this pod then record in the chart's instance. The image's own is for Compose.
+  includeInstance: true
   deployments:
     - name: crawl-pipeline
       image:
@@ -44,6 +49,10 @@ runLauncher:
     k8sRunLauncher:
       resources:
         requests: {cpu: "1", memory: 2Gi, ephemeral-storage: 5Gi}
+      # Runs do not get this from the deployment above.
+      securityContext:
+        runAsNonRoot: true
+        allowPrivilegeEscalation: false
       runK8sConfig:
         podSpecConfig:
           # On SIGTERM a run finishes the requests in flight, then seals them to the store.
@@ -60,6 +69,8 @@ dagsterDaemon:
         maxConcurrentRuns: 8
   runMonitoring:
     enabled: true
+    # A run may wait for a node far longer than the chart's few minutes.
+    startTimeoutSeconds: 3600
     maxResumeRunAttempts: 0
   # The sensor starts a failed shard again, and knows when to stop.
   runRetries:

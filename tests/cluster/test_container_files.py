@@ -4,9 +4,13 @@ import json
 import os
 import re
 import subprocess
+from urllib.parse import urlsplit
 
+import dagster as dg
 import pytest
 import yaml
+from dagster_k8s.container_context import K8sContainerContext
+from dagster_k8s.job import DagsterK8sJobConfig, UserDefinedDagsterK8sConfig, construct_dagster_k8s_job
 
 from crawl_pipeline.study import load_study
 from tests.services import require
@@ -60,6 +64,31 @@ def test_the_helm_values_match_the_project():
     (location,) = yaml.safe_load((CHECKOUT / "workspace.yaml").read_text())["load_from"]
     assert deployment["dagsterApiGrpcArgs"] == ["--module-name", location["python_module"]["module_name"]]
     assert f'"{deployment["volumeMounts"][0]["mountPath"]}"]' in (DEPLOY / "Dockerfile").read_text()
+
+
+@pytest.mark.services
+def test_the_image_reaches_postgresql_as_the_chart_would_tell_it_to(postgres_url, tmp_path):
+    given, server = yaml.safe_load((DEPLOY / "helm-values.yaml").read_text())["postgresql"], urlsplit(postgres_url)
+    database = {"username": server.username, "password": "any", "hostname": server.hostname, "port": server.port}
+    database |= {"db_name": "postgres", "scheme": given.get("postgresqlScheme", "postgresql")}
+    (tmp_path / "dagster.yaml").write_text(yaml.safe_dump({"storage": {"postgres": {"postgres_db": database}}}))
+    with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
+        instance.add_dynamic_partitions("waves", ["w1"])
+        assert (instance.get_dynamic_partitions("waves"), instance.get_runs()) == (["w1"], [])
+
+
+def test_dagster_makes_of_the_helm_values_a_job_that_keeps_the_entry_point():
+    given = yaml.safe_load((DEPLOY / "helm-values.yaml").read_text())["runLauncher"]["config"]["k8sRunLauncher"]
+    more = given["runK8sConfig"]
+    more = UserDefinedDagsterK8sConfig(pod_spec_config=more["podSpecConfig"], job_spec_config=more["jobSpecConfig"])
+    # The run launcher passes its settings through this class.
+    run = K8sContainerContext(
+        resources=given["resources"], security_context=given["securityContext"], run_k8s_config=more
+    )
+    pod = construct_dagster_k8s_job(DagsterK8sJobConfig("image"), [], "run", run.run_k8s_config).spec.template.spec
+    (container,) = pod.containers
+    assert container.command is None and container.security_context.run_as_non_root
+    assert pod.termination_grace_period_seconds == 120
 
 
 def test_the_viewer_in_kubernetes_has_the_image_secret_and_studies_of_the_runs():
