@@ -101,6 +101,11 @@ def views_of(url: Url, links: Iterable[str]) -> list[Url]:
     return [split(link) for link in links if last in link and {*_PARTS.findall(link)} > parts]
 
 
+def is_filtered_twice(url: Url) -> bool:
+    """Says whether a URL has several parameters besides the number of a page."""
+    return len(_PARTS.findall(_PAGE_NUMBER.sub("", url.target.partition("?")[2]))) > 1
+
+
 def is_later_page(url: Url, first: Url) -> bool:
     """Says whether a URL is another but for the number of a page, as `/thread?start=15` is `/thread`."""
     mine, its = (_PARTS.findall(target) for target in (_PAGE_NUMBER.sub("", url.target), first.target))
@@ -130,7 +135,7 @@ class PageFacts(NamedTuple):
     shows_new_media: bool = False
     is_noindex: bool = False  #: and its seed is not
     is_canonical_elsewhere: bool = False  #: at a URL that the crawl has, and of which it is no later page
-    shares_canonical: bool = False  #: with an earlier page of its pattern, as a site's template may by mistake
+    shares_canonical: bool = False  #: with an earlier page like it, as a site's template may by mistake
     is_placeholder: bool = False  #: it repeats a page of its own pattern, such as "this item was deleted"
     is_entry: bool = False  #: it is no copy or view of another page, and adds no URL to its own pattern
     is_filter: bool = False  #: it narrows a list, and offers to narrow itself further

@@ -102,6 +102,12 @@ SITES = {
     "portal": ({"/": html(links=["/?list=1"]), "*": portal}, r"id=\w+$", 60),
     "adverts": ({"/": html(links=each("/ad/", 150)), "*": adverts}, "/ad/", 10),
     "stubs": ({"/": html(links=each("/w/", 200)), "*": stubs}, "/w/", 200),
+    "misled": (
+        {"/": html(links=[f"/{word}/index.html" for word in SOME])}
+        | {"*": lambda hit: html('<link rel=canonical href="/">', prose(hit.path))},
+        "index",
+        40,
+    ),
     "shop": ({"/": html(links=["/shop"]), "*": shop}, "/good/", 60),
     "queue": (
         {"/": html(links=[*each("/e/", 9), "/rest"]), "/rest": html(prose(1), links=each("/e/")), "*": short},

@@ -60,6 +60,18 @@ def shop(hit):
     return html(f"Goods for {query}", *map(prose, goods), links=[*views, *following, *(f"/good/{g}" for g in goods)])
 
 
+def store(hit):
+    """Each of its filtered lists has pages of its own."""
+    if hit.path.startswith("/good/"):
+        return article(hit)
+    query = dict(parse_qsl(hit.path.partition("?")[2]))
+    number = int(query.get("p", 0))
+    goods = random.Random(hit.path).sample(WORDS[:20], 5) if {*query} - {"p"} else WORDS[5 * number :][:5]
+    changes = [{name: word} for name in ("colour", "size", "brand", "sort") for word in WORDS[:6]]
+    views = [f"/?{urlencode(sorted((query | each).items()))}" for each in [*changes, {"p": min(number + 1, 3)}]]
+    return html(*map(prose, goods), links=[*views, *(f"/good/{good}" for good in goods)])
+
+
 def folders(hit):
     path, _, query = hit.path.partition("?")
     if path.endswith(".txt"):
@@ -96,6 +108,7 @@ IMAGE, SCRIPT = reply(b"image", Content_Type="image/jpeg"), reply("draw()", Cont
 SITES = {
     "wiki": {"*": wiki},
     "shop": {"*": shop},
+    "store": {"*": store},
     "folders": {"*": folders},
     "print": {"/": html(links=each("/story/")), "*": printable},
     # Honest sites that look barren in one way or another.
@@ -204,7 +217,12 @@ def test_articles_come_before_their_tool_pages(wave, web):
 
 @pytest.mark.parametrize(
     ("name", "prefix", "content", "most"),
-    [("shop", "/good/", 40, 220), ("folders", "/", 61, 130), ("print", "/story/", 60, 90)],
+    [
+        ("shop", "/good/", 40, 220),
+        ("store", "/good/", 20, 300),
+        ("folders", "/", 61, 130),
+        ("print", "/story/", 60, 90),
+    ],
 )
 def test_views_that_keep_giving_nothing_are_dropped_as_traps(wave, web, name, prefix, content, most):
     assert sum("?" not in path for path in asked(web, name, prefix)) == content

@@ -70,6 +70,14 @@ def test_a_site_that_sets_a_cookie_on_every_page_gets_only_the_latest(web, study
     assert len(last) <= MAX_COOKIE_BYTES and f"c{web.hits[-2].path[1:]}=" in last
 
 
+def test_long_paths_count_towards_a_jars_limit(web, study):
+    paths = [f"/{letter * 2500}" for letter in "abc"]
+    routes = {f"/{n}": reply(f"page {n}", Set_Cookie=f"c{n}=1; Path={path}") for n, path in enumerate(paths)}
+    web.site("a.test", {"/": page("home", *routes, "/last"), "/last": page("last", *paths), "*": page("leaf")} | routes)
+    site(study).crawl()
+    assert [cookies_sent(web)[path] for path in paths] == [None, "c1=1", "c2=1"]
+
+
 def test_the_studys_own_cookie_is_not_replaced_and_stays_out_of_the_archive(web, study):
     home = reply('<a href="/a">a</a>', Set_Cookie="id=guest")
     web.site("a.test", {"/": home, "/a": reply('<a href="/b">b</a>', Set_Cookie="more=1"), "/b": page("leaf")})

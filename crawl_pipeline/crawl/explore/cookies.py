@@ -57,7 +57,7 @@ def _latest(cookies: list[Cookie], before: list[Cookie]) -> list[Cookie]:
     age = {id(cookie): place for place, cookie in enumerate(before)}
     kept, size = [], 0
     for cookie in sorted(cookies, key=lambda cookie: age.get(id(cookie), -1))[:MAX_COOKIES]:
-        size += len(f"{cookie.name}={cookie.value}; ")
+        size += len(f"{cookie.name}={cookie.value}; {cookie.path}")  # the path is not sent, but takes memory
         if size <= MAX_COOKIE_BYTES:
             kept.append(cookie)
     return kept

@@ -23,6 +23,7 @@ from crawl_pipeline.policy.yields import (
     Tally,
     Yield,
     differs_in_a_number,
+    is_filtered_twice,
     is_later_page,
     narrows,
     patterns_of,
@@ -133,7 +134,8 @@ class Yields:
 
         # A view for printing lacks the menu, but has the longest text that was new on the page which offers it.
         is_copy = is_copy or shown.has_any(f"{scope} {pending.referrer}", texts)
-        names = f"{pattern} names {visit.findings.canonical}"
+        # One page's tools name it from several patterns with parameters. A template's mistake shows under any path.
+        names = f"{patterns_of(url).alike if '?' in url.target else ''} names {visit.findings.canonical}"
         facts = facts._replace(
             shares_canonical=facts.is_canonical_elsewhere and not shown.add(scope, [names]),
             is_placeholder=shown.has_any(scope, [f"{pattern} {whole}"]) and not facts.new_text,
@@ -144,28 +146,28 @@ class Yields:
     def _with_links(
         self, facts: PageFacts, pending: PendingUrl, page: FetchedPage, queued: list[Url], budget: Budget
     ) -> PageFacts:
-        """Adds what follows from the page that linked to this one, and from the new URLs that it led to."""
+        """Adds what follows from the page that linked to this one, from its links, and from those that were new."""
         url, referrer = split(pending.url), split(pending.referrer or pending.url)
-        links = {link.target for link in page.all_links() if link.kind == "link"}
-        views = views_of(url, links)
-        others = [each for each in queued if patterns_of(each).own != patterns_of(url).own]
-        tallies = [self._tally(each, patterns_of(each).own, budget) for each in others]
+        pattern, above = patterns_of(url).own, patterns_of(referrer).own
+        views = views_of(url, {link.target for link in page.all_links() if link.kind == "link"})
         offers_filters = len(views) >= MIN_FILTERS
-        is_narrower, narrower = narrows(url, referrer), any(narrows(each, url) for each in views)
-        is_on_a_good_list = bool(self._tally(referrer, patterns_of(referrer).own, budget).useful)
-        is_view = is_narrower and not is_on_a_good_list
+        # An entry's URL may also be its list's with one more parameter, but then that list has been useful.
+        may_be_listed = above != pattern and self._tally(referrer, above, budget).useful and not offers_filters
+        is_view = narrows(url, referrer) and not may_be_listed
+        is_filter = is_view and any(narrows(each, url) for each in views)
+        shows_known_goods = not facts.new_text and (is_filter or (offers_filters and is_filtered_twice(url)))
+        others = [
+            (each, self._tally(each, own, budget)) for each in queued if (own := patterns_of(each).own) != pattern
+        ]
         return facts._replace(
-            is_entry=facts.is_entry and not is_view and len(others) == len(queued) and not offers_filters,
-            is_filter=narrower and (is_view or (is_narrower and offers_filters)),
+            is_entry=facts.is_entry and not (is_view or offers_filters) and len(others) == len(queued),
+            is_filter=is_filter,
             offers_filters=offers_filters,
-            leads_to_content=any(tally.gives_content for tally in tallies),
-            leads_to_short_pages=any(
-                tally.is_mostly_short and not narrows(each, url) for each, tally in zip(others, tallies, strict=True)
-            ),
-            leads_to_next_page=any(differs_in_a_number(each, url) for each in queued),
+            leads_to_content=any(tally.gives_content for _, tally in others),
+            leads_to_short_pages=any(tally.is_mostly_short and not narrows(each, url) for each, tally in others),
+            leads_to_next_page=not shows_known_goods and any(differs_in_a_number(each, url) for each in queued),
             leads_to_untried=any(
-                not tally.is_tried and not self.prospect(each, budget).is_unpromising
-                for each, tally in zip(others, tallies, strict=True)
+                not tally.is_tried and not self.prospect(each, budget).is_unpromising for each, tally in others
             ),
         )
 
