@@ -142,7 +142,7 @@ class PageFacts(NamedTuple):
     offers_filters: bool = False
     leads_to_content: bool = False
     leads_to_short_pages: bool = False
-    leads_to_next_page: bool = False
+    next_pages: int = 0  #: new URLs that differ from it in one number. A list or calendar adds one at a time.
     leads_to_untried: bool = False
 
     @property
@@ -155,12 +155,9 @@ def yield_of(page: PageFacts) -> Yield:
         return Yield.CONTENT
     if page.leads_to_content:
         return Yield.LINKS
-    # The last pages of a list may be the only way to its oldest entries.
-    if page.leads_to_next_page or (page.leads_to_short_pages and page.is_noindex):
-        return Yield.LITTLE
     if _has_something_of_its_own(page):
-        return Yield.LITTLE if page.offers_filters else Yield.SHORT
-    if page.leads_to_short_pages:
+        return Yield.LITTLE if page.offers_filters or page.next_pages == 1 else Yield.SHORT
+    if page.next_pages or page.leads_to_short_pages:  # a list's last page may be the only way to its oldest entries
         return Yield.LITTLE
     is_missing = page.is_placeholder and not (page.is_noindex or page.is_canonical_elsewhere)
     return Yield.UNKNOWN if page.leads_to_untried or is_missing else Yield.NOTHING
@@ -197,7 +194,7 @@ class Tally(msgspec.Struct, frozen=True, array_like=True):
 
     @property
     def is_mostly_short(self) -> bool:
-        return 2 * self.short > self.dull
+        return 2 * self.short > self.dull and self.barren < MIN_RUN
 
     @property
     def doubt(self) -> int:

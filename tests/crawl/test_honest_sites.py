@@ -146,6 +146,10 @@ def test_all_its_content_is_reached(wave, name):
     assert wave.table("outcomes").filter(site=f"{name}.test", reason="ok")["url"].str.contains(content).sum() == count
 
 
+def test_short_pages_keep_their_order(wave, web):
+    assert web.paths("shells.test") == ["/", *each("/p/")]
+
+
 def test_a_view_without_its_pages_menu_is_still_a_copy(wave):
     assert scope(wave, "plain")["traps"] > 20
 

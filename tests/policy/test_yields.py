@@ -50,7 +50,7 @@ def test_any_url_has_bounded_patterns_and_is_a_twin_of_its_twins(target):
         (PageFacts(500), Yield.CONTENT),
         (PageFacts(500, is_noindex=True), Yield.NOTHING),
         (PageFacts(500, is_noindex=True, leads_to_content=True), Yield.LINKS),
-        (PageFacts(0, is_noindex=True, leads_to_next_page=True), Yield.LITTLE),
+        (PageFacts(0, is_noindex=True, next_pages=1), Yield.LITTLE),
         (PageFacts(0, is_noindex=True, leads_to_untried=True), Yield.UNKNOWN),
         (PageFacts(500, is_canonical_elsewhere=True), Yield.NOTHING),
         (PageFacts(500, is_canonical_elsewhere=True, shares_canonical=True), Yield.SHORT),

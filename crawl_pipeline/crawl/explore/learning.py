@@ -165,7 +165,7 @@ class Yields:
             offers_filters=offers_filters,
             leads_to_content=any(tally.gives_content for _, tally in others),
             leads_to_short_pages=any(tally.is_mostly_short and not narrows(each, url) for each, tally in others),
-            leads_to_next_page=not shows_known_goods and any(differs_in_a_number(each, url) for each in queued),
+            next_pages=0 if shows_known_goods else sum(differs_in_a_number(each, url) for each in queued),
             leads_to_untried=any(
                 not tally.is_tried and not self.prospect(each, budget).is_unpromising for each, tally in others
             ),

@@ -20,7 +20,7 @@ from crawl_pipeline.parse.link_list import Link
 from crawl_pipeline.policy.media import kind_of_url
 from crawl_pipeline.policy.scope import twins_of
 from crawl_pipeline.policy.urls import Url, canonical_href, split
-from crawl_pipeline.policy.yields import Yield
+from crawl_pipeline.policy.yields import Prospect, Yield
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind, LeftOut, Settled
 from crawl_pipeline.storage.ledger.ledger import Ledger, PendingUrl
 from crawl_pipeline.study import StudySettings
@@ -60,10 +60,12 @@ class SiteExplorer(FollowingExplorer):
         if pending.kind != Kind.PAGE and pending.label != _EARLIER_PAGES:
             return QueuePlace.FIRST
         budget = self.scopes.of(pending)
-        place = self._yields.prospect(split(pending.url), budget).place if pending.kind == Kind.PAGE else 0
-        if place and pending.priority < _BACK + place and not budget.spent:
-            shuffled = crc32(pending.url.encode()) / 2**33
-            self._ledger.postpone(pending.id, _BACK + place + shuffled)
+        prospect = self._yields.prospect(split(pending.url), budget) if pending.kind == Kind.PAGE else Prospect(0)
+        if prospect.place and pending.priority < _BACK + prospect.place and not budget.spent:
+            in_order, shuffled = min(pending.priority, 1000) / 2000, crc32(pending.url.encode()) / 2**33
+            self._ledger.postpone(
+                pending.id, _BACK + prospect.place + (shuffled if prospect.is_unpromising else in_order)
+            )
             return QueuePlace.MOVED_BACK
         if pending.priority >= _BACK and pending.host in budget.has_news:
             budget.has_news.remove(pending.host)
