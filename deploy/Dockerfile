@@ -1,13 +1,21 @@
 # One image for the UI, the daemon, the workers and the command line. Build it from the repository's root.
+# With `--build-arg RENDER=1` it has Playwright and Chromium too.
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /source
 COPY pyproject.toml README.md requirements-dev.txt ./
 COPY crawl_pipeline crawl_pipeline
+ARG RENDER
 # The development lock pins the extras too.
 RUN python -m venv /opt/venv \
- && /opt/venv/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".[cluster]"
+ && /opt/venv/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".[cluster${RENDER:+,render}]"
 
 FROM python:3.11-slim-bookworm
+ARG RENDER
+RUN if [ -n "${RENDER:-}" ]; then \
+        apt-get update \
+     && apt-get install --yes --no-install-recommends chromium-headless-shell fonts-liberation fonts-noto-cjk \
+     && rm -rf /var/lib/apt/lists/*; \
+    fi
 RUN useradd --uid 1000 --create-home crawler \
  && install --directory --owner crawler /var/lib/crawl-pipeline /opt/dagster/dagster_home
 COPY --from=build /opt/venv /opt/venv

@@ -20,8 +20,8 @@ DEPLOY = CHECKOUT / "deploy"
 SECRETS = ("POSTGRES_PASSWORD", "VALKEY_PASSWORD", "S3_ACCESS_KEY", "S3_SECRET_KEY")
 
 
-def compose_config(secrets):
-    command = [require("docker-compose"), "--env-file", os.devnull, "-f", DEPLOY / "compose.yaml", "config"]
+def compose_config(secrets, *options):
+    command = [require("docker-compose"), "--env-file", os.devnull, "-f", DEPLOY / "compose.yaml", *options, "config"]
     environment = {"PATH": os.environ["PATH"]} | dict.fromkeys(secrets, "secret")
     return subprocess.run([*command, "--format", "json"], env=environment, capture_output=True, text=True)
 
@@ -47,6 +47,16 @@ def test_the_stack_has_no_default_secret(missing):
     result = compose_config(set(SECRETS) - {missing})
     assert result.returncode != 0
     assert missing in result.stderr
+
+
+@pytest.mark.services
+def test_the_stack_that_renders_builds_one_image_and_loosens_only_the_workers():
+    result = compose_config(SECRETS, "-f", DEPLOY / "compose.render.yaml")
+    assert result.returncode == 0, result.stderr
+    services = json.loads(result.stdout)["services"]
+    (arguments,) = {tuple(service["build"].get("args", ())) for service in services.values() if "build" in service}
+    assert arguments == ("RENDER",) and (DEPLOY / "Dockerfile").read_text().count("\nARG RENDER\n") == 2
+    assert [name for name, service in services.items() if "security_opt" in service] == ["worker"]
 
 
 def test_the_image_copies_what_exists_and_does_not_run_as_root():
