@@ -135,7 +135,13 @@ def moto_endpoint(tmp_path_factory):
 @pytest.fixture(scope="session")
 def seaweed_endpoint(tmp_path_factory):
     """The URL of a SeaweedFS S3 server that has the bucket `BUCKET`."""
-    weed, folder = require("weed"), tmp_path_factory.mktemp("seaweed")
+    with seaweed(tmp_path_factory.mktemp("seaweed")) as endpoint:
+        yield endpoint
+
+
+@contextmanager
+def seaweed(folder):
+    weed = require("weed")
     identity = {
         "name": "tests",
         "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}],

@@ -1,10 +1,12 @@
 """What Dagster's runs say of a wave: which are dead, which have failed, and what people have asked for."""
 
 import math
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -26,13 +28,19 @@ _LONGEST_ABSENCE = 300
 _SUBMITTING = 30
 _in_order = attrgetter("storage_id")
 _FAILURE_KINDS = {Ending.ERROR.value: FailureKind.ERROR, Ending.BUG.value: FailureKind.BUG}
+#: The sensor looks at its studies side by side, and several may find the same run dead.
+_ending = threading.Lock()
 
 
 def fail_abandoned_runs(instance: dg.DagsterInstance, context: Context) -> None:
     """Ends the runs whose process has died, so that their steps can be launched again."""
-    for record in instance.get_run_records(dg.RunsFilter(statuses=[*_STARTING, *_STARTED])):
+    records = instance.get_run_records(dg.RunsFilter(statuses=[*_STARTING, *_STARTED]))
+    causes = context.store.each(partial(_why_abandoned, instance, context, Names(context.study)), records)
+    for record, cause in zip(records, causes, strict=True):
+        if not cause:
+            continue
         presence = Presence.of(record.dagster_run)
-        if cause := _why_abandoned(instance, context, record, presence):
+        with _ending:
             # Read again: since the first reading, its process may have left in good order, or the run have ended.
             run = instance.get_run_by_id(record.dagster_run.run_id)
             if run and not run.is_finished and Presence.of(run) == presence:
@@ -42,10 +50,8 @@ def fail_abandoned_runs(instance: dg.DagsterInstance, context: Context) -> None:
                     presence.remove_files(context.machine)
 
 
-def _why_abandoned(
-    instance: dg.DagsterInstance, context: Context, record: dg.RunRecord, presence: Presence | None
-) -> str | None:
-    run, machine, names = record.dagster_run, context.machine, Names(context.study)
+def _why_abandoned(instance: dg.DagsterInstance, context: Context, names: Names, record: dg.RunRecord) -> str | None:
+    run, machine, presence = record.dagster_run, context.machine, Presence.of(record.dagster_run)
     if presence and machine.is_alive(presence.owner, presence.heartbeat, presence.lock(machine)):
         return None
     if presence and machine.is_local(presence.owner):
@@ -90,13 +96,13 @@ class RunHistory:
     def unfinished(self) -> list[tuple[Step, dg.RunRecord]]:
         return [(step, record) for step, record in self._all() if not record.dagster_run.is_finished]
 
-    def is_left_to_backfill(self, step: Step) -> bool:
-        """Says whether a live backfill has selected this step's job, and not yet submitted all its runs of it."""
-        of_job = sorted((record for other, record in self._all() if other.job == step.job), key=_in_order)
+    def is_left_to_backfill(self, job: Job) -> bool:
+        """Says whether a live backfill has selected this job, and not yet submitted all its runs of it."""
+        of_job = sorted((record for step, record in self._all() if step.job == job), key=_in_order)
         newest = {record.dagster_run.tags.get(Tag.BACKFILL): record.create_timestamp.timestamp() for record in of_job}
         return any(
             backfill.status.value == "REQUESTED"
-            and set(self._names.assets(step.job)) & set(backfill.asset_selection or ())
+            and set(self._names.assets(job)) & set(backfill.asset_selection or ())
             and newest.get(key, math.inf) > time.time() - _SUBMITTING
             for key, backfill in self._backfills.items()
         )
@@ -130,7 +136,7 @@ class RunHistory:
 
     def is_being_closed(self) -> bool:
         closing = [record for _, record in self._all() if record.dagster_run.tags.get(Tag.COMMAND) == "close"]
-        return any(record.create_timestamp.timestamp() >= self.launched_at() for record in closing)
+        return max((record.create_timestamp.timestamp() for record in closing), default=-1) >= self.launched_at()
 
     def _all(self) -> list[tuple[Step, dg.RunRecord]]:
         return [(step, record) for step, records in self._runs.items() for record in records]

@@ -1,9 +1,11 @@
 """The one sensor. It asks the planner what is due in every unfinished wave, and launches that."""
 
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,7 +16,7 @@ from crawl_pipeline.assets.names import STOP_OP, Names, Tag
 from crawl_pipeline.assets.removals import materialised, record_removals
 from crawl_pipeline.assets.runs import UNSTARTED, RunHistory, fail_abandoned_runs
 from crawl_pipeline.assets.stored_waves import unrecorded
-from crawl_pipeline.errors import BadInput, CrawlPipelineError
+from crawl_pipeline.errors import BadInput, CrawlPipelineError, Interrupted, OwnFault
 from crawl_pipeline.monitor.alerts import Announced, Announcer, alert_for
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
@@ -22,6 +24,7 @@ from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.planner import ANALYSES, Step, StepState, plan_steps, plan_wave
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.stages.stopping import request_stops
+from crawl_pipeline.storage.store.base import MANIFEST, Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.commands import open_commands
@@ -36,95 +39,166 @@ from crawl_pipeline.study import StudySettings
 MOST_QUEUED = 32
 #: Dagster may take this many seconds to replace a worker that died, so its loss is not announced sooner.
 _GRACE = 60.0
-#: A tick has a minute. It records waves that were finished elsewhere for this long, and the next one goes on.
+#: A tick has a minute. It waits this long for its studies, and then launches what they have found so far.
+_LOOKING_SECONDS = 25
+#: It records waves that were finished elsewhere for this long, and the next one goes on.
 _RECORDING_SECONDS = 15
+_BEING_RECORDED = "was finished elsewhere, and is being recorded here"
+_LATE = "It took too long to look at, and a later tick goes on. If that lasts, check its store and its webhook."
 
 
 def wave_sensor(name: str, loaded: list[StudySettings], definitions: dg.Definitions) -> dg.SensorDefinition:
-    launched = {Names(study).job(job) for study in loaded for job in Job}
+    carried = [_CarriedStudy(study) for study in loaded]
+    launched = {study.names.job(job) for study in carried for job in Job}
     jobs = [job for job in definitions.jobs or () if job.name in launched]
 
     @dg.sensor(name=name, jobs=jobs, minimum_interval_seconds=5, default_status=dg.DefaultSensorStatus.RUNNING)
-    @with_studies(*(Names(study).resource for study in loaded))
+    @with_studies(*(study.names.resource for study in carried))
     def sensor(
         context: dg.SensorEvaluationContext, *studies: StudyResource, crawl_store: StoreResource
     ) -> dg.SensorResult:
         """Carries every wave that has begun to its end: launches what is due, and retries what failed."""
         tick = _Tick(context)
-        for study, resource in zip(loaded, studies, strict=True):
-            try:
-                now = resource.load()
-                if (now.name, now.shards) != (study.name, study.shards):
-                    raise CrawlPipelineError(
-                        f"{study.file} has a new name or number of shards. Reload the definitions."
-                    )
-                tick.carry_study(Context(now, crawl_store.open(now), longest_sleep=SHORT_SLEEP), Names(study))
-            except CrawlPipelineError as error:  # one study's trouble must not hold up the others
-                context.log.warning(f"{study.name}: {error}")
-                tick.notes.append(f"{study.name}: {error}")
+        for study, resource in zip(carried, studies, strict=True):
+            tick.begin(study, resource, crawl_store)
         return tick.result()
 
     return sensor
 
 
+class _CarriedStudy:
+    """What this process keeps of a study from tick to tick. It only saves time, and may be lost at any moment."""
+
+    def __init__(self, loaded: StudySettings) -> None:
+        self.names, self._loaded = Names(loaded), loaded
+        self._stores: dict[str, Store] = {}  # one that stays open has its connections, and the heads that it has read
+        #: The work of a tick that could not wait for it.
+        self.late: Future[None] | None = None
+
+    def context(self, resource: StudyResource, stores: StoreResource) -> Context:
+        """Reads the study's file afresh. Refuses while an earlier tick's work on it goes on."""
+        if late := self.late:
+            if not late.done():
+                raise CrawlPipelineError(_LATE)
+            self.late = None
+            with suppress(Interrupted):
+                late.result()  # its error has not been told yet
+        study = resource.load()
+        if (study.name, study.shards) != (self._loaded.name, self._loaded.shards):
+            raise CrawlPipelineError(f"{self._loaded.file} has a new name or number of shards. Reload the definitions.")
+        self._stores = {study.store: self._stores.get(study.store) or stores.open(study)}
+        return Context(study, self._stores[study.store], longest_sleep=SHORT_SLEEP)
+
+    def close_store(self) -> None:
+        self._stores = {}
+
+
 class _Tick:
-    """One evaluation of the sensor. Its cursor holds only which alerts have been announced, by study and wave."""
+    """One evaluation of the sensor. Its cursor holds only which alerts have been announced, by study and wave.
+
+    Each study has a thread, so that neither its errors nor a slow store hold up the others.
+    """
 
     def __init__(self, sensor: dg.SensorEvaluationContext) -> None:
-        self._instance, self._log = sensor.instance, sensor.log
-        self._announced: dict[str, Announced] = {}
+        self.instance, self.log, self.began = sensor.instance, sensor.log, time.monotonic()
+        self.announced: dict[str, Announced] = {}
         with suppress(msgspec.DecodeError):  # it is empty at first, and anyone may edit it in the UI
-            self._announced = msgspec.json.decode(sensor.cursor or "", type=dict[str, Announced])
-        self._deadline = time.monotonic() + _RECORDING_SECONDS
-        self._requests: list[dg.RunRequest] = []
-        self._deleted: dict[str, datetime] = {}  # of the study in hand
+            self.announced = msgspec.json.decode(sensor.cursor or "", type=dict[str, Announced])
+        self._looks: dict[Future[None], tuple[_CarriedStudy, _Look]] = {}
+        self._troubles: list[str] = []
+
+    def begin(self, study: _CarriedStudy, resource: StudyResource, stores: StoreResource) -> None:
+        with self._noting_trouble(study):
+            look, thread = _Look(self, study.context(resource, stores), study.names), ThreadPoolExecutor(1)
+            self._looks[thread.submit(look.carry_study)] = study, look
+            thread.shutdown(wait=False)
+
+    def result(self) -> dg.SensorResult:
+        late = wait(self._looks, self.began + _LOOKING_SECONDS - time.monotonic()).not_done
+        requests, notes = [], []
+        for work, (study, look) in self._looks.items():
+            look.context.stop.set()
+            with self._noting_trouble(study):
+                if work in late:
+                    study.late = work
+                    raise CrawlPipelineError(_LATE)
+                work.result()
+            requests += look.requests
+            notes += look.notes
+        reason = None if requests else " ".join([*self._troubles, *notes][:20]) or "No wave is unfinished."
+        cursor = {key: announced for key, announced in self.announced.copy().items() if announced != Announced()}
+        return dg.SensorResult(requests, skip_reason=reason, cursor=msgspec.json.encode(cursor).decode())
+
+    @contextmanager
+    def _noting_trouble(self, study: _CarriedStudy) -> Iterator[None]:
+        try:
+            yield
+        except CrawlPipelineError as error:
+            self.log.warning(trouble := f"{study.names.study}: {error}")
+            self._troubles.append(trouble)
+            if isinstance(error, OwnFault):  # so that renewed credentials are found
+                study.close_store()
+
+
+class _Look:
+    """One tick's work on one study. Once its context is stopped, the tick is over and it must announce nothing."""
+
+    def __init__(self, tick: _Tick, context: Context, names: Names) -> None:
+        self._tick, self._instance, self.context, self._names = tick, tick.instance, context, names
+        self._deleted: dict[str, datetime] = {}
+        self.requests: list[dg.RunRequest] = []
         #: Why the rest is not launched.
         self.notes: list[str] = []
 
-    def result(self) -> dg.SensorResult:
-        reason = None if self._requests else " ".join(self.notes[:20]) or "No wave is unfinished."
-        cursor = {key: announced for key, announced in self._announced.items() if announced != Announced()}
-        return dg.SensorResult(self._requests, skip_reason=reason, cursor=msgspec.json.encode(cursor).decode())
-
-    def carry_study(self, context: Context, names: Names) -> None:
-        fail_abandoned_runs(self._instance, context)
-        _pass_on_stops(self._instance, context, names)
-        record_removals(self._instance, context.store, names)
-        self._deleted = deleted_waves(context.store)
-        known, reported = self._instance.get_dynamic_partitions(str(names.waves.name)), self._reported(names)
-        stored = context.store.folders(layout.WAVES)
-        unreported = filter(None, (read_manifest(context.store, wave) for wave in stored if wave not in reported))
+    def carry_study(self) -> None:
+        instance, context, names, store = self._instance, self.context, self._names, self.context.store
+        fail_abandoned_runs(instance, context)
+        _pass_on_stops(instance, context, names)
+        record_removals(instance, store, names)
+        self._deleted = deleted_waves(store)
+        known, reported = instance.get_dynamic_partitions(str(names.waves.name)), self._reported()
+        stored = sorted(store.stamps(layout.WAVES, MANIFEST).keys() - reported)
+        unreported = filter(None, store.each(partial(read_manifest, store), stored))
         published = [manifest.wave for manifest in sorted(unreported, key=lambda manifest: manifest.started_at)]
-        waves = dict.fromkeys([*published, *unfinished_waves(context.store)])
+        waves = dict.fromkeys([*published, *unfinished_waves(store)])
+        context.check_stop()
         for wave in set(known) - waves.keys():
-            self._announced.pop(f"{context.study.name}/{wave}", None)
-        notes = []
+            self._tick.announced.pop(f"{context.study.name}/{wave}", None)
         for wave in waves:
             if wave not in known:  # begun with another Dagster instance
-                names.add_wave(self._instance, wave)
-            notes += [(wave, note) for note in self._carry(context, names, wave)]
-        for wave, owed in _owed_analyses(self._instance, context, names, self._deleted).items():
+                names.add_wave(instance, wave)
+        is_behind = False  # with recording, so the later published waves wait, and the unfinished ones need not
+        for wave in waves:
+            context.check_stop()
+            notes = [_BEING_RECORDED] if is_behind and wave in published else self._carry(wave)
+            is_behind |= _BEING_RECORDED in notes
+            self._note(wave, notes)
+        for wave, owed in _owed_analyses(instance, context, names, self._deleted).items():
             if wave in reported and wave in known:
-                notes += [(wave, note) for note in self._analyse(context, names, wave, owed)]
-        self.notes += [f"{context.study.name}: wave {wave} {note}." for wave, note in notes]
+                self._note(wave, self._analyse(wave, owed))
 
-    def _carry(self, context: Context, names: Names, wave: str) -> list[str]:
+    def _note(self, wave: str, notes: list[str]) -> None:
+        self.notes += [f"{self.context.study.name}: wave {wave} {note}." for note in notes]
+
+    def _carry(self, wave: str) -> list[str]:
         """Requests the runs that are due, and returns why the others are not."""
+        context, names = self.context, self._names
         # Read in the order in which work moves, so that a step that moves on meanwhile is seen at least once.
         history = RunHistory(self._instance, names, wave, self._deleted.get(wave))
         if hold := _hold(context, names, wave, history):
             return [hold]
-        if history.is_empty and not self._record(context, names, wave):
-            return ["was finished elsewhere, and is being recorded here"]
+        if history.is_empty and not self._record(wave):
+            return [_BEING_RECORDED]
         failures, active = history.failures(), history.unfinished()
-        plan = plan_wave(context, wave, failures, reported=wave in self._reported(names))
-        self._announce(context, wave, {*plan.owned, *failures})
+        parts = read_parts(context.store, context.machine, wave)
+        plan = plan_wave(context, wave, failures, reported=wave in self._reported(), parts=parts)
 
-        taken = {step for step, _ in active}
+        taken, left = {step for step, _ in active}, set(filter(history.is_left_to_backfill, Job))
         room = MOST_QUEUED - sum(record.dagster_run.status == dg.DagsterRunStatus.QUEUED for _, record in active)
-        free = (step for step in plan.due if step not in taken and not history.is_left_to_backfill(step))
-        for step in islice(free, max(room, 0)):
-            self._requests.append(_request(names, wave, step, plan.due[step]))
+        free = (step for step in plan.due if step not in taken and step.job not in left)
+        self.requests += [_request(names, wave, step, plan.due[step]) for step in islice(free, max(room, 0))]
+        watched = {step.shard for step in (*plan.owned, *failures)}
+        self._announce(wave, [part for part in parts if part.shard in watched])
 
         notes = []
         if failed := [f"{step} ({count} times)" for step, count in plan.given_up.items() if step not in taken]:
@@ -136,17 +210,18 @@ class _Tick:
                 notes.append(f"{what} at {datetime.fromtimestamp(min(times.values()), UTC):%Y-%m-%d %H:%M:%S} UTC")
         return [*notes, "is under way"] if taken or plan.owned or plan.due else notes
 
-    def _record(self, context: Context, names: Names, wave: str) -> bool:
+    def _record(self, wave: str) -> bool:
         """Records a wave without runs here, if it is finished. Returns False if that takes another tick."""
-        manifest = read_manifest(context.store, wave)
-        for materialisation in unrecorded(self._instance, context, names, manifest) if manifest else ():
-            if time.monotonic() > self._deadline:
+        manifest = read_manifest(self.context.store, wave)
+        for materialisation in unrecorded(self._instance, self.context, self._names, manifest) if manifest else ():
+            if time.monotonic() > self._tick.began + _RECORDING_SECONDS:
                 return False
             self._instance.report_runless_asset_event(materialisation)
         return True
 
-    def _analyse(self, context: Context, names: Names, wave: str, owed: list[dg.AssetKey]) -> list[str]:
+    def _analyse(self, wave: str, owed: list[dg.AssetKey]) -> list[str]:
         """Requests a run of the analyses that a reported wave is owed, or returns why not."""
+        context, names = self.context, self._names
         history = RunHistory(self._instance, names, wave, self._deleted.get(wave))
         if history.unfinished() or context.machine.is_analysing():
             return ["is being analysed"]
@@ -154,18 +229,20 @@ class _Tick:
         if plan.given_up or history.is_terminated():
             return [f"lacks the results of {', '.join(key.path[-1] for key in owed)}; backfill them"]
         if plan.due:
-            self._requests.append(_request(names, wave, ANALYSES, 0, owed))
+            self.requests.append(_request(names, wave, ANALYSES, 0, owed))
         return ["is being analysed"]
 
-    def _reported(self, names: Names) -> set[str]:
-        return materialised(self._instance, names.asset(Stage.WAVE_COMPARISON), self._deleted)
+    def _reported(self) -> set[str]:
+        return materialised(self._instance, self._names.asset(Stage.WAVE_COMPARISON), self._deleted)
 
-    def _announce(self, context: Context, wave: str, steps: Iterable[Step]) -> None:
+    def _announce(self, wave: str, parts: list[WavePart]) -> None:
+        context = self.context
+
         def say(text: str) -> None:
-            self._log.warning(f"{context.study.name}, wave {wave}: {text}")
+            context.check_stop()
+            self._tick.log.warning(f"{context.study.name}, wave {wave}: {text}")
 
-        announced = self._announced.setdefault(f"{context.study.name}/{wave}", Announced())
-        parts = (WavePart(context.store, context.machine, wave, step.shard) for step in steps)
+        announced = self._tick.announced.setdefault(f"{context.study.name}/{wave}", Announced())
         announcer = Announcer(context.study, wave, say, since=0, grace=_GRACE, memory=announced)
         announcer.announce(filter(None, map(alert_for, parts)), time.time())
 

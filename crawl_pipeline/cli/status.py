@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 #: Lines, after which shards are summed up instead of listed.
 _HEIGHT = 40
-_READS_AT_ONCE = 8
 
 
 def status(
@@ -56,18 +55,15 @@ def status(
 
 def _status_reader(context: "Context", wave: str | None, *, follow: bool = True) -> Callable[[], "Status"]:
     """Returns a function that reads the status. With `follow` and no wave named, it moves on to each new wave."""
-    from concurrent.futures import ThreadPoolExecutor
-
     from crawl_pipeline.monitor.status import StatusReader, current_wave
 
-    each = ThreadPoolExecutor(_READS_AT_ONCE).map if context.store.is_remote else map
     reader: StatusReader | None = None
 
     def read() -> "Status":
         nonlocal reader
         name = wave or (reader.wave if reader and not follow else current_wave(context.store))
         if reader is None or reader.wave != name:
-            reader = StatusReader(context.study, context.store, name, each)
+            reader = StatusReader(context.study, context.store, name)
         return reader.read()
 
     return read

@@ -115,8 +115,8 @@ class Announcer:
         memory.first_seen = {key: memory.first_seen.get(key, now) for key in seen}
         for key, alert in seen.items():
             if now - memory.first_seen[key] >= self._grace and is_due(self._study, memory.told.get(key), now):
-                memory.told[key] = now
                 self._say(alert.in_words(place=True))
+                memory.told[key] = now
                 if problem := post_alert(self._study, self._wave, alert):
                     self._say(problem)
                     return  # the caller has more to do than wait for a webhook; the rest come with the next call

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache, cached_property, partial
@@ -197,10 +197,10 @@ def current_wave(store: Store) -> str:
 
 
 class StatusReader:
-    """Reads one wave's status again and again, keeping what cannot change. `each` may be a thread pool's `map`."""
+    """Reads one wave's status again and again, keeping what cannot change."""
 
-    def __init__(self, study: StudySettings, store: Store, wave: str, each: Callable[..., Iterable[Any]] = map) -> None:
-        self._study, self._store, self.wave, self._each = study, store, wave, each
+    def __init__(self, study: StudySettings, store: Store, wave: str) -> None:
+        self._study, self._store, self.wave = study, store, wave
         self._machine = Machine(study)
         self._start: WaveStart | None = None
         self._last_wave = cache(partial(last_wave, store))
@@ -228,7 +228,7 @@ class StatusReader:
 
     def _under_way(self, start: WaveStart) -> Status:
         study = self._study
-        *read, (whole, _) = self._each(self._read_part, [*range(len(start.shards)), None])
+        *read, (whole, _) = self._store.each(self._read_part, [*range(len(start.shards)), None])
         live = [_if_live(part, timeline) for part, timeline in read]
         shards = [shard_status(study, part, start.shards[n], live[n]) for n, (part, _) in enumerate(read)]
         heads = [part.head for part, _ in read]

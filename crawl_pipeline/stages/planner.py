@@ -15,8 +15,7 @@ from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.effort import WorkerEffort
 from crawl_pipeline.stages.stage_table import Job
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart
-from crawl_pipeline.storage.wave.records import read_start
+from crawl_pipeline.storage.wave.parts import ShardPhase, WavePart, read_parts
 from crawl_pipeline.study.settings import Operations
 
 
@@ -97,26 +96,36 @@ class Capacity(NamedTuple):
     free_memory: int
 
 
-def plan_wave(context: Context, wave: str, failures: Mapping[Step, Sequence[Failure]], *, reported: bool) -> Plan:
+def plan_wave(
+    context: Context,
+    wave: str,
+    failures: Mapping[Step, Sequence[Failure]],
+    *,
+    reported: bool,
+    parts: Sequence[WavePart] = (),
+) -> Plan:
     """Plans a wave from its heads, and from each step's `failures` since a person last asked for it, oldest first.
 
     A wave is published before it is checked and compared, so its report stays due until the caller has `reported`.
+    A caller that has just read the `parts` may give them.
     """
-    start = read_start(context.store, wave)
-    shards = [Step(Job.SHARD, shard) for shard in range(len(start.shards) if start else 0)]
-    steps = {step: state for step in shards if (state := read_step(context, wave, step))}
-    steps = steps or {REPORT: read_step(context, wave, REPORT) or StepState()}
+    *shards, whole = parts or read_parts(context.store, context.machine, wave)
+    steps = {Step(Job.SHARD, part.shard): state for part in shards if (state := _state_of(context, part))}
+    steps = steps or {REPORT: _state_of(context, whole) or StepState()}
     # Asked last: publishing removes the heads, so what was read above may be a wave that is being tidied away.
     if context.store.get(layout.manifest(wave)) is not None:
         steps = {} if reported else {REPORT: StepState()}
-    elif start is None:
+    elif not shards:
         steps = {SEEDS: StepState()}
     return plan_steps(steps, failures, context.study.operations, time.time())
 
 
 def read_step(context: Context, wave: str, step: Step) -> StepState | None:
     """Returns None for a shard that is finished."""
-    part = WavePart(context.store, context.machine, wave, step.shard)
+    return _state_of(context, WavePart(context.store, context.machine, wave, step.shard))
+
+
+def _state_of(context: Context, part: WavePart) -> StepState | None:
     if part.phase == ShardPhase.FINISHED:
         return None
     next_pass, progress = part.head.not_before or 0, part.head.progress

@@ -16,7 +16,7 @@ from crawl_pipeline.storage.ledger.ledger import SEED_COLUMNS
 from crawl_pipeline.storage.store.base import StoredFile
 from crawl_pipeline.storage.store.disk import check_room
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Head, Stage, differences, read_head
+from crawl_pipeline.storage.wave.heads import Head, Stage, differences, read_heads
 from crawl_pipeline.storage.wave.lease import Lease
 from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.study import StudySettings
@@ -56,8 +56,7 @@ class Work:
         return sum(size for _, size in self.context.store.list(layout.segments(self.lease.wave, self.lease.part)))
 
     def shard_heads(self) -> list[Head]:
-        parts = map(layout.part_name, range(len(self.start.shards)))
-        heads = [read_head(self.context.store, self.lease.wave, part) for part in parts]
+        heads = read_heads(self.context.store, self.lease.wave, range(len(self.start.shards)))
         if not all(Stage.PAGES in head.stages for head in heads):
             raise NotReady(f"A shard of wave {self.start.wave} has lost its head, and must be done again first.")
         return heads

@@ -1,11 +1,9 @@
 """The studies that the viewer shows. Their files are read again when they change."""
 
-from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from crawl_pipeline.dataset.lookup.waves import READS_AT_ONCE
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.monitor.status import Status, StatusReader
 from crawl_pipeline.storage.store.base import Store
@@ -19,8 +17,7 @@ class ViewedStudy(NamedTuple):
     store: Store
 
     def status(self, wave: str) -> Status:
-        with ThreadPoolExecutor(READS_AT_ONCE) as pool:
-            return StatusReader(self.settings, self.store, wave, pool.map if self.store.is_remote else map).read()
+        return StatusReader(self.settings, self.store, wave).read()
 
 
 def read_studies(places: list[Path]) -> tuple[dict[str, ViewedStudy], list[str]]:

@@ -9,19 +9,25 @@ import hashlib
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import msgspec
 
 from crawl_pipeline.errors import OwnFault
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 #: Small enough to stay in the processor's cache while it is read, hashed and written.
 CHUNK = 1 << 18
 MANIFEST = "manifest.json"
 #: Starts the name of whatever a store is still writing. No key may use it.
 UNFINISHED = ".unfinished-"
+#: Of `Store.each`. Beyond this many, the processor's time for each request is what counts.
+REQUESTS_AT_ONCE = 16
 
 
 class Conflict(Exception):
@@ -85,6 +91,17 @@ class Store(ABC):
     def get(self, key: str) -> bytes | None:
         found = self.get_versioned(key)
         return found[0] if found else None
+
+    def get_all(self, prefix: str) -> dict[str, bytes]:
+        """Returns the files of a folder of small ones. Asked again, a remote store fetches only those that changed."""
+        return {key: data for key, _ in self.list(prefix) if (data := self.get(key)) is not None}
+
+    def each(self, read: Callable[[T], U], items: Iterable[T]) -> builtins.list[U]:
+        """Maps a function that reads from this store, many at once if it is remote. No thread outlives the call."""
+        if not self.is_remote:
+            return [read(item) for item in items]
+        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+            return [*pool.map(read, items)]
 
     @abstractmethod
     def put(self, key: str, data: bytes) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,7 +17,17 @@ from botocore.credentials import Credentials, ReadOnlyCredentials
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from crawl_pipeline.errors import OwnFault
-from crawl_pipeline.storage.store.base import CHUNK, MANIFEST, Conflict, Missing, Store, Writer, as_folder, checked
+from crawl_pipeline.storage.store.base import (
+    CHUNK,
+    MANIFEST,
+    REQUESTS_AT_ONCE,
+    Conflict,
+    Missing,
+    Store,
+    Writer,
+    as_folder,
+    checked,
+)
 from crawl_pipeline.storage.store.disk import disk_faults, unfinished
 from crawl_pipeline.storage.store.s3_requests import (
     ABSENT,
@@ -42,6 +52,7 @@ CONNECT_TIMEOUT, READ_TIMEOUT = 8.0, 20.0
 #: The same for requests that have the server move a whole file before it answers.
 COPY_TIMEOUT = 180.0
 _COPIES_AT_ONCE = 8
+_FOLDERS_KEPT = 8
 # One request copies up to 5 GB; larger files go in parts.
 _COPYING = TransferConfig(multipart_threshold=4 << 30, multipart_chunksize=1 << 30, use_threads=False)
 
@@ -61,6 +72,8 @@ class S3Store(Store):
         self._credentials = credentials
         self._honours_conditions = False
         self._outage = Outage()
+        #: For each folder that `get_all` has read of late, the bytes and version of each key.
+        self._kept: Callable[[str], dict[str, tuple[bytes, str]]] = lru_cache(_FOLDERS_KEPT)(lambda _: {})
 
     @classmethod
     def at(cls, url: str) -> "S3Store":
@@ -68,6 +81,7 @@ class S3Store(Store):
         bucket, _, prefix = url.removeprefix("s3://").partition("/")
         config = Config(
             connect_timeout=CONNECT_TIMEOUT,
+            max_pool_connections=REQUESTS_AT_ONCE,
             # boto can bound its retries only by their number, so the store does its own, bounded by time.
             retries={"max_attempts": 0, "mode": "standard"},
             # Many servers refuse boto's own checksums, or store their framing as part of the file.
@@ -97,6 +111,18 @@ class S3Store(Store):
 
     def get_versioned(self, key: str) -> tuple[bytes, str] | None:
         return self._object(key).get()
+
+    def get_all(self, prefix: str) -> dict[str, bytes]:
+        kept, files, changed = self._kept(prefix), {}, []
+        for key, entry in self._entries(prefix):
+            if (known := kept.get(key)) and known[1].strip('"') == entry.get("ETag", "").strip('"'):
+                files[key] = known[0]
+            else:
+                changed.append(key)
+        for key, found in zip(changed, self.each(self.get_versioned, changed), strict=True):
+            if found:
+                files[key], kept[key] = found[0], found
+        return files
 
     def swap(self, key: str, data: bytes, expected: str | None) -> str:
         target = self._object(key)
@@ -252,11 +278,14 @@ class S3Store(Store):
         return {entry["Prefix"].split("/")[-2] for page in pages for entry in page.get("CommonPrefixes", [])}
 
     def _files(self, prefix: str) -> Iterator[tuple[str, int]]:
+        return ((key, entry["Size"]) for key, entry in self._entries(prefix))
+
+    def _entries(self, prefix: str) -> Iterator[tuple[str, Any]]:
         for page in self._pages(prefix):
             for entry in page.get("Contents", []):
                 # Consoles make such keys to stand for folders.
                 if not entry["Key"].endswith("/"):
-                    yield entry["Key"].removeprefix(self._root), entry["Size"]
+                    yield entry["Key"].removeprefix(self._root), entry
 
     def _delete(self, full_keys: Iterable[str]) -> None:
         def request() -> None:

@@ -1,7 +1,7 @@
 """The head object: all that other processes may know of one shard, or of the stages after the shards."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -191,15 +191,26 @@ def read_head(store: Store, wave: str, part: str) -> Head:
     return read_versioned_head(store, wave, part)[0]
 
 
+def read_heads(store: Store, wave: str, shards: Iterable[int | None]) -> list[Head]:
+    """Reads many of a wave's heads. A remote store is asked only for those that exist and have changed."""
+    stored = store.get_all(layout.heads(wave))
+    keys = (layout.head(wave, layout.part_name(shard)) for shard in shards)
+    return [_decoded(store, key, stored[key]) if key in stored else Head() for key in keys]
+
+
 def read_versioned_head(store: Store, wave: str, part: str) -> tuple[Head, str | None]:
     """Returns a head and its version in the store. A missing or damaged one reads as blank, with no `write`."""
     key = layout.head(wave, part)
     if not (found := store.get_versioned(key)):
         return Head(), None
+    return _decoded(store, key, found[0]), found[1]
+
+
+def _decoded(store: Store, key: str, data: bytes) -> Head:
     with suppress(OwnFault):
-        if (head := decode_checked(found[0], Head, store.location(key))).write and head.epoch > 0:
-            return head, found[1]
-    return Head(stopped=Stop(time.time(), f"{key} is damaged", None), repaired_at=0), found[1]
+        if (head := decode_checked(data, Head, store.location(key))).write and head.epoch > 0:
+            return head
+    return Head(stopped=Stop(time.time(), f"{key} is damaged", None), repaired_at=0)
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -76,8 +76,12 @@ def wave_start(wave: str) -> str:
     return f"{work(wave)}/wave.json"
 
 
+def heads(wave: str) -> str:
+    return f"{work(wave)}/heads"
+
+
 def head(wave: str, part: str) -> str:
-    return f"{work(wave)}/heads/{part}.json"
+    return f"{heads(wave)}/{part}.json"
 
 
 def commands(wave: str) -> str:

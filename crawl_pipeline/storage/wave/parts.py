@@ -5,7 +5,7 @@ from enum import StrEnum, auto
 
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Owner, Stage, Stop, read_head
+from crawl_pipeline.storage.wave.heads import Head, Owner, Stage, Stop, read_head, read_heads
 from crawl_pipeline.storage.wave.machine import Machine
 from crawl_pipeline.storage.wave.records import read_start
 
@@ -29,12 +29,16 @@ class ShardPhase(StrEnum):
 class WavePart:
     """A head as it was just read: a shard's, or with `shard` None that of the stages after the shards."""
 
-    def __init__(self, store: Store, machine: Machine, wave: str, shard: int | None) -> None:
+    def __init__(
+        self, store: Store, machine: Machine, wave: str, shard: int | None, seen: tuple[float, Head] | None = None
+    ) -> None:
+        """`seen` is the head, if it has been read with others, and when that began."""
         self.shard, self.name = shard, layout.part_name(shard)
         self.worker: Owner | None = None  #: its owner, if that is alive
         for _ in range(2):  # an owner that seems dead may only have let go since the head was read
-            self.now = time.time()  # before the read, so that a slow one does not make a worker look silent
-            self.head = head = read_head(store, wave, self.name)
+            # The time is from before the read, so that a slow one does not make a worker look silent.
+            self.now, self.head = seen or (time.time(), read_head(store, wave, self.name))
+            head, seen = self.head, None
             if head.owner and machine.is_alive(head.owner, head.heartbeat, machine.lock(wave, self.name)):
                 self.worker = head.owner
             if self.worker == head.owner:
@@ -65,4 +69,6 @@ class WavePart:
 def read_parts(store: Store, machine: Machine, wave: str) -> list[WavePart]:
     """Reads every head of an unfinished wave: the shards', and last that of the stages after them."""
     start = read_start(store, wave)
-    return [WavePart(store, machine, wave, shard) for shard in [*range(len(start.shards) if start else 0), None]]
+    shards, now = [*range(len(start.shards) if start else 0), None], time.time()
+    heads = dict(zip(shards, read_heads(store, wave, shards), strict=True))
+    return store.each(lambda shard: WavePart(store, machine, wave, shard, (now, heads[shard])), shards)

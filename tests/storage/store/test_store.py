@@ -173,6 +173,18 @@ def test_listings_are_sorted_and_keep_to_their_folder(store):
     assert sorted(contents(store)) == ["w/1-x/c", "w/10/d", "w/file"]
 
 
+def test_all_of_a_folder_is_read_as_it_now_is(store):
+    assert store.get_all("heads") == {}
+    for key in ("heads/a", "heads/b", "heads/c", "heads-not/a"):
+        store.put(key, b"old")
+    assert store.get_all("heads") == dict.fromkeys(["heads/a", "heads/b", "heads/c"], b"old")
+
+    store.put("heads/a", b"new")
+    store.put("heads/d", b"new")
+    store.delete(["heads/b"])
+    assert store.get_all("heads") == {"heads/a": b"new", "heads/c": b"old", "heads/d": b"new"}
+
+
 def test_a_stamp_changes_with_its_file_unless_the_store_gives_none(store):
     assert store.stamps("w", "m") == {}
     for key in ("w/1/m", "w/2/m", "w/3/other", "w/file"):
