@@ -27,7 +27,7 @@ _FURNITURE = (
 # A <section id="comments"> may be the chapter of a manual, and a <span class="comment"> a line of code.
 _COMMENTS = ":is(div,ol,ul,li,article):is(#comments,.comment,.comment-list,.commentlist),.comments,.comments-area"
 
-_PREFORMATTED = re.compile(r"<pre>(.*?)(?:</pre>|\Z)", re.S)
+_PREFORMATTED = re.compile(r"<pre>([^<]*+(?:<(?!/pre>)[^<]*+)*+)(?:</pre>)?")
 _BREAK = re.compile(r"<br>\n?")
 _TAG = re.compile(r"<[^<>]*>")
 

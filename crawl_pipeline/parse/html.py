@@ -39,6 +39,11 @@ class Document:
         # Without events, a <select> does not cost the square of its options.
         return LexborHTMLParser(self.markup, options=LexborDocumentOptions.WO_EVENTS)
 
+    @cached_property
+    def json_ld_sources(self) -> list[str]:
+        """The text of each script that calls itself JSON-LD."""
+        return [script.text(deep=False) for script in self.tree.css("script[type*='ld+json' i]")]
+
 
 def parse_html(body: bytes, content_type: str | None, url: str) -> Document:
     kind = media_type(content_type)

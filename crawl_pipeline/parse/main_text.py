@@ -33,6 +33,13 @@ _THREAD_ITEMS = "[itemtype$='/DiscussionForumPosting'],[itemtype$='/QAPage']"
 _REFERENCE_ELEMENTS = "pre,code,dl,th"
 # Outside a content region, a calendar has table headings too, and a form for comments a line of code.
 _CODE_ELEMENTS, _MUCH_CODE = "pre,code,tt,samp", 5
+# A span of plain text; or all the rest, from the first place where "<" may no longer be the start of a tag.
+# Blank spans stay, since resiliparse overlooks the end of a <pre> that is empty.
+_SPAN_OR_REST = re.compile(
+    rb'<(?:span(?: class="[^"<>]*+")?+>([^<\s][^<]*+)</span>'
+    rb"|(?=[!?]|script|style|xmp|plaintext|iframe|no[efs]|[^ <>]*+<)(?<=(<))(.*))",
+    re.S,
+)
 
 
 @cache
@@ -77,8 +84,7 @@ def _content(document: Document, method: TextMethod) -> list[str]:
 
 def _declared_kind(document: Document) -> Literal["article", "thread"] | None:
     """Returns what the page calls itself, in the terms of schema.org or Open Graph."""
-    tree = document.tree
-    data = " ".join(script.text(deep=False) for script in tree.css("script[type*='ld+json' i]"))
+    tree, data = document.tree, " ".join(document.json_ld_sources)
     if _THREAD_TYPE.search(data) or (b"itemtype" in document.markup and tree.css_first(_THREAD_ITEMS)):
         return "thread"
     return "article" if _ARTICLE_TYPE.search(data) or tree.css_first(_ARTICLE_METAS) else None
@@ -96,7 +102,8 @@ def _is_manual(tree: LexborHTMLParser, region: LexborNode | None) -> bool:
 
 
 def _markup_of(region: LexborNode | None) -> bytes:
-    return (region.html or "").encode() if region else b""
+    """Returns an element's markup without its innermost spans. In a manual they are most of what is parsed again."""
+    return b"".join(filter(None, _SPAN_OR_REST.split((region.html or "").encode()))) if region else b""
 
 
 def _unless_most_is_missing(blocks: list[str], fuller: list[str]) -> list[str]:

@@ -99,13 +99,13 @@ def _may_be_crowded(markup: bytes) -> bool:
 
 def _copies_little(markup: bytes, tags: int) -> bool:
     # The parser keeps at most one anchor open, and three of each identical formatting tag.
-    anchor = others = 0
-    for tag in set(_COPIED.findall(markup)):
-        if tag[1] not in b"aA":
-            others += _copy_size(tag)
-        elif len(tag) > _SHORT_ANCHOR:
-            anchor = max(anchor, _copy_size(tag))
-    return others <= _FEW_BYTES and tags * (anchor + 3 * others) <= _MAX_COPIED_BYTES
+    copied = set(_COPIED.findall(markup))
+    others = sum(_copy_size(tag) for tag in copied if tag[1] not in b"aA")
+    room = _MAX_COPIED_BYTES // max(tags, 1) - 3 * others
+    # An attribute takes two bytes or more, so most anchors are seen to fit without counting theirs.
+    fits = max(_SHORT_ANCHOR, (room - _NODE_BYTES) // (1 + _NODE_BYTES // 2))
+    anchor = max((_copy_size(tag) for tag in copied if len(tag) > fits and tag[1] in b"aA"), default=0)
+    return others <= _FEW_BYTES and anchor <= room
 
 
 def _copy_size(tag: bytes) -> int:

@@ -52,7 +52,7 @@ def read_page(document: Document, method: TextMethod, headers: Iterable[tuple[st
     text, cut = text[:MAX_TEXT], len(text) > MAX_TEXT
     root = tree.root.attributes if tree.root else {}
     language = language_of(text, root.get("lang") or root.get("xml:lang"))
-    metas, json_ld = metas_of(tree), _json_ld(tree)
+    metas, json_ld = metas_of(tree), _json_ld(document)
     about, reservations = metadata_of(tree, metas, json_ld), reservations_of(metas, headers, agent)
     return Page(_title(tree), text, language, json_ld, cut, *about, reservations)
 
@@ -85,10 +85,9 @@ def _title(tree: LexborHTMLParser) -> str | None:
     return None
 
 
-def _json_ld(tree: LexborHTMLParser) -> list[str]:
+def _json_ld(document: Document) -> list[str]:
     found: list[str] = []
-    for script in tree.css("script[type*='ld+json' i]")[:MAX_JSON_LD_SCRIPTS]:
-        source = script.text(deep=False)
+    for source in document.json_ld_sources[:MAX_JSON_LD_SCRIPTS]:
         if len(source) > MAX_JSON_LD_SIZE:
             continue
         # Old templates wrap a script in a comment or CDATA, and many leave line breaks inside strings.

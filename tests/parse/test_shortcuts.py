@@ -8,7 +8,7 @@ import zlib
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from crawl_pipeline.parse import blocks, links, markup_limits, signatures
+from crawl_pipeline.parse import blocks, fast_text, links, main_text, markup_limits, signatures
 from crawl_pipeline.parse.html import Document
 from crawl_pipeline.parse.link_list import LinkList
 from crawl_pipeline.parse.markup_limits import plain_element_end
@@ -80,6 +80,33 @@ def test_the_elements_that_are_passed_over_have_no_links(monkeypatch):
     quick = [links.links_of(page) for page in pages]
     monkeypatch.setattr(links, "_CANDIDATES", "*")
     assert quick == [links.links_of(page) for page in pages] and any(found.links for found in quick)
+
+
+def test_a_region_reads_the_same_without_its_innermost_spans():
+    rng, shorter = random.Random(1), 0
+    usual = ["<span>", '<span class="nav">', "</span>", "</span>", "<span>a </span>", "<span></span>", " ", "\n", "b"]
+    usual += [
+        "<span> </span>",
+        "<span>c</span>",
+        "&amp;",
+        "<p>",
+        "<pre>",
+        "</pre>",
+        "<br>",
+        "<li>",
+        "<b>",
+        "<td>",
+        "<table>",
+        "<h2>",
+    ]
+    odd = ["<span hidden>", "<xmp>", "<noframes>", "<script></scr<span>i</span>pt>", "<!-- -<span>-</span>>", "<svg>"]
+    odd += ["<a<span>", "</a<span>", '<i title="<span class=" id=">">', "<textarea>", "<title>", "<select>", "<?a "]
+    for _ in range(3000):
+        region = parsed("".join(["<main>", *rng.choices(usual * 4 + odd, k=14)]).encode()).tree.css_first("main")
+        whole, quick = region.html.encode(), main_text._markup_of(region)
+        assert fast_text.shown_blocks(quick) == fast_text.shown_blocks(whole), whole
+        shorter += len(quick) < len(whole)
+    assert shorter > 1000
 
 
 def test_a_plain_element_is_closed_in_order_and_leaves_nothing_open():
