@@ -35,7 +35,7 @@ def test_no_damage_passes_for_a_head(study, seeds):
     trial = study(seeds)
     store, context = fetched(trial), trial.context()
     sound = store.get(HEAD)
-    digits = [found.start() for found in re.finditer(rb"(?<=[ \"])\d", sound)][1:]  # the first is the version
+    digits = [found.start() for found in re.finditer(rb'(?<=[ "])(?<!"format_version": )\d', sound)]
     flipped = [sound[:at] + bytes([sound[at] ^ 1]) + sound[at + 1 :] for at in digits]
     shapes = [b"{}", b"[]", b"null", b'{"epoch": 3}', b'{"epoch": "3"}', b'{"a":' * 10**5, b'{"write": "\xff"}']
     for data in [b"", bytes(range(256)), sound[:-9], *shapes, *flipped]:
