@@ -24,6 +24,7 @@ URL_COLUMNS = (
     "reason",
     "detail",
     "retry_cancelled",
+    "forgotten",
     "status",
     "final_url",
     "fetched_at",
