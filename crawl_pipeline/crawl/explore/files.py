@@ -20,11 +20,12 @@ class FileExplorer(Explorer):
     def prepare(self, request: Request, visit: Visit) -> None:
         if visit.pending.kind not in BUDGETED:
             return
-        if kind_of_url(request.url) in self._files.fetch:
+        url = request.url  # were `cap` to hold the request, that cycle would keep each parsed page in memory
+        if kind_of_url(url) in self._files.fetch:
             request.timeout = max(request.timeout, self._files.timeout)
 
         def cap(status: int, headers: Fields) -> int:
-            kind = _kind_of(request.url, headers.first("content-type")) if status == 200 else None
+            kind = _kind_of(url, headers.first("content-type")) if status == 200 else None
             if kind and (kind in self._files.fetch or visit.pending.kind == Kind.FILE):
                 return self._files.max_body
             return 0 if self._is_unwanted(kind, visit) else self._page_cap
