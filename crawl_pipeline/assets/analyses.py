@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import dagster as dg
+from polars import selectors
 
 from crawl_pipeline.assets.markdown import markdown_table
 from crawl_pipeline.assets.metadata import PREVIEW_ROWS, Metadata, adoption_metadata, data_version
 from crawl_pipeline.assets.names import Names, Tag, identifier
 from crawl_pipeline.assets.running import stage_context
-from crawl_pipeline.dataset.analyses.results import Result, WaveResults
+from crawl_pipeline.dataset.analyses.results import Result, WaveResults, kind_of_error
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.monitor.links import analysis_link
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
@@ -20,6 +21,7 @@ from crawl_pipeline.study import StudySettings, check_wave_name
 
 _NEXT_STEP = "The wave is not harmed. Once that is mended, materialise this partition again."
 _PREVIEW_COLUMNS = 12
+_WORDLESS = selectors.numeric() | selectors.boolean() | selectors.temporal()
 
 
 def analysis_asset(names: Names, settings: StudySettings, name: str) -> dg.AssetsDefinition:
@@ -47,7 +49,7 @@ def analysis_asset(names: Names, settings: StudySettings, name: str) -> dg.Asset
         with stage_context(context.op_execution_context, study, crawl_store, _NEXT_STEP) as given:
             result = analyse_wave(given, check_wave_name(context.partition_key), name, context.log.info)
             if result.errors:
-                context.log.warning(result.errors_in_words)
+                context.log.warning(f"{name} failed on {result.errors:,} captures. The table `analysed` says why.")
             results = WaveResults(given.store, finished_wave(given.store, result.wave))
             # The file may have been edited since the definitions were loaded.
             ran = {Tag.CODE_VERSION: _code_version(result.code_sha256, result.function)}
@@ -82,14 +84,16 @@ def _data_version(result: Result) -> dg.DataVersion:
 
 
 def _metadata(results: WaveResults, result: Result) -> Metadata:
+    """Leaves out whatever may be a page's words, since `forget` cannot take them out of Dagster's event log."""
     metadata = Metadata()
     for column, adoption in result.adoption.items():
         metadata |= adoption_metadata(column, adoption)
     metadata["table"] = dg.MetadataValue.url(analysis_link(results.manifest.study, result.wave, result.name))
     metadata |= {"dagster/row_count": result.rows, "captures": result.captures, "errors": result.errors}
     if result.errors:
-        metadata["first_errors"] = dg.MetadataValue.md(markdown_table(["URL", "error"], result.first_errors))
-    first = results.scan(result).head(PREVIEW_ROWS).select(list(result.columns)[:_PREVIEW_COLUMNS]).collect()
+        errors = [(url, kind_of_error(error)) for url, error in result.first_errors]
+        metadata["first_errors"] = dg.MetadataValue.md(markdown_table(["URL", "error"], errors))
+    first = results.scan(result).head(PREVIEW_ROWS).select(_WORDLESS).collect()[:, :_PREVIEW_COLUMNS]
     schema = dg.TableSchema([dg.TableColumn(*column) for column in result.columns.items()])
     return metadata | {
         "preview": dg.MetadataValue.md(markdown_table(first.columns, first.rows())),

@@ -1,5 +1,8 @@
+from crawl_pipeline.assets.analyses import analysis_materialisation
+from crawl_pipeline.assets.names import Names
+from crawl_pipeline.dataset.analyses.results import WaveResults
 from crawl_pipeline.demo.answers import page
-from tests.dataset.removal.studies import delete, forget, prune
+from tests.dataset.removal.studies import crawled, delete, forget, prune
 
 
 def test_the_sensor_records_removals_and_a_deleted_waves_name_is_free(web, study, deploy):
@@ -23,3 +26,11 @@ def test_the_sensor_records_removals_and_a_deleted_waves_name_is_free(web, study
     assert [result.success for result in deployment.settle()] == [True] * 2
     assert deployment.materialisation("wave_comparison").partition == "w1"
     assert instance.get_dynamic_partitions("trial_waves") == ["w2", "w1"]
+
+
+def test_the_event_log_is_given_no_words_of_a_page(web, study):
+    trial = crawled(study, web, ["w1"], analysed=True, shards=1)
+    results = WaveResults(trial.context().store, trial.wave().manifest)
+    metadata = analysis_materialisation(Names(trial.context().study), results, results.get("words")).metadata
+    assert "PRIVATE" not in str(metadata) and "public" not in str(metadata)
+    assert "ValueError" in metadata["first_errors"].value and "long" in metadata["preview"].value

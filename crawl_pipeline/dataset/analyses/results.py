@@ -32,6 +32,11 @@ ROWS = "rows"
 RECORD = "result.json"
 
 
+def kind_of_error(error: str) -> str:
+    """Leaves out an exception's message, which may quote the page."""
+    return error.partition(":")[0]
+
+
 class Result(Versioned):
     """One analysis of one wave. Writing this record swaps the result in."""
 

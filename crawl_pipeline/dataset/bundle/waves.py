@@ -10,7 +10,7 @@ import polars as pl
 from polars import col
 
 from crawl_pipeline.archive.rewriting import Moved, copy_records
-from crawl_pipeline.dataset.analyses.results import ANALYSED, RECORD, Result, WaveResults
+from crawl_pipeline.dataset.analyses.results import ANALYSED, RECORD, Result, WaveResults, kind_of_error
 from crawl_pipeline.dataset.bundle.masks import Masks
 from crawl_pipeline.dataset.compare.comparing import StoredComparison
 from crawl_pipeline.dataset.verify import checked_copy
@@ -162,10 +162,7 @@ class WaveCopier:
         return listed
 
     def _copy_result(self, folder: str, result: Result) -> None:
-        def hidden(error: str) -> str:  # an exception may quote the page
-            return self.masks.message(error) if self.with_content else error.partition(":")[0]
-
-        copied = []
+        hidden, copied = self.masks.message if self.with_content else kind_of_error, []
         for file in result.files:
             with checked_copy(self.source, folder, file, self.scratch) as original:
                 if file.path.split("/")[1] == ANALYSED.name:
