@@ -160,4 +160,6 @@ def bundle(
     show(f"{folder} has {', '.join(wave.wave for wave in made.waves)}, {content}: {about_size(made.size)}.")
     if left_out := [*(f"the unfinished wave {wave}" for wave in unfinished_waves(context.store)), *made.left_out]:
         show(f"Left out: {', '.join(left_out)}.")
+    for url in sorted({wave.seeds.source for wave in made.waves if "://" in wave.seeds.source}):
+        show(f"It names the list's address, {url}. Check that others may know it.")
     show("Your own code, your analyses' rows and the list's other columns are as they were. Look them over.")

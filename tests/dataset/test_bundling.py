@@ -123,6 +123,17 @@ def test_the_waves_of_release_1_0_can_be_bundled(web, study, tmp_path):
     assert copy.wave("halfway").reason_by_url() == wave.reason_by_url()
 
 
+@pytest.mark.parametrize("file", ["lib/score.py", "../score.py"])
+def test_a_repeat_has_the_same_settings_wherever_the_focus_function_was(web, study, tmp_path, file):
+    trial = study(["http://gone.test/"], mode="site")
+    (trial.folder / file).parent.mkdir(exist_ok=True)
+    (trial.folder / file).write_text("def score(url, link_text, page_text):\n    return 1\n")
+    trial.configure(focus={"function": f"{file}:score"})
+    trial.crawl()
+    copy = bundled(trial, tmp_path / "artefact")
+    assert copy.crawl("again").manifest.settings == copy.wave().manifest.settings
+
+
 def test_a_folder_in_use_is_refused_and_a_failure_leaves_nothing(web, study, tmp_path):
     trial = crawled(study, web, ["w1"], mode="list", shards=1)
     for folder, why in ((trial.folder, "exists already"), (trial.folder / "data/trial/x", "inside the study's store")):

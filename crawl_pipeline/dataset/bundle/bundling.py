@@ -80,6 +80,8 @@ def _copy_inputs(study: StudySettings, copier: WaveCopier, waves: list[Manifest]
     results = [result for wave in waves for result in WaveResults(source, wave).all()]
     as_crawled = study.model_copy(update={"shards": waves[-1].settings["shards"]})
     bundled, left_out = write_study_file(as_crawled, results, draft)
+    if study.focus.function and bundled.focus.function:  # so that a repeat does not seem to have other settings
+        copier.masks.references[study.focus.function] = bundled.focus.function
     for pinned in {wave.seeds.fingerprint: wave.seeds for wave in waves}.values():
         listed = copy_list(source, target, pinned, copier.scratch)
         if pinned.fingerprint == waves[-1].seeds.fingerprint:

@@ -34,12 +34,14 @@ class Masks:
         ours = [setup.operating.get(key) for setup in setups for key in ("network.proxy", "canary")]
         #: What is hidden wherever it occurs in a message.
         self.private = sorted({*_private_to(study, filter(None, ours))}, key=len, reverse=True)
+        #: What the bundle's study file has for `focus.function`, by what the study's own has.
+        self.references: dict[str, str] = {}
         self._by_key: dict[str, Callable[[str], str]] = {
             "host": self.machine,
             "network.proxy": lambda _: HIDDEN,
             "canary": lambda _: HIDDEN,
             "image": lambda image: image.rpartition("/")[2],
-            "focus.function": lambda reference: PurePath(reference).name,
+            "focus.function": lambda reference: self.references.get(reference, PurePath(reference).name),
             "cause": self.message,
             "path": lambda path: _STUDY_FOLDER.sub("", path),
             "report": lambda path: _STUDY_FOLDER.sub("", path),
