@@ -66,11 +66,11 @@ def _about_removals(result: "Comparison", *waves: "Manifest") -> str:
     lines = list(dict.fromkeys(removal.in_words() for removal in own))
     if result.unread:
         lines.append(
-            f"So the bodies of {result.unread:,} URLs could not be looked at. They count as changed because their "
-            "digests differ, though only the compression may, and whether their main text changed may not be known."
+            f"URLs whose bodies could therefore not be looked at: {result.unread:,}. They count as changed because "
+            "their digests differ, though perhaps only in compression. Whether their main text changed may be unknown."
         )
     elif lines:
-        lines.append("The counts of bodies lack nothing for that.")
+        lines.append("That does not affect these counts of bodies.")
     return "\n".join(lines)
 
 

@@ -24,6 +24,7 @@ class _InWave(NamedTuple):
     arrivals: "pl.DataFrame"
     requests: "pl.DataFrame"
     is_inferred: bool
+    was_forgotten: bool
 
 
 def site(
@@ -56,7 +57,8 @@ def _look_up(context: "Context", wave: "ListedWave", subject: "Subject") -> _InW
     with reading_tables():
         trace = Trace(StoredWave.named(context.study, context.store, wave.name), subject)
         outcomes, arrivals = (rows.sort("url_id").collect() for rows in (trace.outcomes(), trace.arrivals()))
-        return _InWave(wave, outcomes, arrivals, trace.requests().sort("time").collect(), trace.is_inferred)
+        requests = trace.requests().sort("time").collect()
+        return _InWave(wave, outcomes, arrivals, requests, trace.is_inferred, trace.was_forgotten)
 
 
 def _write_json(subject: "Subject", found: list[_InWave]) -> None:
@@ -82,7 +84,8 @@ def _described(subject: "Subject", study: str, found: list[_InWave]) -> str:
     if not involved:
         return f"No wave or pilot of {study} has listed {subject.name} or sent it a request."
     requests = counted(sum(each.requests.height for each in involved), "request")
-    return "\n\n".join([f"{subject.name} in {study}: {requests} in all. Times are in UTC.", *map(_wave, involved)])
+    which = "besides those that `forget` has removed" if any(each.was_forgotten for each in found) else "in all"
+    return "\n\n".join([f"{subject.name} in {study}: {requests} {which}. Times are in UTC.", *map(_wave, involved)])
 
 
 def _wave(found: _InWave) -> str:

@@ -5,22 +5,24 @@ begun. So of two that start together, at least one sees the other.
 """
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
 from crawl_pipeline.errors import Busy
 from crawl_pipeline.stages.context import Context, tidy
-from crawl_pipeline.storage.formats import encode
+from crawl_pipeline.storage.formats import DamagedRecord, encode
+from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.store.disk import local_faults, scratch_in
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import open_commands
 from crawl_pipeline.storage.wave.heads import Setup
 from crawl_pipeline.storage.wave.lease import Lease, own
-from crawl_pipeline.storage.wave.parts import WavePart, read_parts
+from crawl_pipeline.storage.wave.parts import WavePart
 from crawl_pipeline.storage.wave.records import unfinished_pilots, unfinished_waves
 from crawl_pipeline.storage.wave.removals import Removal, RemovalKind, RemovalLog, read_removals
 from crawl_pipeline.storage.wave.transaction import Transaction, finish_transaction
@@ -48,17 +50,25 @@ def remove(context: Context, survey: Callable[[], Remover], shown: list[str]) ->
     """Carries a command out, unless what would go is no longer what was `shown`."""
     store = context.store
     with _owning(context) as lease, scratch_in(context.machine.folder(lease.wave, lease.part)) as scratch:
-        tidy(context, layout.REMOVAL)  # of what published waves have left, which may hold the same content
         check_undisturbed(context, remover := survey())
+        _drop_leftovers(context)
         if remover.preview() != shown:
             raise Busy("The study has changed meanwhile, so nothing was removed. Repeat the command.")
         removal = Removal(remover.kind, remover.subject, datetime.now(UTC))
-        earlier = [each for each in read_removals(store) if each.finished or each.subject != removal.subject]
+        earlier = [each for each in read_removals(store) if not each.is_repeated_by(removal)]
         for change in remover.stage(removal, scratch):
             change.put(layout.REMOVALS, encode(RemovalLog([*earlier, removal])))
             lease.update()  # a process that has been replaced stops here
             change.commit()
     return removal
+
+
+def _drop_leftovers(context: Context) -> None:
+    """Removes what work on published waves has left behind, which may hold the same content."""
+    tidy(context, layout.REMOVAL)
+    context.machine.drop_analysis_scratch()
+    for name in filter(layout.is_amendment, context.machine.waves()):
+        context.machine.forget(name)
 
 
 def check_undisturbed(context: Context, remover: Remover) -> None:
@@ -81,12 +91,17 @@ def check_undisturbed(context: Context, remover: Remover) -> None:
 
 
 def _worker_of(context: Context, wave: str) -> str | None:
-    """Names a live process that works on a wave or an amendment."""
+    """Names a live process that works on a wave or an amendment, however damaged its records are."""
     store, machine = context.store, context.machine
-    commands = (command.owner for command in open_commands(store, wave) if command.is_alive(machine, wave))
-    shards = range(context.study.shards if layout.is_amendment(wave) else 0)
-    parts = [*read_parts(store, machine, wave), *(WavePart(store, machine, wave, shard) for shard in shards)]
-    return next((owner.name for owner in (*commands, *(part.worker for part in parts)) if owner), None)
+    owners = [WavePart(store, machine, wave, shard).worker for shard in _shards_with_heads(store, wave)]
+    with suppress(DamagedRecord):
+        owners += [command.owner for command in open_commands(store, wave) if command.is_alive(machine, wave)]
+    return next((owner.name for owner in owners if owner), None)
+
+
+def _shards_with_heads(store: Store, wave: str) -> list[int | None]:
+    numbers = (re.search(r"/shard-(\d+)\.json$", key) for key, _ in store.list(layout.heads(wave)))
+    return [*(int(number[1]) for number in numbers if number), None]
 
 
 def finish_removal(context: Context) -> None:

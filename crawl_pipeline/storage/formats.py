@@ -15,6 +15,10 @@ FORMAT_VERSION = 2
 MESSAGE_VERSION = 1
 
 
+class DamagedRecord(OwnFault):
+    """A record is in the store, but is not as it was written."""
+
+
 class Versioned(msgspec.Struct, kw_only=True):
     format_version: int = FORMAT_VERSION
 
@@ -56,7 +60,7 @@ def decode_checked(data: bytes, kind: type[V], where: str) -> V:
     with _parsing(where):
         fields = msgspec.json.decode(data)
     if "checksum" in fields and fields.pop("checksum") != fingerprint(fields):
-        raise OwnFault(f"{where} is damaged (its checksum is wrong). Restore it from a backup.")
+        raise DamagedRecord(f"{where} is damaged (its checksum is wrong). Restore it from a backup.")
     return record
 
 
@@ -75,4 +79,4 @@ def _parsing(where: str) -> Iterator[None]:
     try:
         yield
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise OwnFault(f"{where} is damaged ({error}). Restore it from a backup.") from None
+        raise DamagedRecord(f"{where} is damaged ({error}). Restore it from a backup.") from None

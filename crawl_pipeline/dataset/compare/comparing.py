@@ -125,6 +125,27 @@ def stored_comparisons(store: Store) -> list[StoredComparison]:
     return [stored for name in store.folders(FOLDER) if (stored := _stored(store, name))]
 
 
+def with_same_changes(before: Finished, after: Finished, headers: Sequence[str]) -> StoredComparison | None:
+    """Finds a stored comparison whose `changes` hold for the waves as they are now, whatever its panel."""
+    prefix, from_pages = (
+        f"{before.manifest.wave}--{after.manifest.wave}--",
+        TextSource.of(before.manifest, after.manifest).from_pages,
+    )
+
+    def holds(result: Comparison) -> bool:
+        # Release 1.0, which stored no `top`, took the retries that a close had cancelled for losses.
+        is_misjudged = not result.top and (before.manifest.closed or after.manifest.closed)
+        made_of = result.before, result.after, result.text_from == "pages", list(result.counts.by_header)
+        return made_of == (before.side, after.side, from_pages, list(headers)) and not is_misjudged
+
+    named = (_stored(before.store, name) for name in before.store.stamps(FOLDER, MANIFEST) if name.startswith(prefix))
+    return next((stored for stored in named if stored and holds(stored.result)), None)
+
+
+def compared_headers(study: StudySettings) -> list[str]:
+    return list(dict.fromkeys(name.lower() for name in study.compare.headers))
+
+
 def read_comparison(study: StudySettings, before: Finished, after: Finished, scratch: Path) -> StoredComparison:
     """Reads a comparison without writing to the store. If that lacks it, it is made in the empty folder `scratch`."""
     name, panel, headers = _inputs(study, before, after)
@@ -143,7 +164,7 @@ def _stored(store: Store, name: str) -> StoredComparison | None:
 
 def _inputs(study: StudySettings, before: Finished, after: Finished) -> tuple[str, list[Finished], list[str]]:
     """Returns a comparison's name, the waves of its panel, and the headers that it looks at."""
-    panel, headers = _panel_waves(before, after), list(dict.fromkeys(name.lower() for name in study.compare.headers))
+    panel, headers = _panel_waves(before, after), compared_headers(study)
     # A wave's files are among the inputs because `pages` can be added to a finished wave. What has been taken away is
     # not, since a comparison of the whole waves is the better one.
     files = (wave.manifest.first_files or wave.manifest.files for wave in (before, after))
@@ -180,8 +201,10 @@ def _compare(
     started = time.monotonic()
     text = TextSource.of(before.manifest, after.manifest)
     changes = Changes(before.files, after.files, text, headers, scratch, check_stop)
+    # To delete a third wave changes only the panel, and these two may no longer have all that was compared.
+    earlier = with_same_changes(before, after, headers) if before.manifest.removals or after.manifest.removals else None
     rows = TableWriter(CHANGES, "part", scratch, keep)
-    for frame in changes:
+    for frame in earlier.table(CHANGES.name).collect_batches() if earlier else changes:
         rows.add_frame(frame)
     rows.close()
     written = pl.scan_parquet(sorted((scratch / CHANGES.name).iterdir()), glob=False)
@@ -194,14 +217,14 @@ def _compare(
         before=before.side,
         after=after.side,
         differences=differences_between(before.manifest, after.manifest),
-        counts=count_changes(written, headers),
+        counts=earlier.result.counts if earlier else count_changes(written, headers),
         top=top_sites(written),
         panel=Panel([wave.manifest.wave for wave in panel], listed, sites.count, possible - sites.count),
         text_from="pages" if text.from_pages else "archive",
         records_read=changes.records_read,
         seconds=round(time.monotonic() - started, 3),
         files=[],
-        unread=changes.unread,
+        unread=earlier.result.unread if earlier else changes.unread,
     )
 
 

@@ -8,12 +8,10 @@ import polars as pl
 from polars import col
 
 from crawl_pipeline.dataset.compare.changes import Changes
-from crawl_pipeline.dataset.compare.comparing import FOLDER, Finished, StoredComparison
-from crawl_pipeline.dataset.compare.results import CHANGES, ChangeKind, Comparison, Counts, count_changes
+from crawl_pipeline.dataset.compare.comparing import Finished, compared_headers, with_same_changes
+from crawl_pipeline.dataset.compare.results import CHANGES, ChangeKind, Counts, count_changes
 from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.storage.formats import load
-from crawl_pipeline.storage.store.base import MANIFEST
 from crawl_pipeline.study import StudySettings
 
 _REACHED_IN_BOTH = col("change").is_in([ChangeKind.UNCHANGED.value, ChangeKind.CHANGED.value])
@@ -51,37 +49,17 @@ class ComparedWaves(NamedTuple):
 
 
 def stored_comparison(study: StudySettings, before: Finished, after: Finished) -> ComparedWaves | None:
-    """Finds a stored comparison of the waves as they are now."""
-    store, prefix = before.store, f"{before.manifest.wave}--{after.manifest.wave}--"
-    for name in store.stamps(FOLDER, MANIFEST):
-        result = load(store, f"{FOLDER}/{name}/{MANIFEST}", Comparison) if name.startswith(prefix) else None
-        if result and _still_holds(result, study, before, after):
-            return ComparedWaves(result.counts, StoredComparison(result, store, f"{FOLDER}/{name}").table(CHANGES.name))
-    return None
+    stored = with_same_changes(before, after, compared_headers(study))
+    return ComparedWaves(stored.result.counts, stored.table(CHANGES.name)) if stored else None
 
 
 def compare_in(
     folder: Path, study: StudySettings, before: Finished, after: Finished, check_stop: Callable[[], None]
 ) -> ComparedWaves:
     """Compares two waves as `compare` does, and leaves the rows in a local folder."""
-    text, headers, parts = TextSource.of(before.manifest, after.manifest), _headers(study), []
+    text, headers, parts = TextSource.of(before.manifest, after.manifest), compared_headers(study), []
     for number, rows in enumerate(Changes(before.files, after.files, text, headers, folder, check_stop)):
         parts.append(folder / f"changes-{number}.parquet")
         rows.cast(CHANGES.schema).write_parquet(parts[-1])
     changes = pl.scan_parquet(parts, glob=False)
     return ComparedWaves(count_changes(changes, headers), changes)
-
-
-def _still_holds(result: Comparison, study: StudySettings, before: Finished, after: Finished) -> bool:
-    # Release 1.0, which stored no `top`, took the retries that a close had cancelled for losses.
-    is_misjudged = not result.top and (before.manifest.closed or after.manifest.closed)
-    return (
-        (result.before, result.after) == (before.side, after.side)
-        and (result.text_from == "pages") == TextSource.of(before.manifest, after.manifest).from_pages
-        and list(result.counts.by_header) == _headers(study)
-        and not is_misjudged
-    )
-
-
-def _headers(study: StudySettings) -> list[str]:
-    return list(dict.fromkeys(name.lower() for name in study.compare.headers))

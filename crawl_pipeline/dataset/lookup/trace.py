@@ -13,6 +13,7 @@ from crawl_pipeline.outcomes import Reason, State
 from crawl_pipeline.policy.sites import is_address, site_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.report.figures.reach import meaning_of
+from crawl_pipeline.storage.wave.removals import RemovalKind
 from crawl_pipeline.tables.schemas.crawl import UNANSWERED
 from crawl_pipeline.tables.schemas.table import INT, TEXT, TIME
 
@@ -60,6 +61,12 @@ class Trace:
     def is_inferred(self) -> bool:
         """Says whether the wave is from before `unanswered`, so that those requests are worked out from attempts."""
         return self.wave.manifest is not None and not self._files.has(UNANSWERED.name)
+
+    @property
+    def was_forgotten(self) -> bool:
+        """Says whether `forget` has taken some of the site's responses from the wave, which `requests` then lacks."""
+        removals = self.wave.manifest.removals if self.wave.manifest else []
+        return any(each.kind == RemovalKind.FORGET and site_of(each.subject) == self._subject.site for each in removals)
 
     def outcomes(self) -> pl.LazyFrame:
         return self._of_one_url.lazy() if self._subject.urls else self._files.outcomes().filter(self._is_own)

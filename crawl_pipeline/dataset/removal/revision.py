@@ -16,6 +16,7 @@ from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.storage.wave.removals import Removal
 from crawl_pipeline.storage.wave.transaction import Transaction
 from crawl_pipeline.study.paths import recorded_paths
+from crawl_pipeline.tables.schemas.content import LINKS, PAGES
 from crawl_pipeline.tables.schemas.derived import SEED_PATHS
 from crawl_pipeline.tables.schemas.table import Table
 from crawl_pipeline.tables.seed_paths import seed_paths
@@ -119,5 +120,7 @@ class WaveRevision(Revision):
             manifest, files=self.files, first_files=first, removals=[*manifest.removals, removal]
         )
         self.change.put(layout.manifest(manifest.wave), encode(revised))
-        for folder in (*self._dropped, layout.work(layout.amendment(manifest.wave))):
+        # An `extract` that was cut off cannot go on from the old files, and may have stored some that nothing lists.
+        unlisted = (f"{self.folder}/{table.name}" for table in (PAGES, LINKS) if not self.paths(table.name))
+        for folder in (*self._dropped, *unlisted, *map(layout.work, (manifest.wave, layout.amendment(manifest.wave)))):
             self.change.delete_folder(folder)

@@ -81,8 +81,7 @@ class _Holding:
 
     @property
     def is_forgotten(self) -> bool:
-        was_done = any(each.subject == self._site for each in self.manifest.removals if each.kind == RemovalKind.FORGET)
-        return was_done or not self.hosts.names
+        return any(each.subject == self._site for each in self.manifest.removals if each.kind == RemovalKind.FORGET)
 
     def stage(self, change: Transaction, removal: Removal, scratch: Path) -> None:
         revision, hosts = WaveRevision(change, self.manifest, scratch), self.hosts
@@ -115,7 +114,8 @@ class _Holding:
         def marked(rows: pl.DataFrame) -> pl.DataFrame:
             was = col("forgotten").fill_null(False) if "forgotten" in rows else False
             pointers, text = pl.when(~own).then(col(_POINTERS)), pl.when(~linked).then("link_text")
-            return rows.with_columns(pointers, text, forgotten=own | was)
+            canonical = pl.when(~self.hosts.have("final_url")).then("canonical_url")
+            return rows.with_columns(pointers, text, canonical, forgotten=own | was)
 
         # All of a table's files must have the same columns, and those of release 1.0 lack this one.
         has_column = "forgotten" in self.files.scan("outcomes").collect_schema()

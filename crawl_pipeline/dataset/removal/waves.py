@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from crawl_pipeline.archive.reader import Damaged
 from crawl_pipeline.dataset.compare.comparing import Finished, stored_comparisons
@@ -12,12 +14,13 @@ from crawl_pipeline.dataset.removal.revision import WaveRevision
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.monitor.amounts import about_size
 from crawl_pipeline.report.writeup.formatting import counted
-from crawl_pipeline.storage.formats import load
+from crawl_pipeline.storage.formats import DamagedRecord, load
 from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import (
     Manifest,
     StudyRecord,
+    WaveStart,
     finished_waves,
     read_manifest,
     read_start,
@@ -41,13 +44,14 @@ class _LosingAnArchive:
 
     def disturbs(self, unfinished: str) -> str | None:
         """Says why an unfinished wave or pilot stands in the way, if it does."""
-        start = read_start(self.store, unfinished)
-        if layout.is_pilot(unfinished) or not self.manifest or not start:
+        if layout.is_pilot(unfinished) or not self.manifest:
             return None
-        revisits = start.settings["revisit"] or start.settings["mode"] == "feed" or start.settings["freshness.budget"]
-        if revisits and self.manifest.finished_at <= start.started_at:
-            return f"its revisits may refer to records of wave {self.subject}"
-        return None
+        start = read_start(self.store, unfinished)
+        return self._needed_by(start.settings) if start and self.manifest.finished_at <= start.started_at else None
+
+    def _needed_by(self, settings: dict[str, Any]) -> str | None:
+        revisits = settings["revisit"] or settings["mode"] == "feed" or settings["freshness.budget"]
+        return f"its revisits may refer to records of wave {self.subject}" if revisits else None
 
     @cached_property
     def heirs(self) -> list[Heir]:
@@ -78,7 +82,7 @@ class Pruning(_LosingAnArchive):
 
     def preview(self) -> list[str]:
         size = sum(file.size for file in self.manifest.files if file.path.startswith(("warc/", "cdxj/")))
-        archive = f"{counted(len(self.manifest.paths('warc')), 'WARC file')} and their index, {about_size(size)}"
+        archive = f"{counted(len(self.manifest.paths('warc')), 'WARC file')} and the CDXJ index, {about_size(size)}"
         kept = "Its tables, reports, comparisons and analyses stay."
         lost = "Its pages can then no longer be replayed, extracted or analysed."
         return [f"Wave {self.subject} loses its archive: {archive}.", *self._about_heirs(), f"{kept} {lost}"]
@@ -118,6 +122,11 @@ class Deleting(_LosingAnArchive):
             change.delete_folder(folder)
         yield change
 
+    def _needed_by(self, settings: dict[str, Any]) -> str | None:
+        if settings["mode"] == "site":
+            return f"it asks again for the pages that wave {self.subject} found"
+        return super()._needed_by(settings)
+
     @cached_property
     def _unfinished_others(self) -> list[str]:
         return [wave for wave in unfinished_waves(self.store) if wave != self.subject]
@@ -140,10 +149,15 @@ class Deleting(_LosingAnArchive):
         """Lists the pinned lists that nothing will need any more."""
         if self._is_last:
             return self.store.folders(layout.LISTS)
-        starts = [read_start(self.store, wave) for wave in self._unfinished_others]
+        starts = [self._start_of(wave) for wave in self._unfinished_others]
         users = [*self.others, *starts, load(self.store, layout.STUDY, StudyRecord)]
-        own = self.manifest or read_start(self.store, self.subject)
-        # A wave that has no start yet may be about to take any list.
+        own = self.manifest or self._start_of(self.subject)
+        # A wave that has no start to read may have any list.
         if not own or None in starts or any(user and user.seeds.fingerprint == own.seeds.fingerprint for user in users):
             return []
         return [own.seeds.fingerprint]
+
+    def _start_of(self, wave: str) -> WaveStart | None:
+        with suppress(DamagedRecord):  # which may be why it is deleted
+            return read_start(self.store, wave)
+        return None

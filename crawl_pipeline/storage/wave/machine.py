@@ -96,6 +96,11 @@ class Machine:
     def is_analysing(self) -> bool:
         return is_held(self._analyses / "lock")
 
+    def drop_analysis_scratch(self) -> None:
+        """Removes the rows that a killed analysis has left."""
+        if not self.is_analysing():
+            shutil.rmtree(self._analyses / "scratch", ignore_errors=True)
+
     def is_alive(self, owner: Owner, heartbeat: float, lock: Path) -> bool:
         """Says whether an owner lives: on this machine it holds its lock, and elsewhere its heartbeat is fresh."""
         return is_held(lock) if self.is_local(owner) else time.time() < heartbeat + owner.lease

@@ -27,6 +27,10 @@ class Removal(msgspec.Struct):
     handed_on: int = 0  #: records that other waves were given, because their revisits need them
     finished: bool = True  #: `forget` goes wave by wave, and may be cut off between two
 
+    def is_repeated_by(self, later: "Removal") -> bool:
+        """Says whether `later` takes its place in the log. A wave's name may be used again, but a site is one."""
+        return self.kind == later.kind == RemovalKind.FORGET and self.subject == later.subject
+
     def in_words(self, wave: str | None = None) -> str:
         """Says what was done to the study, or to one of its waves."""
         day = f"on {self.at:%Y-%m-%d}"

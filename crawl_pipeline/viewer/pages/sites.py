@@ -34,6 +34,7 @@ class _WaveSection(NamedTuple):
     arrivals: _Some
     requests: _Some
     is_inferred: bool
+    was_forgotten: bool
 
     @property
     def is_involved(self) -> bool:
@@ -93,7 +94,8 @@ def _section(request: PageRequest, wave: ListedWave, subject: Subject) -> _WaveS
     outcomes = _some(trace.outcomes(), URL_ORDER)
     arrivals = _some(trace.arrivals().select(*URL_COLUMNS, *URL_ORDER), URL_ORDER)
     stories = list(trace.stories(outcomes.rows if outcomes.total <= _STORIES else outcomes.rows[:1]))
-    return _WaveSection(wave, stories, outcomes, arrivals, _some(trace.requests(), ("time",)), trace.is_inferred)
+    requests = _some(trace.requests(), ("time",))
+    return _WaveSection(wave, stories, outcomes, arrivals, requests, trace.is_inferred, trace.was_forgotten)
 
 
 def _some(rows: pl.LazyFrame, order: tuple[str, ...]) -> _Some:

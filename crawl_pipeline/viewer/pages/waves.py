@@ -23,7 +23,8 @@ def wave(request: PageRequest) -> Response:
     report = linked_report(wave, request.links)
     attrition = None if report.has_links else read_attrition(wave.store, wave.name)
     context = {"previous": _previous(wave), "analyses": WaveResults(wave.store, wave.manifest).all()}
-    return request.render("report.html", wave=wave, report=report.html, attrition=attrition, **context)
+    removed = [removal.in_words(wave.name) for removal in wave.manifest.removals]
+    return request.render("report.html", wave=wave, report=report.html, attrition=attrition, removed=removed, **context)
 
 
 def methods(request: PageRequest) -> Response:

@@ -34,6 +34,7 @@ def tagged(text, *links):
 
 def populate(web):
     home = '<title>PRIVATE title</title><p>PRIVATE text</p><a href="/fails">PRIVATE link</a><a href="/long">more</a>'
+    home += '<link rel=canonical href="http://elsewhere.test/PRIVATE">'
     long = "".join(f"PRIVATE {number**3 % 9973} " for number in range(40_000))
     routes = {"/robots.txt": robots("# PRIVATE\n"), "/ads.txt": reply(" \n", content_type="text/plain")}
     routes |= {

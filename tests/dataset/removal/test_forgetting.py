@@ -14,6 +14,7 @@ from crawl_pipeline.stages.pilot import run_pilot
 from crawl_pipeline.stages.removing import await_removal
 from tests.dataset.removal.studies import ON_DISK_AND_S3, WAVES, crawled, forget, holding, prune, stored
 from tests.trial import pages, seed_list, tables
+from tests.viewer.scene import viewing, words
 
 COUNTS = """
 SELECT wave, url, reason, status, content_digest, NULL FROM outcomes
@@ -78,6 +79,19 @@ def test_one_host_can_go_without_the_rest_of_its_site(web, study):
     assert b"PRIVATE" in trial.wave().body("http://owner.test/") and not holding(stored(trial), "/* PRIVATE")
 
 
+def test_the_viewer_says_what_was_removed_and_to_repeat_it_adds_no_entry(web, study):
+    web.site("owner.test", {"/": page("PRIVATE")})
+    trial = study(["http://owner.test/"])
+    trial.crawl()
+    forget(trial, "owner.test"), forget(trial, "owner.test")
+    assert len(json.loads(stored(trial)["removals.json"])["removals"]) == 1
+    with viewing(trial.file) as viewer:
+        assert "The content of owner.test was removed" in words(viewer.open("/trial/waves/w1/"))
+        assert "removed by `forget`" in words(viewer.open("/trial/waves/w1/urls"))
+        site = viewer.open("/trial/sites/owner.test")
+        assert "are not counted here" in words(site) and not site.css("a[href*='/capture/']")
+
+
 def test_it_reaches_pruned_waves_and_records_that_were_handed_on(web, study):
     trial = crawled(study, web, WAVES[:2])
     prune(trial, "w1")
@@ -97,12 +111,18 @@ def test_a_feeds_items_go(web, study):
     assert holding(stored(trial), "PRIVATE") == [] and trial.wave().table("pages")["title"].to_list() == ["a post"]
 
 
-def test_pages_can_be_extracted_afterwards_and_a_half_done_extraction_is_dropped(web, study):
+def test_pages_can_be_extracted_afterwards_and_what_killed_work_has_left_is_dropped(web, study):
     trial = crawled(study, web, WAVES[:1], mode="list", shards=1)
     trial.configure(extract=True)
-    pages(trial.context(), "w1", 0)
+    pages(context := trial.context(), "w1", 0)
+    with context.machine.hold_all_cores(print) as of_an_analysis:
+        of_a_shard = context.machine.folder("_extract-w1", "shard-0")
+    left_by_kills = [of_an_analysis / "spool", of_a_shard / "draft", trial.wave().folder / "pages/part"]
+    for file in left_by_kills:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("PRIVATE")
     forget(trial, "owner.test")
-    assert holding(stored(trial), "PRIVATE") == []
+    assert holding(stored(trial), "PRIVATE") == [] and not any(file.exists() for file in left_by_kills)
     pages(trial.context(), "w1", 0)
     tables(trial.context(), "w1")
     assert trial.wave().table("pages").height == 3 and trial.wave().problems() == []
@@ -169,7 +189,7 @@ def test_the_command_says_what_would_go_and_asks(web, study):
     package = zipfile.ZipFile(trial.folder / "w2.wacz")
     files = {name: package.read(name) for name in package.namelist()}
     assert holding(files, "a public sentence") and not holding(files, "PRIVATE")
-    assert "removed by `forget`" in trial.command("site", "study.yaml", "owner.test").stdout
+    assert "besides those that `forget` has removed" in trial.command("site", "study.yaml", "owner.test").stdout
 
 
 @pytest.mark.services

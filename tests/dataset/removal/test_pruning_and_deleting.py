@@ -46,13 +46,11 @@ def test_a_pruned_wave_is_verified_queried_and_compared(web, study):
     prune(trial, "w3")
     prune(trial, "w2")
     assert everything() == before and api.compare("w2", "w3").summary() == compared
-    assert (
-        trial.wave("w2").problems() == [] and "lack nothing" in trial.command("compare", trial.file, "w2", "w3").stdout
-    )
+    assert trial.wave("w2").problems() == [] and "not affect" in trial.command("compare", trial.file, "w2", "w3").stdout
 
     anew = api.compare("w1", "w3").summary()
     assert (anew["changed"], anew["unread"], anew["records_read"]) == (1, 1, 0)
-    assert "bodies of 1 URLs could not be looked at" in trial.command("compare", trial.file, "w1", "w3").stdout
+    assert "not be looked at: 1." in trial.command("compare", trial.file, "w1", "w3").stdout
     for read in (lambda wave: wave.body("http://kept.test/"), lambda wave: list(wave.captures())):
         with pytest.raises(BadInput, match="w2 has been pruned"):
             read(api.wave("w2"))
@@ -60,6 +58,10 @@ def test_a_pruned_wave_is_verified_queried_and_compared(web, study):
         assert "w3 has been pruned" in trial.command(command[0], "study.yaml", *command[1:]).stderr
     later = trial.crawl("w4")
     assert later.row("http://kept.test/tagged")["revisit_of"] == "w1" and later.problems() == []
+
+    delete(trial, "w1")
+    again = api.compare("w2", "w3").summary()
+    assert (again["changed"], again["unread"], again["panel"]["waves"]) == (0, 0, ["w2", "w3"])
 
 
 @pytest.mark.slow
@@ -110,8 +112,23 @@ def test_only_a_wave_that_would_be_disturbed_stands_in_the_way(web, study):
     delete(trial, "w3")
     trial.configure(revisit=False)
     seed_list(trial.context(), "w3")
+    with pytest.raises(Busy, match="asks again for the pages that wave w1 found"):
+        delete(trial, "w1")
     prune(trial, "w1")
     assert trial.crawl("w3").problems() == trial.wave("w2").problems() == []
+
+
+def test_a_stopped_wave_can_be_deleted_however_damaged(web, study):
+    trial = study(["http://gone.test/"])
+    trial.crawl()
+    before = set(stored(trial))
+    seed_list(context := trial.context(), "w2")
+    with running_command(context.store, context.machine, "w2", current_setup(context.study)):
+        first_pass(context, "w2", 0)
+    for file in (trial.folder / "data/trial/work/w2").rglob("*.json"):
+        file.write_text("{")
+    delete(trial, "w2")
+    assert set(stored(trial)) - before == {"removals.json"} and trial.crawl("w2").problems() == []
 
 
 def test_a_wave_waits_for_a_removal_and_a_second_removal_is_refused(web, study, caplog):
