@@ -28,11 +28,11 @@ def analyse(
     if not context.study.analyses:
         raise BadInput(f"{study} has no analyses. Name one like this: `analyses: {{libraries: detect.py:libraries}}`.")
     waves = (finished_waves(context.store) if every_wave else []) or [finished_wave(context.store, wave)]
-    if failures := _analyse_waves(context, waves):
+    if failures := _analyse_waves(context, waves, skip_pruned=every_wave):
         raise type(failures[0])("\n".join(map(str, failures)))
 
 
-def _analyse_waves(context: "Context", waves: list["Manifest"]) -> list[CrawlPipelineError]:
+def _analyse_waves(context: "Context", waves: list["Manifest"], *, skip_pruned: bool) -> list[CrawlPipelineError]:
     """Brings the waves' results up to date, and shows them. Returns the failures, which hold up nothing else."""
     from crawl_pipeline.stages.stopping import handling_stop_signals
     from crawl_pipeline.storage.store.base import Missing
@@ -42,7 +42,7 @@ def _analyse_waves(context: "Context", waves: list["Manifest"]) -> list[CrawlPip
         for name in context.study.analyses:
             for manifest in waves:
                 try:
-                    _analyse(context, manifest, name, among_others=len(waves) > 1)
+                    _analyse(context, manifest, name, skip_pruned=skip_pruned)
                 except Interrupted:
                     raise Interrupted("Stopped. `crawl-pipeline analyse` does the analyses that are left.") from None
                 except Missing as missing:
@@ -58,18 +58,18 @@ def analyse_new_wave(context: "Context", wave: str) -> CrawlPipelineError | None
 
     if not context.study.analyses:
         return None
-    failures = _analyse_waves(context, [finished_wave(context.store, wave)])
+    failures = _analyse_waves(context, [finished_wave(context.store, wave)], skip_pruned=True)
     ending = f"Wave {wave} is published. Once that is mended, give `crawl-pipeline analyse`."
     return CrawlPipelineError("\n".join([*map(str, failures), ending])) if failures else None
 
 
-def _analyse(context: "Context", manifest: "Manifest", name: str, *, among_others: bool) -> None:
+def _analyse(context: "Context", manifest: "Manifest", name: str, *, skip_pruned: bool) -> None:
     from crawl_pipeline.dataset.analyses.results import WaveResults
 
     results = WaveResults(context.store, manifest)
     if results.current(name, context.study.analysis(name)):
         say(f"{name} is up to date in wave {manifest.wave}.")
-    elif manifest.pruned and among_others:
+    elif manifest.pruned and skip_pruned:
         say(f"{name} stays as it is in wave {manifest.wave}, which has been pruned.")
     else:
         from crawl_pipeline.runner.recording import analyse_and_record

@@ -8,7 +8,7 @@ import yaml
 from crawl_pipeline.api import open_study
 from crawl_pipeline.dataset.bundle.bundling import write_bundle
 from crawl_pipeline.demo.answers import reply
-from crawl_pipeline.errors import BadInput, OwnFault
+from crawl_pipeline.errors import BadInput, Busy, OwnFault
 from crawl_pipeline.stages.analyses import analyse_wave
 from crawl_pipeline.stages.environment import current_setup
 from crawl_pipeline.storage.wave.lease import own
@@ -143,6 +143,26 @@ def test_a_folder_in_use_is_refused_and_a_failure_leaves_nothing(web, study, tmp
     with pytest.raises(OwnFault, match=r"methods\.md is damaged"):
         bundled(trial, tmp_path / "artefact")
     assert set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("site", ["owner.test", "kept.test"])
+def test_no_bundle_is_made_across_a_removal(web, study, tmp_path, site):
+    """One site is in a wave that has been copied by then, and the other in one that has not."""
+    trial = study(["http://owner.test/"])
+    trial.configure(seeds={"source": "seeds.txt", "repin": True})
+    trial.crawl("w1")
+    trial.write_seeds(["http://kept.test/"])
+    trial.crawl("w2")
+    context, folder = trial.context(), tmp_path / "artefact"
+    with pytest.raises(Busy, match="has changed the study meanwhile"):
+        write_bundle(
+            context.study,
+            context.store,
+            folder,
+            with_content=True,
+            tell=lambda said: "w2" in said and forget(trial, site),
+        )
+    assert not folder.exists()
 
 
 def test_the_settings_in_a_manifest_load_as_a_study(web, study, caplog):

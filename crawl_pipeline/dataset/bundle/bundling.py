@@ -13,7 +13,7 @@ from crawl_pipeline.dataset.bundle.study_file import LIST, STORE, copy_list, pin
 from crawl_pipeline.dataset.bundle.waves import WaveCopier
 from crawl_pipeline.dataset.compare.comparing import Finished, stored_comparisons
 from crawl_pipeline.dataset.export.files import scratch_folder
-from crawl_pipeline.errors import BadInput
+from crawl_pipeline.errors import BadInput, Busy, OwnFault
 from crawl_pipeline.report.writeup.documents import render
 from crawl_pipeline.seeds.pinning import digest_of
 from crawl_pipeline.storage.store import disk
@@ -21,6 +21,7 @@ from crawl_pipeline.storage.store.base import UNFINISHED, Store
 from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finished_waves
+from crawl_pipeline.storage.wave.removals import Removal, read_removals
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.settings import FOCUS_CODE
 
@@ -39,6 +40,7 @@ class Bundle:
 def write_bundle(
     study: StudySettings, store: Store, folder: Path, *, with_content: bool, tell: Callable[[str], None]
 ) -> Bundle:
+    removals = read_removals(store)
     waves, folder = finished_waves(store) or [finished_wave(store, None)], _checked(folder, store)  # which says why not
     draft = folder.with_name(f"{UNFINISHED}{folder.name}")
     with disk.disk_faults("write", folder), scratch_folder() as scratch:
@@ -59,10 +61,19 @@ def write_bundle(
             about = {"study": study, "waves": waves, "left_out": left_out, "release": version("crawl-pipeline")}
             (draft / "README.md").write_text(render("bundle.md", with_content=with_content, **about), "utf-8")
             size = _write_checksums(draft)
+            _check_unchanged(store, removals)
             disk.move(draft, folder)
+        except OwnFault:
+            _check_unchanged(store, removals)  # a file that has been rewritten would pass for a damaged one
+            raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
     return Bundle(waves, left_out, size)
+
+
+def _check_unchanged(store: Store, removals: list[Removal]) -> None:
+    if read_removals(store) != removals:
+        raise Busy("A `forget`, `prune` or `delete` has changed the study meanwhile. Repeat the command.")
 
 
 def _checked(folder: Path, store: Store) -> Path:

@@ -81,6 +81,7 @@ def test_the_commands_say_what_goes_and_can_be_repeated(web, study):
     (trial.folder / "mine.py").write_text("def words(capture):\n    return {'n': 1}\n")
     result = trial.command("analyse", "study.yaml", "--all")
     assert result.returncode == 0 and "words stays as it is in wave w2" in result.stderr
+    assert trial.command("run", "study.yaml", "--wave", "w2").returncode == 0
     assert trial.command("export", "study.yaml", "-o", "w3.wacz").returncode == 0
     package = zipfile.ZipFile(trial.folder / "w3.wacz")
     assert len(holding({name: package.read(name) for name in package.namelist()}, "<p>a tagged page")) == 1
