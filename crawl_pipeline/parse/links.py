@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
 
 import msgspec
 from selectolax.lexbor import LexborNode
 
+from crawl_pipeline.parse.directives import robots_directives
 from crawl_pipeline.parse.forwards import read_refresh
 from crawl_pipeline.parse.html import Document
 from crawl_pipeline.parse.images import Attributes
@@ -36,8 +36,6 @@ _FEED_TYPES = frozenset({"application/rss+xml", "application/atom+xml", "applica
 _NODES_IN_LINK_TEXT = 60
 
 _CANONICAL_HEADER = re.compile(r"<([^<>]*+)>[^<]*?;\s?rel=\"?canonical\b", re.I)
-# These are written "name: value", which otherwise means that what follows is for the agent of that name.
-_WITH_VALUE = frozenset({"unavailable_after", "max-snippet", "max-image-preview", "max-video-preview"})
 
 
 class PageLinks(msgspec.Struct, frozen=True):
@@ -178,33 +176,3 @@ def _add_link_element(found: LinkList, attributes: Attributes) -> None:
 def _add_refresh(found: LinkList, content: str) -> None:
     if refresh := read_refresh(content):
         found.add(refresh.reference, "refresh")
-
-
-class Directives(NamedTuple):
-    noindex: bool
-    nofollow: bool
-
-
-def robots_directives(headers: Iterable[tuple[str, str]], agent: str, metas: Iterable[str] = ()) -> Directives:
-    """Returns what the headers and the meta tags that apply ask of this agent. The strictest wins."""
-    words = {word for content in metas for part in content.lower().split(",") for word in _words(part)}
-    for name, value in headers:
-        if name.lower() == "x-robots-tag":
-            words.update(_header_words(value.lower(), agent.lower()))
-    return Directives(bool(words & {"noindex", "none"}), bool(words & {"nofollow", "none"}))
-
-
-def _header_words(value: str, agent: str) -> Iterable[str]:
-    applies = True
-    for part in value.split(","):
-        prefix, colon, rest = part.strip().partition(":")
-        # A date such as "Friday, 25 Jun 2027 15:00:00 GMT" has a colon too, but an agent's name has no space.
-        if colon and prefix not in _WITH_VALUE and " " not in prefix.strip():
-            applies, part = prefix.strip() in (agent, "*", "robots"), rest
-        if applies:
-            yield from _words(part)
-
-
-def _words(part: str) -> list[str]:
-    # "max-image-preview: none" does not mean "none".
-    return part.partition(":")[0].replace(";", " ").split()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from crawl_pipeline.parse.links import _header_words, _words
+from crawl_pipeline.parse.directives import directive_words
 from crawl_pipeline.parse.metadata import Metas
 from crawl_pipeline.policy.robots import MAX_SIGNALS, signals_in
 
@@ -20,9 +20,7 @@ def reservations_of(metas: Metas, headers: Iterable[tuple[str, str]], agent: str
         if name.lower() in said:
             said[name.lower()].append(value)
     contents = *metas.get("robots", ()), *metas.get(agent, ())
-    words = {word for content in contents for part in content.lower().split(",") for word in _words(part)}
-    words.update(word for value in said["x-robots-tag"] for word in _header_words(value.lower(), agent))
-    found = words & _DIRECTIVES
+    found = directive_words(contents, said["x-robots-tag"], agent) & _DIRECTIVES
     if any(value.strip() == "1" for values in said["tdm-reservation"] for value in values.split(",")):
         found.add("tdm-reservation")
     refused = {use for value in said["content-signal"] for use, allowed in signals_in(value) if not allowed}

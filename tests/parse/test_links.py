@@ -2,8 +2,9 @@ import pytest
 
 from crawl_pipeline.parse import link_list
 from crawl_pipeline.parse.css import css_links
+from crawl_pipeline.parse.directives import robots_directives
 from crawl_pipeline.parse.html import parse_html
-from crawl_pipeline.parse.links import links_of, robots_directives
+from crawl_pipeline.parse.links import links_of
 
 URL = "http://a.test/d/page"
 

@@ -8,7 +8,7 @@ from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.outcomes import Reason
-from crawl_pipeline.parse.links import robots_directives
+from crawl_pipeline.parse.directives import robots_directives
 from crawl_pipeline.policy.urls import Url, route_of
 from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind, Settled, note
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
