@@ -114,13 +114,13 @@ class _SiteTexts:
             for (host,) in self._db.execute("SELECT DISTINCT host FROM pages WHERE site = ?", (site,)):
                 of_host = self._repeated("site = ? AND host = ?", site, host) if hosts > 1 else Boilerplate()
                 for held in self._pages("site = ? AND host = ?", site, host):
-                    yield held, of_host.strip(site, of_site.strip(site, held.page.text))
+                    yield held, of_host.strip(of_site.strip(held.page.text))
 
     def _repeated(self, where: str, *values: str) -> Boilerplate:
         boilerplate = Boilerplate()
         if self._db.execute(f"SELECT count(*) FROM pages WHERE {where}", values).fetchone()[0] >= MIN_PAGES:
             for held in self._pages(where, *values):
-                boilerplate.count(held.candidate.site, held.page.text)
+                boilerplate.count(held.page.text)
         return boilerplate
 
     def _pages(self, where: str, *values: str) -> Iterator[_HeldPage]:

@@ -103,7 +103,7 @@ def _json_ld(document: Document) -> list[str]:
 
 
 class Boilerplate:
-    """Removes the blocks that a site's pages repeat. Give every page to `count`, in any order, then each to `strip`.
+    """Removes the blocks that one site's pages repeat. Give every page to `count`, in any order, then each to `strip`.
 
     When the counters run out, all are lowered and the rarest forgotten (Misra and Gries, 1982). A count is therefore
     never too high: a lack of memory can leave boilerplate in, but cannot take a page's own text out.
@@ -111,10 +111,10 @@ class Boilerplate:
 
     def __init__(self, max_counters: int = MAX_COUNTERS) -> None:
         self._max_counters = max_counters
-        # Python's hash will do, since these never leave the process. A site's pages are counted as its empty block.
+        # Python's hash will do, since these never leave the process. The pages are counted as the empty block.
         self._counts: dict[int, int] = {}
 
-    def count(self, site: str, text: str) -> None:
+    def count(self, text: str) -> None:
         if not text:
             return
         blocks = text.split("\n\n")
@@ -122,17 +122,17 @@ class Boilerplate:
             blocks = blocks[: MAX_BLOCKS_COUNTED // 2] + blocks[-MAX_BLOCKS_COUNTED // 2 :]
         counts = self._counts
         for block in {"", *blocks}:
-            key = hash((site, block))
+            key = hash(block)
             counts[key] = counts.get(key, 0) + 1
         if len(counts) > self._max_counters:
             while len(self._counts) > self._max_counters * 3 // 4:
                 self._counts = {key: count - 1 for key, count in self._counts.items() if count > 1}
 
-    def strip(self, site: str, text: str) -> str:
+    def strip(self, text: str) -> str:
         counts = self._counts
-        pages = counts.get(hash((site, "")), 0)
+        pages = counts.get(hash(""), 0)
         if pages < MIN_PAGES:
             return text
         repeated = max(MIN_PAGES, MIN_SHARE * pages)
-        kept = "\n\n".join([block for block in text.split("\n\n") if counts.get(hash((site, block)), 0) < repeated])
+        kept = "\n\n".join([block for block in text.split("\n\n") if counts.get(hash(block), 0) < repeated])
         return kept if len(kept) >= min(_ENOUGH_CHARACTERS, _ENOUGH_SHARE * len(text)) else text

@@ -68,8 +68,8 @@ def test_only_valid_json_ld_is_kept():
 def stripped(texts, **options):
     boilerplate = Boilerplate(**options)
     for text in texts:
-        boilerplate.count("a.test", text)
-    return [boilerplate.strip("a.test", text) for text in texts]
+        boilerplate.count(text)
+    return [boilerplate.strip(text) for text in texts]
 
 
 @pytest.mark.parametrize("max_counters", [100, 100_000])
@@ -85,11 +85,3 @@ def test_copies_and_small_sites_keep_their_text(prose):
         [f"{prose(1)}\n\n{prose(n)}" for n in (2, 3, 4)],
     ):
         assert stripped(texts) == texts
-
-
-def test_sites_are_counted_apart(prose):
-    boilerplate = Boilerplate()
-    for n in range(10):
-        boilerplate.count("a.test", f"Welcome\n\n{prose(n)}")
-        boilerplate.count("b.test", prose(n))
-    assert boilerplate.strip("b.test", f"Welcome\n\n{prose(1)}").startswith("Welcome")

@@ -38,9 +38,8 @@ class Seen:
     def is_wanted(self, url: str) -> bool:
         return self.look_up(url) == WANTED
 
-    def add(self, found: Found) -> Found:
+    def add(self, found: Found) -> None:
         self._latest[found.url] = found.reason or WANTED
-        return found
 
     def add_fetched(self, url: str) -> list[Change]:
         """Notes a URL that a redirect or a browser led to. It has no row of its own, but a link to it is not new."""
