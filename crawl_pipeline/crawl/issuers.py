@@ -6,13 +6,13 @@ from weakref import WeakValueDictionary
 
 from cryptography import x509
 
-from crawl_pipeline.crawl.requests import redirect_target
+from crawl_pipeline.crawl.requests import redirect_target, requestable
 from crawl_pipeline.net.certificates import missing_issuer_url, read_certificates
 from crawl_pipeline.net.exchange import Exchange, FetchError, Phase
 from crawl_pipeline.net.route import Route
 from crawl_pipeline.net.tls import UNKNOWN_ISSUER, CompletingContext
 from crawl_pipeline.outcomes import REDIRECTS, Reason, is_retryable, reason_for_status
-from crawl_pipeline.policy.urls import InvalidUrl, Url, parse, split
+from crawl_pipeline.policy.urls import Url
 
 MAX_ISSUER_BYTES = 65_536
 _MOST_ISSUERS, _MOST_REDIRECTS = 3, 3
@@ -54,10 +54,7 @@ class Issuers:
 
 
 async def _certificates_at(href: str, get: Get) -> list[x509.Certificate]:
-    try:
-        url = split(parse(href).href)
-    except InvalidUrl as error:
-        raise FetchError(Reason.INVALID_URL, str(error)) from None
+    url = requestable(href)
     for _ in range(1 + _MOST_REDIRECTS):
         if (exchange := await get(url)).status not in REDIRECTS:
             break

@@ -65,6 +65,14 @@ class Requests:
         return [("Authorization", f"Basic {basic}"), *(h for h in self._secret if h[0].lower() != "authorization")]
 
 
+def requestable(href: str) -> Url:
+    """Returns the URL that a page or a certificate names, less any credentials. Raises `FetchError` if it is none."""
+    try:
+        return split(parse(href).href)
+    except InvalidUrl as error:
+        raise FetchError(Reason.INVALID_URL, str(error)) from None
+
+
 def redirect_target(exchange: Exchange) -> Url:
     location = exchange.location()
     if not location:

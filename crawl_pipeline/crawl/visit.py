@@ -15,8 +15,8 @@ from crawl_pipeline.net.content import Content, StoredResponse
 from crawl_pipeline.net.exchange import Exchange, FetchError, Peer, Timings, Tls
 from crawl_pipeline.net.headers import Fields
 from crawl_pipeline.outcomes import NETWORK_FAILURES, Reason
-from crawl_pipeline.parse.feeds import Feed, read_feed
-from crawl_pipeline.parse.html import Document, is_html, parse_html
+from crawl_pipeline.parse.feeds import MAX_FEED_BYTES, Feed, read_feed
+from crawl_pipeline.parse.html import MAX_HTML_BYTES, Document, is_html, parse_html
 from crawl_pipeline.parse.link_list import Link
 from crawl_pipeline.parse.links import PageLinks, links_of, merged_links
 from crawl_pipeline.parse.signs import Signs
@@ -26,9 +26,6 @@ from crawl_pipeline.policy.urls import Url, canonical_href
 from crawl_pipeline.storage.ledger.changes import Captured, Connection, Findings, Hop, Original, OtherHop, Server, Trail
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
-
-#: The most that is decompressed of a page. A sitemap or feed may have the 50 MiB that its standard allows.
-MAX_PAGE, MAX_LISTING = 16 * 2**20, 50 * 2**20
 
 
 class Answer(msgspec.Struct):
@@ -162,7 +159,7 @@ class FetchedPage:
 
     @cached_property
     def content(self) -> Content:
-        return self.response.content(MAX_PAGE)
+        return self.response.content(MAX_HTML_BYTES)
 
     @property
     def body(self) -> bytes:
@@ -191,7 +188,7 @@ class FetchedPage:
 
     @cached_property
     def feed(self) -> Feed | None:
-        return read_feed(self.response.content(MAX_LISTING).data, self.content_type, self.url)
+        return read_feed(self.response.content(MAX_FEED_BYTES).data, self.content_type, self.url)
 
     @cached_property
     def links(self) -> PageLinks | None:

@@ -10,7 +10,7 @@ from crawl_pipeline.net.exchange import Request
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.directives import robots_directives
 from crawl_pipeline.policy.urls import Url, route_of
-from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind, Settled, note
+from crawl_pipeline.storage.ledger.changes import BUDGETED, Change, Kind, Settled
 from crawl_pipeline.storage.ledger.ledger import PendingUrl
 from crawl_pipeline.study import StudySettings
 
@@ -130,5 +130,5 @@ class FreshnessExplorer(Explorer):
             budget = following.scopes.of(pending)
             changes += following.found_on(pending, page, budget).changes()
             if pending.kind == Kind.SEED:  # it may have widened its scope
-                changes.append(note("scope", budget.name, budget.noted))
+                changes.append(budget.as_note())
         return changes

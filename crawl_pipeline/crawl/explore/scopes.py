@@ -60,6 +60,9 @@ class Budget:
         self.begun.discard(visit.pending.id)
         self.noted.seconds += max(visit.ended - max(visit.began, self.busy_until), 0)
         self.busy_until = max(self.busy_until, visit.ended)
+        return self.as_note()
+
+    def as_note(self) -> Noted:
         return note("scope", self.name, self.noted)
 
 

@@ -13,10 +13,11 @@ from crawl_pipeline.crawl.explore.series import SeriesWatch
 from crawl_pipeline.crawl.explore.sitemaps import Sitemaps, is_named_like_a_sitemap, lateness
 from crawl_pipeline.crawl.history import History
 from crawl_pipeline.crawl.robots import Robots
-from crawl_pipeline.crawl.visit import MAX_LISTING, FetchedPage, Visit
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.net.exchange import FetchError, Request
 from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.parse.link_list import Link
+from crawl_pipeline.parse.sitemaps import MAX_SITEMAP_BYTES
 from crawl_pipeline.policy.media import kind_of_url
 from crawl_pipeline.policy.scope import twins_of
 from crawl_pipeline.policy.urls import Url, canonical_href, split
@@ -85,7 +86,7 @@ class SiteExplorer(FollowingExplorer):
     def prepare(self, request: Request, visit: Visit) -> None:
         kind = visit.pending.kind
         if kind == Kind.SITEMAP or (kind == Kind.SEED and is_named_like_a_sitemap(request.url)):
-            request.max_body, request.body_limit = max(MAX_LISTING, request.max_body), None
+            request.max_body, request.body_limit = max(MAX_SITEMAP_BYTES, request.max_body), None
 
     def check_redirect(self, target: Url, visit: Visit) -> None:
         """Keeps a page in scope, and off a page in hand. A seed may lead anywhere, and a file to where it is hosted."""

@@ -5,9 +5,9 @@ from cachetools import LRUCache
 from crawl_pipeline.crawl.explore.discoveries import Finds, Seen
 from crawl_pipeline.crawl.explore.scopes import Budget
 from crawl_pipeline.crawl.robots import Robots
-from crawl_pipeline.crawl.visit import MAX_LISTING, FetchedPage, Visit
+from crawl_pipeline.crawl.visit import FetchedPage, Visit
 from crawl_pipeline.outcomes import GONE, State, state_of
-from crawl_pipeline.parse.sitemaps import Entry, read_sitemap
+from crawl_pipeline.parse.sitemaps import MAX_SITEMAP_BYTES, Entry, read_sitemap
 from crawl_pipeline.policy.urls import Url, canonical_href, split
 from crawl_pipeline.storage.ledger.changes import Kind, LeftOut, note
 from crawl_pipeline.storage.ledger.ledger import Ledger
@@ -53,7 +53,7 @@ class Sitemaps:
 
     def read(self, page: FetchedPage, budget: Budget, finds: Finds) -> list[Entry]:
         """Queues the sitemaps that a response names, and returns its other entries."""
-        content = page.response.content(MAX_LISTING)
+        content = page.response.content(MAX_SITEMAP_BYTES)
         sitemap = read_sitemap(content.data, page.url)
         if not (sitemap.entries or sitemap.children):
             return []

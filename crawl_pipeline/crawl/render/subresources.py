@@ -9,11 +9,10 @@ from weakref import WeakValueDictionary
 from crawl_pipeline.crawl.door import Door
 from crawl_pipeline.crawl.render.cache import SharedCache
 from crawl_pipeline.crawl.render.interception import Asked, Served
-from crawl_pipeline.crawl.requests import redirect_target
+from crawl_pipeline.crawl.requests import redirect_target, requestable
 from crawl_pipeline.crawl.visit import Visit
 from crawl_pipeline.net.exchange import FetchError, Request
-from crawl_pipeline.outcomes import REDIRECTS, Reason
-from crawl_pipeline.policy.urls import InvalidUrl, parse, split
+from crawl_pipeline.outcomes import REDIRECTS
 from crawl_pipeline.storage.ledger.changes import Trail
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.study.network import is_secret_header
@@ -36,10 +35,7 @@ class Subresources:
 
     async def get(self, parent: Visit, asked: Asked) -> Served:
         """Returns the response, even if that is a redirect. Raises `FetchError` if it may not or cannot be had."""
-        try:
-            url = split(parse(asked.url).href)
-        except InvalidUrl as error:
-            raise FetchError(Reason.INVALID_URL, str(error)) from None
+        url = requestable(asked.url)
         visit = Visit(parent.pending, parent.timeout, Trail(time.time(), url.href), is_subresource=True)
         visit.reason, visit.doubts = parent.reason, parent.doubts
         request = self._door.requests.new(url, visit)

@@ -10,7 +10,7 @@ from crawl_pipeline.crawl.render.browsers import RunningBrowser
 from crawl_pipeline.crawl.render.identity import identity_of
 from crawl_pipeline.crawl.render.interception import intercepting
 from crawl_pipeline.crawl.render.traffic import Traffic
-from crawl_pipeline.crawl.visit import MAX_PAGE
+from crawl_pipeline.parse.html import MAX_HTML_BYTES
 from crawl_pipeline.study import StudySettings
 
 #: A page has settled when it has asked for nothing for this long.
@@ -96,7 +96,7 @@ class Tab:
             self.error = "it was still an empty shell at the end"
 
     async def _take_dom(self, page: Page) -> bytes:
-        self.dom = str(await page.evaluate(_DOM, MAX_PAGE)).encode("utf-8", "replace")[:MAX_PAGE]
+        self.dom = str(await page.evaluate(_DOM, MAX_HTML_BYTES)).encode("utf-8", "replace")[:MAX_HTML_BYTES]
         return self.dom
 
     async def _settle(self, page: Page, deadline: float) -> None:
