@@ -105,9 +105,8 @@ class KnownHosts:
         saved_at, saved_count = time.monotonic(), len(self)
         while True:
             await asyncio.sleep(0.2)
-            if (
-                count := min(len(self), ENOUGH_TO_BE_SURE)
-            ) > saved_count or time.monotonic() > saved_at + _SAVE_SECONDS:
+            count = min(len(self), ENOUGH_TO_BE_SURE)
+            if count > saved_count or time.monotonic() > saved_at + _SAVE_SECONDS:
                 saved_at, saved_count = time.monotonic(), count
                 await self.save()
 

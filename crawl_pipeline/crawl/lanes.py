@@ -92,10 +92,8 @@ class Lanes:
             return
         visit = Visit.of(pending, self.study.fetch.timeout * self.study.retry.timeout_factor**pending.attempts)
         if fate is Fate.GIVEN_UP:
-            visit.reason, visit.detail = (
-                Reason.INTERNAL_ERROR,
-                "its worker kept crashing, at last with only it in flight",
-            )
+            visit.reason = Reason.INTERNAL_ERROR
+            visit.detail = "its worker kept crashing, at last with only it in flight"
             visit.ended = time.monotonic()
             self._record(visit, final=True)
             return

@@ -99,12 +99,8 @@ def _set_aside(visit: Visit, error: FetchError | None, *, next_url: str) -> None
 def _restore(visit: Visit, answer: SpellingAnswer) -> None:
     """Goes back to an answer that was set aside, with what the attempt has learnt since."""
     now, trail = visit.trail, answer.trail
-    trail.started, trail.failures, trail.dns_time, trail.unsettled = (
-        now.started,
-        now.failures,
-        now.dns_time,
-        now.unsettled,
-    )
+    trail.started, trail.dns_time = now.started, now.dns_time
+    trail.failures, trail.unsettled = now.failures, now.unsettled
     trail.set_aside = [each for each in now.set_aside if each is not answer]
     trail.other_hops = [hop for hop in now.other_hops if hop.spelling != trail.spelling or hop.status is None]
     visit.findings = replace(answer.findings, dns_recheck=visit.findings.dns_recheck)

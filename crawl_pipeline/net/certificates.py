@@ -69,7 +69,7 @@ def read_certificates(files: Iterable[bytes]) -> list[x509.Certificate]:
     return found
 
 
-def read_fields(der: bytes) -> CertificateFields:
+def fields_of(der: bytes) -> CertificateFields:
     fields = CertificateFields()
     with if_readable():
         certificate = x509.load_der_x509_certificate(der)

@@ -211,10 +211,8 @@ class LineGauge:
         if not self._was_full(first):
             if not (since_cut and 0.8 * self._speed_before_cut < speed < 1.25 * self._speed_before_cut):
                 return None
-            self._speed_before_cut, self.peak = (
-                0,
-                (4 * self.peak[0], last.at),
-            )  # the line is wider than all we have seen
+            self._speed_before_cut = 0
+            self.peak = 4 * self.peak[0], last.at  # the line is wider than all we have seen
             return NO_LIMIT
         has_company = last.machine - first.machine > 1.5 * max(each.size for each in slow)
         if not (has_company and sum(each.size for each in slow) > (last.own - first.own) / 3):

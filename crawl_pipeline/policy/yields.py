@@ -51,9 +51,8 @@ class Patterns(NamedTuple):
     """A URL's own pattern, and the families of patterns that speak for that until it has been tried."""
 
     own: str
-    alike: (
-        str | None
-    )  #: those with the same parameters, or the same last segment. One alone counts within its top folder.
+    #: Those with the same parameters, or the same last segment. One alone counts within its top folder.
+    alike: str | None
     nearby: str | None  #: those with the same path and several parameters, or deep in the same top folder
 
 

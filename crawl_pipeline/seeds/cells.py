@@ -155,7 +155,7 @@ def find_layout(head: list[Cells], column: int | str | None, *, starts_with_head
     names = _names(header, data)
     columns = [[row[index] for row in data if index < len(row) and row[index]] for index in range(len(names))]
     address = _guess_address(names, columns) if column is None else named_column(names, column)
-    entries = [row for row in data if address < len(row) and is_address(row[address])]
+    entries = [row for row in data if address < len(row) and seems_address(row[address])]
     if not entries:
         raise Unreadable(f"column {names[address][:60]!r} has no URL or domain name in its first {HEAD_ROWS:,} rows")
     rank = _guess_rank(names if header else None, entries, address)
@@ -172,13 +172,13 @@ def as_for_layout(head: list[Cells]) -> list[Cells]:
     return [[first(cell.strip(SPACE)) for cell in row] for row in head]
 
 
-def is_address(cell: str) -> bool:
+def seems_address(cell: str) -> bool:
     """Says whether a cell looks like one. This only guides the layout: addresses.py decides what is valid."""
     return _ADDRESS.fullmatch(cell[:2000].strip(SPACE)) is not None
 
 
 def is_address_name(cell: str) -> bool:
-    return len(cell) < 60 and not is_address(cell) and _ADDRESS_NAME.fullmatch(_letters(cell)) is not None
+    return len(cell) < 60 and not seems_address(cell) and _ADDRESS_NAME.fullmatch(_letters(cell)) is not None
 
 
 def is_data(row: Cells) -> bool:
@@ -190,13 +190,13 @@ def is_data(row: Cells) -> bool:
 
 
 def address_counts(rows: list[Cells]) -> Counter[int]:
-    return Counter(index for row in rows if is_data(row) for index, cell in enumerate(row) if is_address(cell))
+    return Counter(index for row in rows if is_data(row) for index, cell in enumerate(row) if seems_address(cell))
 
 
 def _find_header(rows: list[Cells], counts: Counter[int], column: int | str | None) -> tuple[int | None, int]:
     """Returns the index of the header, if there is one, and of the first row of entries."""
     main = counts.most_common(1)[0][0]
-    found = [at for at, row in enumerate(rows) if is_data(row) and main < len(row) and is_address(row[main])]
+    found = [at for at, row in enumerate(rows) if is_data(row) and main < len(row) and seems_address(row[main])]
     first, typical = found[0], rows[found[len(found) // 2]]
     blanks = [at for at, row in enumerate(rows) if not any(row)]
 
@@ -259,7 +259,7 @@ def named_column(names: list[str], column: int | str) -> int:
 
 
 def _guess_address(names: list[str], columns: list[list[str]]) -> int:
-    counts = [sum(map(is_address, cells)) for cells in columns]
+    counts = [sum(map(seems_address, cells)) for cells in columns]
     mostly = [index for index, cells in enumerate(columns) if 2 * counts[index] >= len(cells) > 0]
     fullest = [index for index, count in enumerate(counts) if 2 * count >= max(counts)]
     candidates = (

@@ -13,9 +13,9 @@ from crawl_pipeline.seeds.cells import (
     address_counts,
     find_layout,
     in_batches,
-    is_address,
     is_address_name,
     is_data,
+    seems_address,
 )
 from crawl_pipeline.seeds.files import MAX_LINE, Unreadable
 
@@ -76,8 +76,8 @@ def _separator(head: list[str], column: int | str | None) -> str:
         return best if most > plain else _PLAIN
     # Each line reads as one URL, and also as a URL and further cells.
     rows = [row for row in samples[best] if is_data(row)]
-    entries = [row for row in rows if is_address(row[0])]
-    if _has_header(rows) or (len(rows[0]) > 1 and not is_address(rows[0][0])):
+    entries = [row for row in rows if seems_address(row[0])]
+    if _has_header(rows) or (len(rows[0]) > 1 and not seems_address(rows[0][0])):
         return best
     if is_address_name(rows[0][0]) or len({len(row) for row in entries}) > 1:
         return _PLAIN
@@ -94,12 +94,12 @@ def _addresses(rows: list[Cells]) -> int:
 
 
 def _has_header(rows: list[Cells]) -> bool:
-    titles = itertools.takewhile(lambda row: not any(map(is_address, row)), filter(is_data, rows))
+    titles = itertools.takewhile(lambda row: not any(map(seems_address, row)), filter(is_data, rows))
     return any(len(row) > 1 and any(map(is_address_name, row)) for row in titles)
 
 
 def _mostly_split(rows: list[Cells]) -> bool:
-    split = [len(row) > 1 for row in rows if is_data(row) and any(map(is_address, row))]
+    split = [len(row) > 1 for row in rows if is_data(row) and any(map(seems_address, row))]
     return 2 * sum(split) > len(split)
 
 

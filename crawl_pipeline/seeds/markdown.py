@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from crawl_pipeline.seeds.cells import HEAD_ROWS, Cells, CellTable, is_address
+from crawl_pipeline.seeds.cells import HEAD_ROWS, Cells, CellTable, seems_address
 from crawl_pipeline.seeds.delimited import most_addresses
 from crawl_pipeline.seeds.exports import attributes_of, link_table, without_comments
 from crawl_pipeline.seeds.several import starts_with_address
@@ -54,7 +54,7 @@ def _links(text: str, notes: Counter[str]) -> Iterator[Cells]:
         links = list(_inline_links(inline))
         if not links and earlier[-2] == "list_item_open" and inline:
             first = block.content.split()[0].strip("*_`,;:")
-            if is_address(first) and starts_with_address(first):
+            if seems_address(first) and starts_with_address(first):
                 links = [(first, "")]
             else:
                 notes["items without a link, passed over"] += 1

@@ -23,8 +23,8 @@ from crawl_pipeline.seeds.cells import (
     as_for_layout,
     find_layout,
     in_batches,
-    is_address,
     is_address_name,
+    seems_address,
 )
 from crawl_pipeline.seeds.files import MAX_COLUMNS, Unreadable
 from crawl_pipeline.seeds.hyperlinks import Place, cell_links, formula_link, meant, mentions
@@ -92,7 +92,7 @@ class _Sheet:
             for index, formula in enumerate(written):
                 if formula.startswith("=") and "HYPERLINK(" in formula.upper():
                     link = formula_link(formula, text_at)
-                    if link is None or is_address(link):  # Others lead to a cell, a file or a mailbox.
+                    if link is None or seems_address(link):  # Others lead to a cell, a file or a mailbox.
                         links[index] = link
             yield _LinkedRow(texts + [""] * (max(links, default=-1) + 1 - len(texts)), links)
             if number > HEAD_ROWS:
@@ -167,7 +167,7 @@ def _with_links(head: list[_LinkedRow]) -> list[Cells]:
     for index in {index for row in head for index in row.links}:
         column = [(row.texts[index], shown) for row, shown in zip(head, rows, strict=True) if index < len(shown)]
         texts = [text for text, _ in column if text]
-        name, first = next(((t, row) for t, row in column if is_address_name(t) or is_address(row[index])), ("", []))
+        name, first = next(((t, row) for t, row in column if is_address_name(t) or seems_address(row[index])), ("", []))
         if is_address_name(name) and texts.count(name) == 1 and texts[-1] != name:
             first[index] = name
     return rows

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from crawl_pipeline.net.certificates import read_fields
+from crawl_pipeline.net.certificates import fields_of
 from crawl_pipeline.policy.urls import split
 from crawl_pipeline.storage.ledger.changes import (
     CERTIFICATE,
@@ -66,7 +66,7 @@ class CertificateRows:
         for change in changes:
             if isinstance(change, Noted) and change.topic == CERTIFICATE:
                 der = msgspec.json.decode(change.value, type=bytes)
-                self._table.add(CERTIFICATES.new_row(sha256=change.key, der=der, **vars(read_fields(der))), len(der))
+                self._table.add(CERTIFICATES.new_row(sha256=change.key, der=der, **vars(fields_of(der))), len(der))
             elif isinstance(change, Attempted):
                 named.update(digest for server in _servers(change) for digest in server.chain)
         for digest in sorted(named - self._lost):

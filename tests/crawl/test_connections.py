@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots
 from crawl_pipeline.demo.web import expired_certificate
-from crawl_pipeline.net.certificates import CertificateFields, read_fields
+from crawl_pipeline.net.certificates import CertificateFields, fields_of
 from tests.crawl.test_issuers import issue
 from tests.crawl.test_spellings import by_scheme, hang_up
 from tests.trial import Trial
@@ -208,9 +208,9 @@ def test_what_a_certificate_says(crawled):
 
 def test_an_unreadable_field_costs_no_other():
     der = issue("a.test", authority=False).certificate.public_bytes(Encoding.DER)
-    fields = read_fields(der.replace(b"\x82\x06a.test", b"\x82\x06\xff.test"))
+    fields = fields_of(der.replace(b"\x82\x06a.test", b"\x82\x06\xff.test"))
     assert (fields.subject, fields.names, fields.key_type) == ("CN=a.test", None, "EC")
-    assert read_fields(der[:-1]) == CertificateFields()
+    assert fields_of(der[:-1]) == CertificateFields()
 
 
 def test_a_long_chain_is_kept_whole_and_one_past_the_limit_is_refused(crawled):

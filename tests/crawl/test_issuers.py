@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crawl_pipeline.demo.answers import in_turn, page, redirect, reply, robots
-from crawl_pipeline.net.certificates import missing_issuer_url, read_certificates, read_fields
+from crawl_pipeline.net.certificates import fields_of, missing_issuer_url, read_certificates
 from tests.trial import Trial
 from tests.web import Web
 
@@ -188,5 +188,5 @@ SAMPLE = issue("a.test", issue("ca"), at="http://ca.test/", authority=False).cer
 @given(st.integers(0, len(SAMPLE) - 1), st.binary(max_size=3))
 def test_a_damaged_certificate_is_read_or_passed_over(at, noise):
     read = read_certificates([damaged := SAMPLE[:at] + noise + SAMPLE[at + len(noise) :]])
-    assert not read or read_fields(damaged).key_type
+    assert not read or fields_of(damaged).key_type
     assert not read or (missing_issuer_url(read) or "http").lower().startswith("http")

@@ -55,11 +55,11 @@ class Served(NamedTuple):
 
 
 #: It returns None to refuse the request.
-Answer = Callable[[Asked], Awaitable[Served | None]]
+Responder = Callable[[Asked], Awaitable[Served | None]]
 
 
 @asynccontextmanager
-async def intercepting(browser: Browser, answer: Answer) -> AsyncIterator[None]:
+async def intercepting(browser: Browser, answer: Responder) -> AsyncIterator[None]:
     """Puts every request of the browser's pages, frames and workers to `answer`."""
     session, replies = await browser.new_browser_cdp_session(), set[asyncio.Task[None]]()
 
@@ -79,7 +79,7 @@ async def intercepting(browser: Browser, answer: Answer) -> AsyncIterator[None]:
     await session.detach()  # not after a failure, when the browser may be stuck and is killed
 
 
-async def _reply(session: CDPSession, event: dict[str, Any], answer: Answer) -> None:
+async def _reply(session: CDPSession, event: dict[str, Any], answer: Responder) -> None:
     request, which = event["request"], {"requestId": event["requestId"]}
     headers = dict(_well_formed(request["headers"].items()))
     kind = await _type_of(session, event, headers)
