@@ -13,8 +13,8 @@ from crawl_pipeline.errors import Busy, CrawlPipelineError, Interrupted, NotDue
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.resources.presence import add_tags
 from crawl_pipeline.resources.study import StoreResource, StudyResource, command_of
+from crawl_pipeline.signals import handling_stop_signals
 from crawl_pipeline.stages.context import Context
-from crawl_pipeline.stages.stopping import handling_stop_signals
 
 _TRY_AGAIN = "Launch this again once that is mended."
 _STOPPED = "Stopped on request. Nothing is lost."

@@ -34,7 +34,7 @@ def analyse(
 
 def _analyse_waves(context: "Context", waves: list["Manifest"], *, skip_pruned: bool) -> list[CrawlPipelineError]:
     """Brings the waves' results up to date, and shows them. Returns the failures, which hold up nothing else."""
-    from crawl_pipeline.stages.stopping import handling_stop_signals
+    from crawl_pipeline.signals import handling_stop_signals
     from crawl_pipeline.storage.store.base import Missing
 
     failures: list[CrawlPipelineError] = []

@@ -11,10 +11,9 @@ from crawl_pipeline.cli.finished import show_attrition
 from crawl_pipeline.cli.progress import ProgressDisplay
 from crawl_pipeline.cli.terminal import say
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
-from crawl_pipeline.runner.stopping import StopRequests
+from crawl_pipeline.signals import StopSignals, handling_stop_signals
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.pilot import run_pilot
-from crawl_pipeline.stages.stopping import handling_stop_signals
 from crawl_pipeline.storage.wave.machine import beating
 from crawl_pipeline.study.loading import load_for_pilot, setting_from
 
@@ -22,15 +21,15 @@ _REFRESH_SECONDS = 0.5
 
 
 def try_study(context: Context, size: int, assignments: list[str]) -> None:
-    file, requests = context.study.file, StopRequests()
+    file, signals = context.study.file, StopSignals()
     context = replace(context, study=load_for_pilot(file, dict(map(setting_from, assignments))))
 
     def on_signal(number: int, *_: object) -> None:
-        if not requests:
+        if not signals:
             _say_at_once("Finishing the requests in flight. Press Ctrl-C again to stop at once.")
-        requests.add(number)
+        signals.add(number)
         context.stop.set()
-        if requests.at_once:
+        if signals.at_once:
             _say_at_once("Stopped. The next pilot closes this one, and reports on it.")
             os._exit(Interrupted.exit_status)
 

@@ -62,7 +62,8 @@ def stop(
     ] = None,
 ) -> None:
     """Stop a wave on every machine. It returns when every shard has finished its requests and committed."""
-    from crawl_pipeline.stages.stopping import handling_stop_signals, stop_waves
+    from crawl_pipeline.signals import handling_stop_signals
+    from crawl_pipeline.stages.stopping import stop_waves
 
     context = open_study(study)
     with handling_stop_signals(lambda *_: context.stop.set()):

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from crawl_pipeline.errors import CrawlPipelineError
 from crawl_pipeline.resources.presence import has_runs
-from crawl_pipeline.runner.stopping import StopRequests
-from crawl_pipeline.stages.stopping import stop_signals
+from crawl_pipeline.signals import StopSignals, stop_signals
 
 #: Seconds that runs get to finish their requests and commit, and that Dagster's own services get to end.
 _RUN_GRACE, _SERVICE_GRACE = 120, 3
@@ -39,7 +38,7 @@ def serve(
     on_stop: Callable[[], None],
 ) -> None:
     """Runs the webserver and the daemon until a signal asks it to stop. A second Ctrl-C ends the wait for runs."""
-    stop = StopRequests()
+    stop = StopSignals()
     for number in stop_signals():
         signal.signal(number, stop.add)
     dagster = _start(instance, address, environment)

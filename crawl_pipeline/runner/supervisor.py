@@ -15,8 +15,8 @@ from crawl_pipeline.errors import BadInput, Busy, CrawlPipelineError, Interrupte
 from crawl_pipeline.policy.pacing import SHORT_SLEEP
 from crawl_pipeline.runner.capacity import capacity_now
 from crawl_pipeline.runner.instance import instance_folder, open_instance
-from crawl_pipeline.runner.stopping import StopRequests, noting_hang_ups
 from crawl_pipeline.runner.workers import Assignment, WorkerExit, Workers
+from crawl_pipeline.signals import StopSignals, noting_hang_ups, stop_signals
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.effort import read_effort
 from crawl_pipeline.stages.environment import current_setup
@@ -32,7 +32,7 @@ from crawl_pipeline.stages.planner import (
     plan_wave,
     room_for_workers,
 )
-from crawl_pipeline.stages.stopping import accept_start, stop_signals
+from crawl_pipeline.stages.stopping import accept_start
 from crawl_pipeline.storage.store.disk import check_room, local_faults
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.commands import Command, running_command
@@ -73,7 +73,7 @@ class _Supervisor:
     """Does for one command what the sensor and the run queue do for Dagster: it starts what is due and has room."""
 
     def __init__(
-        self, context: Context, wave: str, command: Command, display: Display, size: int | None, stop: StopRequests
+        self, context: Context, wave: str, command: Command, display: Display, size: int | None, stop: StopSignals
     ) -> None:
         self._context, self._wave, self._command, self._display, self._size = context, wave, command, display, size
         self._stop = stop

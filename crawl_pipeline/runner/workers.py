@@ -26,8 +26,8 @@ from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 from crawl_pipeline.processes import describe_exit, die_with
 from crawl_pipeline.resources.presence import present
 from crawl_pipeline.runner.instance import open_instance
+from crawl_pipeline.signals import stop_signals
 from crawl_pipeline.stages.planner import FailureKind, Step
-from crawl_pipeline.stages.stopping import stop_signals
 from crawl_pipeline.storage.wave.machine import Machine
 from crawl_pipeline.study import load_study
 

@@ -1,10 +1,8 @@
-"""The two ways to ask for a clean stop: a signal to one process, and a request in the store to a whole wave."""
+"""Stopping a whole wave by a request in the store: making one, heeding it, and lifting it."""
 
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 from crawl_pipeline.stages.context import Context, tidy
@@ -18,21 +16,6 @@ from crawl_pipeline.storage.wave.stops import lift_stop, read_stop, request_stop
 from crawl_pipeline.study import check_wave_name
 
 _REMIND_SECONDS = 15
-
-
-def stop_signals() -> list[signal.Signals]:
-    """Returns the signals that ask for a clean stop. A closed terminal's is among them, except under `nohup`."""
-    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    return [signal.SIGINT, signal.SIGTERM, *([] if is_nohup else [signal.SIGHUP])]
-
-
-@contextmanager
-def handling_stop_signals(handler: Callable[..., object]) -> Iterator[None]:
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in stop_signals():
-                stack.callback(signal.signal, number, signal.signal(number, handler))
-        yield
 
 
 def lift_earlier_stop(context: Context, wave: str) -> None:
