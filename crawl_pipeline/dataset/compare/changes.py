@@ -23,6 +23,7 @@ from crawl_pipeline.storage.ledger.changes import Kind
 from crawl_pipeline.study.settings import TextMethod
 from crawl_pipeline.tables.bins import Bins, by_hash
 from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.writing import write_part
 
 _KEPT = (
     *("url", "url_id", "site", "kind", "rank", "state", "reason", "status", "final_url"),
@@ -100,6 +101,14 @@ class Changes:
                 read = digests[side].take(number).rename({name: f"{name}_{side}" for name in DIGESTS})
                 paired = paired.join(read.drop("bin"), on="row", how="left")
             yield _judge(paired).sort("url")
+
+    def written(self) -> pl.LazyFrame:
+        """Writes all the rows to the scratch folder, and scans them."""
+        parts = []
+        for number, rows in enumerate(self):
+            parts.append(self._scratch / f"changes-{number}.parquet")
+            write_part(rows.cast(CHANGES.schema), parts[-1])
+        return pl.scan_parquet(parts, glob=False)
 
     def _pair(self, number: int) -> pl.DataFrame:
         before, after = (

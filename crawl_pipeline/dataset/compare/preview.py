@@ -5,7 +5,6 @@ from itertools import groupby
 from pathlib import Path
 
 import msgspec
-import polars as pl
 
 from crawl_pipeline.dataset.compare.changes import Changes
 from crawl_pipeline.dataset.compare.results import CAUSES, ChangeKind, differences_between, tally_of, top_sites
@@ -13,7 +12,6 @@ from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.report.changes import ChangedSite, ChangesSince
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.tables.wave_files import WaveFiles
-from crawl_pipeline.tables.writing import write_part
 
 #: About a minute's reading, which is as long as a wave should wait to be published.
 MOST_RECORDS = 30_000
@@ -32,11 +30,8 @@ def preview_changes(
     """Compares the wave of `files` with a published one. It tells changed from unchanged only if that is quick."""
     text = TextSource.of(before, after)._replace(method="fast")  # only bodies are counted here
     most = MOST_RECORDS if read_bodies else 0
-    changes, parts = Changes(WaveFiles.published(files.store, before), files, text, (), scratch, check_stop, most), []
-    for number, rows in enumerate(changes):
-        parts.append(scratch / f"changes-{number}.parquet")
-        write_part(rows, parts[-1])
-    table = pl.scan_parquet(parts, glob=False)
+    changes = Changes(WaveFiles.published(files.store, before), files, text, (), scratch, check_stop, most)
+    table = changes.written()
     counts = {change.value: 0 for change in ChangeKind} | dict(tally_of(table, "change"))
     unknown = () if changes.records_read == changes.records_needed and not changes.unread else _BY_BODY
     differences = groupby(differences_between(before, after), key=lambda each: each.kind)

@@ -72,6 +72,18 @@ PANEL = table(
 )
 
 
+_REACHED_IN_BOTH = col("change").is_in([ChangeKind.UNCHANGED.value, ChangeKind.CHANGED.value])
+#: The rows behind each of a comparison's counts.
+COUNTED = {kind.value: col("change") == kind.value for kind in ChangeKind} | {
+    "text_changed": col("text_changed"),
+    "headers_changed": col("headers_changed").list.len() > 0,
+    "final_url_changed": _REACHED_IN_BOTH & (col("final_url_before") != col("final_url_after")),
+    "stayed": col("listed_before") & col("listed_after"),
+    "left": col("listed_before") & ~col("listed_after"),
+    "joined": ~col("listed_before") & col("listed_after"),
+}
+
+
 class Side(msgspec.Struct):
     study: str
     wave: str
@@ -152,23 +164,15 @@ class Comparison(Versioned):
 
 
 def count_changes(changes: pl.LazyFrame, headers: Sequence[str]) -> Counts:
-    before, after, names = col("listed_before"), col("listed_after"), col("headers_changed")
-    reached = col("change").is_in([ChangeKind.UNCHANGED.value, ChangeKind.CHANGED.value])
-    totals = _sums(
-        changes,
-        **{change.value: col("change") == change.value for change in ChangeKind},
-        text_changed=col("text_changed"),
-        headers_changed=names.list.len() > 0,
-        final_url_changed=reached & (col("final_url_before") != col("final_url_after")),
-    )
-    by_header = tally_of(
-        changes.select(names).filter(names.list.len() > 0).explode("headers_changed"), "headers_changed"
-    )
+    totals = changes.select(holds.sum().alias(name) for name, holds in COUNTED.items())
+    counts = totals.collect(engine="streaming").row(0, named=True)
+    churn = Churn(*map(counts.pop, Churn.__struct_fields__))
+    names = changes.select("headers_changed").filter(COUNTED["headers_changed"]).explode("headers_changed")
     return Counts(
-        **totals,
-        by_header=dict.fromkeys(headers, 0) | dict(by_header),
+        **counts,
+        by_header=dict.fromkeys(headers, 0) | dict(tally_of(names, "headers_changed")),
         not_compared_by_cause=dict(tally_of(changes.drop_nulls("cause"), "cause")),
-        churn=Churn(**_sums(changes, stayed=before & after, left=before & ~after, joined=~before & after)),
+        churn=churn,
         reasons=[Transition(*row) for row in tally_of(changes, "reason_before", "reason_after")],
     )
 
@@ -192,11 +196,6 @@ def top_sites(changes: pl.LazyFrame) -> dict[str, list[TopSite]]:
         )
         top[change] = [TopSite(*row) for row in named.collect(engine="streaming").rows()]
     return top
-
-
-def _sums(rows: pl.LazyFrame, **flags: pl.Expr) -> dict[str, Any]:
-    sums = rows.select(flag.sum().alias(name) for name, flag in flags.items())
-    return sums.collect(engine="streaming").row(0, named=True)
 
 
 def tally_of(rows: pl.LazyFrame, *columns: str) -> list[Any]:

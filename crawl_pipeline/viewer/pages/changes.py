@@ -7,9 +7,9 @@ from starlette.responses import RedirectResponse, Response
 from crawl_pipeline.dataset.compare.comparing import Finished
 from crawl_pipeline.dataset.compare.results import differences_between
 from crawl_pipeline.dataset.lookup.capture import ShownCapture
-from crawl_pipeline.dataset.lookup.comparison import ComparedWaves
 from crawl_pipeline.dataset.lookup.waves import StoredWave
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.viewer.comparisons import ComparedWaves
 from crawl_pipeline.viewer.difference import MAX_LINES, difference
 from crawl_pipeline.viewer.paging import RowList, first_rows, listing, selection
 from crawl_pipeline.viewer.request import NoSuchPage, PageRequest
