@@ -9,6 +9,10 @@ from crawl_pipeline.cli.arguments import StudyFile, WaveOption, open_study
 from crawl_pipeline.cli.terminal import capitalised, columns, say, show
 from crawl_pipeline.errors import CrawlPipelineError, Interrupted
 
+if TYPE_CHECKING:
+    from crawl_pipeline.report.attrition import Attrition
+    from crawl_pipeline.stages.context import Context
+
 
 def extract(study: StudyFile, wave: WaveOption = None) -> None:
     """Add the pages and links tables to a finished wave, from its archive. Nothing is fetched."""
@@ -41,11 +45,6 @@ def extract(study: StudyFile, wave: WaveOption = None) -> None:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in unread.most_common())
         show(f"Could not be read: {reasons}. manifest.json names them, under stages.pages.")
     show(f"Files: {context.store.location(layout.published(manifest.wave))}")
-
-
-if TYPE_CHECKING:
-    from crawl_pipeline.report.attrition import Attrition
-    from crawl_pipeline.stages.context import Context
 
 
 def verify(study: StudyFile, wave: WaveOption = None) -> None:

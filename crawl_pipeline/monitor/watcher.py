@@ -20,7 +20,7 @@ from crawl_pipeline.storage.ledger.changes import AddressRests
 from crawl_pipeline.storage.ledger.watching import count_spread, read_rests
 from crawl_pipeline.storage.store.base import Conflict
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Progress, read_head
+from crawl_pipeline.storage.wave.heads import Progress, read_heads
 from crawl_pipeline.storage.wave.lease import Lease
 from crawl_pipeline.storage.wave.records import WaveStart
 from crawl_pipeline.study import StudySettings
@@ -97,8 +97,7 @@ class Watcher:
         with suppress(CrawlPipelineError, OSError):
             self._timeline.disk = working_disk(self._study, self._ledger.parent, progress)
             if self._store.free_bytes() is not None:
-                parts = map(layout.part_name, range(len(self._start.shards)))
-                heads = [read_head(self._store, self._start.wave, part) for part in parts]
+                heads = read_heads(self._store, self._start.wave, range(len(self._start.shards)))
                 self._store_disk = store_disk(self._study, self._store, self._start, heads)
 
     def _raise_alerts(self, now: float) -> bool:

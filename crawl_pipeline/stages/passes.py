@@ -22,7 +22,7 @@ from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.gate import open_gate
 from crawl_pipeline.storage.gate.load import LoadBoard
 from crawl_pipeline.storage.ledger.changes import HELD_BACK, PASS_ENDED, Settled, note
-from crawl_pipeline.storage.ledger.journal import Journal
+from crawl_pipeline.storage.ledger.journal import Journal, ledger_path
 from crawl_pipeline.storage.wave.heads import Progress, Stage, Summary
 from crawl_pipeline.study import StudySettings
 
@@ -157,7 +157,7 @@ def _watching(work: Work) -> Iterator[None]:
 
 def _watch(work: Work, before: Progress, began: float, ended: threading.Event) -> None:
     study, lease = work.context.study, work.lease
-    ledger = work.scratch.parent / "journal" / f"{lease.head.ledger}.sqlite"
+    ledger = ledger_path(work.scratch.parent, lease.head.ledger)
     try:
         watcher = Watcher(study, work.start, work.shard, lease, ledger, began)
         watcher.tick(before, began)

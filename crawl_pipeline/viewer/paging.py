@@ -77,10 +77,6 @@ def first_rows(rows: pl.LazyFrame, order: Sequence[str], count: int) -> pl.DataF
     return rows.sort(order, nulls_last=True, maintain_order=True).head(count).collect()
 
 
-def height_of(rows: pl.LazyFrame) -> int:
-    return int(rows.select(pl.len()).collect().item())
-
-
 class RowList(NamedTuple):
     """Rows to list, and how."""
 

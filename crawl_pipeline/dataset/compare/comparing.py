@@ -39,6 +39,7 @@ from crawl_pipeline.tables.wave_files import WaveFiles, scan_stored
 from crawl_pipeline.tables.writing import TableWriter
 
 FOLDER = "comparisons"
+#: Part of every comparison's name. It stays 1, so that those of release 1.0 are still found.
 _FIRST_FORMAT = 1
 
 

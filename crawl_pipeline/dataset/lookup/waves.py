@@ -12,10 +12,11 @@ import polars as pl
 from crawl_pipeline.dataset.lookup.replay import Replay, segment_path
 from crawl_pipeline.dataset.lookup.segments import shard_segments
 from crawl_pipeline.errors import BadInput
+from crawl_pipeline.storage.ledger.journal import ledger_path
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.catalogue import Catalogue
-from crawl_pipeline.storage.wave.heads import Head, Stage, read_head
+from crawl_pipeline.storage.wave.heads import Head, Stage, read_heads
 from crawl_pipeline.storage.wave.machine import Machine
 from crawl_pipeline.storage.wave.records import (
     Manifest,
@@ -112,29 +113,24 @@ class StoredWave:
             return Excerpt(**vars(WaveFiles.published(self.store, self.manifest)))
         if not (start := self.start):
             return Excerpt(self.store, self.name, {})
-        keys: dict[str, str] = {}
+        heads, keys, unpacked = read_heads(self.store, self.name, range(len(start.shards))), dict[str, str](), []
+        for shard, head in enumerate(heads):
+            if packed := head.stages.get(Stage.WARC_FILES):
+                keys |= {path: file.key for path, file in packed.files.items()}
+            else:
+                unpacked.append(shard)
 
         def replay(shard: int) -> dict[str, pl.DataFrame]:
             part = layout.part_name(shard)
-            ledger = Machine(self.study).folder(self.name, part) / "journal" / f"{heads[shard].ledger}.sqlite"
+            ledger = ledger_path(Machine(self.study).folder(self.name, part), heads[shard].ledger)
             sealed, segments = shard_segments(self.store, start, part, ledger)
             keys.update({segment_path(shard, segment.number): segment.warc for segment in sealed})
             return Replay(self.store, start, shard, segments, site).rows()
 
+        taken = unpacked if site else _as_many_as_fit(unpacked, heads, start)
         with ThreadPoolExecutor(READS_AT_ONCE if self.store.is_remote else 1) as pool:
-            heads = list(pool.map(self._head, range(len(start.shards))))
-            unpacked = []
-            for shard, head in enumerate(heads):
-                if packed := head.stages.get(Stage.WARC_FILES):
-                    keys |= {path: file.key for path, file in packed.files.items()}
-                else:
-                    unpacked.append(shard)
-            taken = unpacked if site else _as_many_as_fit(unpacked, heads, start)
             replayed = list(pool.map(replay, taken))
         return Excerpt(self.store, self.name, keys, replayed=replayed, shards_left_out=len(unpacked) - len(taken))
-
-    def _head(self, shard: int) -> Head:
-        return read_head(self.store, self.name, layout.part_name(shard))
 
 
 def _as_many_as_fit(shards: list[int], heads: list[Head], start: WaveStart) -> list[int]:

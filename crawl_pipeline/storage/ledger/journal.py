@@ -27,6 +27,7 @@ from crawl_pipeline.storage.store.base import Missing, Store
 from crawl_pipeline.storage.wave.heads import Gap, Head, SealedSegment, segment_keys
 from crawl_pipeline.storage.wave.lease import Lease
 
+_FOLDER = "journal"
 _LOSSES_BEFORE_WATCHING = 2
 #: It costs a write to the store for each group of requests, so it lasts only until the lost work has been repeated.
 _WATCH_SECONDS = 180
@@ -38,11 +39,16 @@ class SegmentDamaged(OwnFault):
     """A sealed segment or its changes are missing, or not as they were written. The frame repairs the shard."""
 
 
+def ledger_path(folder: Path, name: str | None) -> Path:
+    """Names the file of a head's `ledger`, in its shard's folder on this machine."""
+    return folder / _FOLDER / f"{name}.sqlite"
+
+
 class Journal:
     """A shard's ledger and open segment, under its lease. Opening one recovers from whatever ended the last owner."""
 
     def __init__(self, lease: Lease, folder: Path, seeds: Callable[[], Iterable[Sequence[Any]]]) -> None:
-        self.lease, self.folder = lease, folder / "journal"
+        self.lease, self.folder = lease, folder / _FOLDER
         reused = self._reuse()
         self.ledger = reused or self._rebuild(seeds())
         self.requests = RequestCount(self.folder / "requests")
@@ -121,7 +127,7 @@ class Journal:
 
     def _reuse(self) -> "CrashCountingLedger | None":
         """Opens the local ledger, if nobody has owned the shard with another one since, and it is whole."""
-        path = self.folder / f"{self.lease.head.ledger}.sqlite"
+        path = ledger_path(self.folder.parent, self.lease.head.ledger)
         if not path.exists():
             return None
         try:
@@ -149,7 +155,7 @@ class Journal:
         shutil.rmtree(self.folder, ignore_errors=True)
         disk.make_folder(self.folder)
         lease, name = self.lease, uuid.uuid4().hex
-        path = self.folder / f"{name}.sqlite"
+        path = ledger_path(self.folder.parent, name)
         with closing(Ledger(path)) as ledger:  # closing checkpoints it, which makes it durable
             ledger.add_seeds(seeds)
             for segment in lease.head.segments(lease.wave, lease.part):

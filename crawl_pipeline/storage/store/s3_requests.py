@@ -18,7 +18,15 @@ from botocore.awsrequest import AWSRequest
 from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.storage.store.base import CHUNK, Missing
 
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+    from mypy_boto3_s3.type_defs import CompletedPartTypeDef
+
+
 T = TypeVar("T")
+
+#: The size of the first parts of an upload.
+PART = 8 << 20
 
 #: What a key that does not exist is called, in answer to GET and to HEAD.
 ABSENT = ("NoSuchKey", "404")
@@ -127,14 +135,6 @@ def _may_pass(error: Exception) -> bool:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
         return _code(error) in _PASSING or status in (408, 429) or (status >= 500 and status != 501)
     return isinstance(error, _NETWORK)
-
-
-if TYPE_CHECKING:
-    from mypy_boto3_s3 import S3Client
-    from mypy_boto3_s3.type_defs import CompletedPartTypeDef
-
-
-PART = 8 << 20
 
 
 class S3Object:

@@ -11,7 +11,8 @@ from crawl_pipeline.dataset.lookup.subject import Subject
 from crawl_pipeline.dataset.lookup.trace import REQUESTS, Trace, UrlStory
 from crawl_pipeline.dataset.lookup.waves import READS_AT_ONCE, ListedWave, list_waves
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.viewer.paging import URL_COLUMNS, URL_ORDER, Pager, RowList, first_rows, height_of, listing
+from crawl_pipeline.report.attrition import height
+from crawl_pipeline.viewer.paging import URL_COLUMNS, URL_ORDER, Pager, RowList, first_rows, listing
 from crawl_pipeline.viewer.request import NoSuchPage, PageRequest
 
 WAVES_PER_PAGE = 12
@@ -100,4 +101,4 @@ def _section(request: PageRequest, wave: ListedWave, subject: Subject) -> _WaveS
 
 def _some(rows: pl.LazyFrame, order: tuple[str, ...]) -> _Some:
     first = first_rows(rows, order, _ROWS)
-    return _Some(first.to_dicts(), height_of(rows) if first.height == _ROWS else first.height)
+    return _Some(first.to_dicts(), height(rows) if first.height == _ROWS else first.height)
