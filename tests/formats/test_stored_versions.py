@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from crawl_pipeline.api import open_study
+from crawl_pipeline.dataset.compare.releases import rules_of
 from crawl_pipeline.dataset.compare.results import differences_between
 from crawl_pipeline.dataset.compare.text_source import TextSource
 from crawl_pipeline.demo.answers import page
@@ -14,6 +15,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.client import Client
 from crawl_pipeline.stages.work import Work
 from crawl_pipeline.storage.formats import FORMAT_VERSION
+from crawl_pipeline.storage.wave.records import read_manifest
 from crawl_pipeline.tables import writing
 from crawl_pipeline.tables.schemas.content import PAGES
 from crawl_pipeline.tables.writing import write_part
@@ -151,6 +153,14 @@ def test_a_comparison_warns_of_the_rules_that_have_changed(trial, version):
         assert ("unlinked pages" in rules) == (version == 1) and "feed items" not in rules
     assert version > 1 or rules["unlinked pages"] == ["left alone", "tried again"]
     assert ("docs/upgrading.md" in trial.command("compare", "study.yaml", "finished", "new").stdout) == (version == 1)
+
+
+@FIRST_ONLY
+@pytest.mark.parametrize("focus", [{}, {"focus.terms": ["maps"]}, {"focus.function": "score.py:score"}])
+def test_the_text_for_focus_is_a_changed_rule_only_where_there_is_a_focus(trial, focus):
+    wave = read_manifest(trial.context().store, "finished")
+    wave.settings |= focus
+    assert rules_of(wave)[0].get("text for focus") == ("by block rules" if focus else None)
 
 
 @FIRST_ONLY

@@ -21,6 +21,9 @@ _RULES = {
     "crawl-delay groups": _ChangedRule("lift the rules for *", "keep them"),
     "order of pages": _ChangedRule("breadth first", "content first, each once", lambda wave: wave["mode"] == "site"),
     "unlinked pages": _ChangedRule("left alone", "tried again", lambda wave: wave["mode"] == "site"),
+    "text for focus": _ChangedRule(
+        "by block rules", "the fast text", lambda wave: wave["focus.terms"] or wave["focus.function"]
+    ),
     "feed items": _ChangedRule("one for each link", "all, with enclosures", lambda wave: wave["mode"] == "feed"),
     "requisites": _ChangedRule("plain ones", "also lazy, SVG and modules", lambda wave: wave["requisites"]),
     "rendering": _ChangedRule("without CORS", "with CORS, and no pop-ups", lambda wave: wave["render"] != "never"),
