@@ -134,6 +134,7 @@ class SimulatedWave:
             },
             closed=False,
             files=[],
+            first_files=[],
             finished_at=datetime.fromtimestamp(self.seconds, UTC),
         )
         files = SimpleNamespace(scan=lambda _: table.lazy(), keys={"attrition.json": "none"}, store={})

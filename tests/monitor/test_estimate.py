@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from crawl_pipeline.cli import app
-from crawl_pipeline.demo.answers import page, redirect, reply, slowly
+from crawl_pipeline.demo.answers import hang, page, redirect, reply, slowly
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.monitor.estimate.assumptions import Assumptions
 from crawl_pipeline.monitor.estimate.duration import Fleet
@@ -152,6 +152,27 @@ def test_a_pinned_list_stays_pinned_although_a_later_release_would_read_it_other
     found = plan(trial)
     assert found["seeds"] == 2 and not any("pinned" in warning for warning in found["warnings"])
     assert trial.crawl("w2").manifest.seeds == trial.wave("w1").manifest.seeds
+
+
+def test_a_pilot_that_met_a_timeout_is_not_said_to_have_met_no_silence(web, study):
+    for name in SITES:
+        web.site(name, {"/": page(name)})
+    web.site(SITES[0], {"/": hang})
+    trial = study(SITES, fetch={"timeout": "30s"}, retry={"attempts": 3})
+    changes = ("--set=seeds.top=4", "--set=fetch.timeout=1s", "--set=retry.attempts=1")
+    assert "timeout" in trial.command("run", "study.yaml", "--pilot", "4", *changes).stdout
+    found = plan(trial)
+    assert not [warning for warning in found["warnings"] if "No host was silent" in warning]
+    assert {each["name"]: each["value"] for each in found["assumptions"]}["silent_hosts"] == 0.25
+
+
+def test_a_pruned_wave_still_shows_how_much_disk_the_next_one_needs(web, study):
+    web.site(SITES[0], {"/": page("text")})
+    trial = study(SITES[:1])
+    trial.crawl()
+    before = plan(trial)["stored_bytes"]
+    assert trial.command("prune", "study.yaml", "--wave", "w1", "--yes").returncode == 0
+    assert plan(trial)["stored_bytes"] == before
 
 
 def test_a_bucket_and_a_proxy_are_on_the_bill(study):

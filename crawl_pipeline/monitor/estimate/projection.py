@@ -71,7 +71,7 @@ def _from_precedent(study: StudySettings, hosts: pl.DataFrame, precedent: Preced
     strangers = _at_depth(strangers.filter(pl.col("count") > 0), study)
 
     assume.given("known_hosts", len(hosts) - len(others), f"of {len(hosts):,}; the rest are like them", precedent.name)
-    silent = lanes.filter(pl.col("pass") == 1, pl.col("silence").is_not_null())
+    silent = lanes.filter(pl.col("pass") == 1, pl.col("timeouts") > 0)
     assume.given("silent_hosts", len(silent) / len(seen), "of all: they cost timeouts", precedent.name)
     if precedent.settings["shards"] != study.shards:
         known = known.with_columns(shard=pl.col("site").hash() % study.shards)

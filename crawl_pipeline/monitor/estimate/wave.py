@@ -29,8 +29,10 @@ from crawl_pipeline.tables.wave_files import WaveFiles
 
 #: A host dominates if it needs this share of the time that capacity needs for all, and more than so many seconds.
 _DOMINANT, _NOTICEABLE = 0.8, 60
-#: On S3, each second: a worker's heartbeats, seals and timeline; and what `run` reads of each shard.
-_WRITES_PER_WORKER, _READS_PER_SHARD = 1 / 5 + 4 / 60, 1.5
+#: On S3, each second: a worker's heartbeats, seals and timeline.
+_WRITES_PER_WORKER = 1 / 5 + 4 / 60
+#: And what `run` reads: a few records and a listing to plan by, and each shard's head every 2 s to show progress.
+_READS_PER_MACHINE, _READS_PER_SHARD = 5, 0.5
 _WRITES_PER_REQUEST = 3 / 1000
 
 
@@ -149,7 +151,7 @@ def _bill(
     sent = requests * assume.given("sent_per_request", 2000, "bytes, with TLS and TCP", "default")
     to_store = 0.0
     if is_url(study.store):
-        pace = at_once * _WRITES_PER_WORKER + machines * study.shards * _READS_PER_SHARD
+        pace = at_once * _WRITES_PER_WORKER + machines * (_READS_PER_MACHINE + study.shards * _READS_PER_SHARD)
         to_store = seconds * assume.given("store_requests", pace, "a second", "workers and shards")
         to_store += requests * _WRITES_PER_REQUEST
     return study.prices.cost(
