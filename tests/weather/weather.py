@@ -68,6 +68,7 @@ class Day:
         self.web, self.sites, self.timeout, self.retry_wait, self.seed = web, sites, timeout, timeout, seed
         #: By shard, the pass that it is in or waiting for.
         self.passes = [1] * SHARDS
+        self._waits = [set() for _ in range(SHARDS)]
         self.is_fetching = True
         self.expected = populate(web, sites, lambda host: self.passes[shard_of(site_of(host), SHARDS)])
         web.dns_faults.append(lambda name: RCODE.SERVFAIL if "lame-" in name else None)
@@ -91,7 +92,7 @@ class Day:
             while self.is_fetching and self.process.poll() is None and time.monotonic() < began + LONGEST_DAY:
                 time.sleep(0.1)
                 heads = [read_head(store, "w1", layout.part_name(shard)) for shard in range(SHARDS)]
-                self.passes = [self._pass_of(shard) for shard in range(SHARDS)]
+                self.passes = [self._pass_of(shard, head) for shard, head in enumerate(heads)]
                 self.is_fetching = any(Stage.RETRY_PASSES not in head.stages for head in heads)
             self.is_fetching = False
             status = self.process.wait(300)
@@ -100,14 +101,15 @@ class Day:
         assert status == 0, (self.trial.folder / "log").read_text()[-3000:]
         return self._result(time.monotonic() - began)
 
-    def _pass_of(self, shard):
-        """From its ledger, since a short pass may come and go between two heartbeats."""
+    def _pass_of(self, shard, head):
+        """From its ledger, or from the waits that its head has shown if that is later: either may miss a pass."""
+        self._waits[shard] |= {head.not_before} - {None}
         number, query = self.passes[shard], "SELECT min(round) FROM urls WHERE state = 'pending'"
         with suppress(OSError, sqlite3.Error):
             for path in (self._machine.folder("w1", layout.part_name(shard)) / "journal").glob("*.sqlite"):
                 with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True, timeout=0.1)) as ledger:
                     number = ledger.execute(query).fetchone()[0] or number
-        return number
+        return max(number, 1 + len(self._waits[shard]))
 
     def _result(self, seconds):
         wave = self.trial.wave()
