@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -34,7 +33,7 @@ from crawl_pipeline.tables.schemas import TABLES
 from crawl_pipeline.tables.schemas.content import LINKS, PAGES
 from crawl_pipeline.tables.schemas.derived import RANKS, ROBOTS, SEED_PATHS
 from crawl_pipeline.tables.schemas.table import BIG, Column, Table
-from crawl_pipeline.tables.seed_paths import seed_paths
+from crawl_pipeline.tables.seed_paths import all_seed_paths
 from crawl_pipeline.tables.wave_files import WaveFiles, scan_stored
 from crawl_pipeline.tables.writing import TableWriter
 
@@ -155,8 +154,7 @@ def _brought_up_to_date(wave: WaveTables, table: Table, stored: Parts) -> Parts:
 def _derived(wave: WaveTables) -> Iterator[Offer]:
     """Offers the tables that follow from those files, whichever release stored them."""
     if paths := recorded_paths(wave.manifest.settings):
-        of_each = partial(seed_paths, wave.files)
-        yield Offer(SEED_PATHS, lambda: _written(wave, SEED_PATHS, chain.from_iterable(map(of_each, paths))))
+        yield Offer(SEED_PATHS, lambda: _written(wave, SEED_PATHS, all_seed_paths(wave.files, paths)))
     yield Offer(ROBOTS, lambda: _written(wave, ROBOTS, robots(wave.files)))
     yield Offer(RANKS, lambda: _written(wave, RANKS, ranks(wave.files)))
 

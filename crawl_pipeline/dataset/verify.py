@@ -14,7 +14,7 @@ from crawl_pipeline.errors import OwnFault
 from crawl_pipeline.net.content import read_response
 from crawl_pipeline.report.attrition import height, read_attrition, tally
 from crawl_pipeline.report.counts import IS_SEED
-from crawl_pipeline.storage.store.base import MANIFEST, Missing, Store
+from crawl_pipeline.storage.store.base import MANIFEST, Missing, Store, digest_of
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.tables.schemas import TABLES
@@ -52,9 +52,8 @@ def verify_wave(store: Store, manifest: Manifest) -> list[Problem]:
 def checked_copy(store: Store, folder: str, file: ListedFile, scratch: Path) -> Iterator[Path]:
     """Gives a listed file to make a new one from, unless it is damaged: a new checksum must not vouch for that."""
     with store.local_copy(key := f"{folder}/{file.path}", scratch) as copy:
-        with copy.open("rb") as opened:
-            if hashlib.file_digest(opened, "sha256").hexdigest() != file.sha256:
-                raise OwnFault(f"{store.location(key)} is damaged. Restore it from a backup first.")
+        if digest_of(copy) != file.sha256:
+            raise OwnFault(f"{store.location(key)} is damaged. Restore it from a backup first.")
         yield copy
 
 

@@ -1,6 +1,5 @@
 """Finding a study's list, and telling whether it is the one that was pinned."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from crawl_pipeline.seeds.downloading import download
 from crawl_pipeline.seeds.entries import fingerprint_of, read_strata
 from crawl_pipeline.seeds.files import Unreadable
 from crawl_pipeline.storage.formats import fingerprint
-from crawl_pipeline.storage.store.base import Missing, Store
+from crawl_pipeline.storage.store.base import Missing, Store, digest_of
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.catalogue import Catalogue
 from crawl_pipeline.storage.wave.records import PinnedList, Stratum, read_start, unfinished_waves
@@ -84,11 +83,6 @@ def strata_of(store: Store, pinned: PinnedList) -> list[Stratum] | None:
         strata = read_strata(copy, seeds, Path(scratch))
         return strata if not strata or sum(each.drawn for each in strata) == pinned.rows else None
     return None
-
-
-def digest_of(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def selection_of(study: StudySettings) -> dict[str, Any]:

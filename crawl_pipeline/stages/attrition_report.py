@@ -89,7 +89,7 @@ def _keep(work: Work, name: str, data: bytes) -> None:
 
 
 def _listed(work: Work) -> list[ListedFile]:
-    return [ListedFile(path, file.size, file.sha256) for path, file in sorted(work.files.items())]
+    return [ListedFile.of(path, file) for path, file in sorted(work.files.items())]
 
 
 def _manifest(study: str, start: WaveStart, shards: list[Head], whole: Head) -> Manifest:

@@ -25,14 +25,14 @@ from crawl_pipeline.policy.scope import Terms
 from crawl_pipeline.policy.urls import without_credentials
 from crawl_pipeline.seeds import read_list, split_into_shards
 from crawl_pipeline.seeds.entries import SeedList, draw_for_pilot
-from crawl_pipeline.seeds.pinning import digest_of, list_file, pinned_entries, selection_of, still_pinned
+from crawl_pipeline.seeds.pinning import list_file, pinned_entries, selection_of, still_pinned
 from crawl_pipeline.stages.analyses import check_analyses
 from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.removing import await_removal
 from crawl_pipeline.stages.stopping import accept_start
 from crawl_pipeline.stages.work import check_same_settings
 from crawl_pipeline.storage.formats import encode, fingerprint, load
-from crawl_pipeline.storage.store.base import Conflict
+from crawl_pipeline.storage.store.base import Conflict, digest_of
 from crawl_pipeline.storage.store.disk import local_faults
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.catalogue import Catalogue

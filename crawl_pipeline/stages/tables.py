@@ -45,7 +45,7 @@ def add_to_published(published: Manifest, work: Work) -> Summary:
         about_pages = {name: value for name, value in commit.summary.items() if name != "feeds"}
         manifest.stages[Stage.PAGES][layout.part_name(shard)] |= about_pages
     for files in filter(None, (manifest.files, manifest.first_files)):
-        files += [ListedFile(path, file.size, file.sha256) for path, file in work.files.items()]
+        files += [ListedFile.of(path, file) for path, file in work.files.items()]
         files.sort(key=lambda file: file.path)
 
     work.lease.update()  # a worker that has been replaced stops here

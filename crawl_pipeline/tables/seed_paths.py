@@ -49,6 +49,10 @@ _MAY_BE_BLANK = 64
 _IS_REACHED = col("reason") == Reason.OK.value
 
 
+def all_seed_paths(files: WaveFiles, paths: list[FurtherPath]) -> Iterator[pl.DataFrame]:
+    return (rows for path in paths for rows in seed_paths(files, path))
+
+
 def seed_paths(files: WaveFiles, path: FurtherPath) -> Iterator[pl.DataFrame]:
     """Yields the rows of one path, in batches. A wave that has lost records has them stored, from when it had all."""
     if files.keys_in(SEED_PATHS.name):

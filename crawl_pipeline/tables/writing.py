@@ -1,6 +1,6 @@
 """Writing a table of any length in bounded memory, as numbered Parquet files."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,14 @@ class TableWriter:
         write_part(pl.concat(self._frames), path)
         self._keep(f"{self._table.name}/{self._stem}-{self._written:05d}.parquet", path)
         self._frames, self._written = [], self._written + 1
+
+
+def write_parts(table: Table, frames: Iterable[pl.DataFrame], scratch: Path, keep: Callable[[str, Path], None]) -> None:
+    """Writes a whole table from its frames."""
+    writer = TableWriter(table, "part", scratch, keep)
+    for frame in frames:
+        writer.add_frame(frame)
+    writer.close()
 
 
 def write_part(rows: pl.DataFrame, path: Path) -> None:

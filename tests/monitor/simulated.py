@@ -133,8 +133,7 @@ class SimulatedWave:
                 },
             },
             closed=False,
-            files=[],
-            first_files=[],
+            files_as_published=[],
             finished_at=datetime.fromtimestamp(self.seconds, UTC),
         )
         files = SimpleNamespace(scan=lambda _: table.lazy(), keys={"attrition.json": "none"}, store={})

@@ -132,7 +132,7 @@ class WaveResults:
         own = f"{result.generation}-{uuid.uuid4().hex[:12]}"
         try:
             stored = {name: store.put_listed(f"{folder}/{own}/{name}", path) for name, path in files.items()}
-            result.files = [ListedFile(f"{own}/{name}", file.size, file.sha256) for name, file in stored.items()]
+            result.files = [ListedFile.of(f"{own}/{name}", file) for name, file in stored.items()]
             store.swap(f"{folder}/{RECORD}", encode(result), version)
         except (Conflict, OwnFault):
             if (now := self._read(result.name))[1] == version or now[0] == result:

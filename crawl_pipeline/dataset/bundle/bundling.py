@@ -15,9 +15,8 @@ from crawl_pipeline.dataset.compare.comparing import Finished, stored_comparison
 from crawl_pipeline.dataset.export.files import scratch_folder
 from crawl_pipeline.errors import BadInput, Busy, OwnFault
 from crawl_pipeline.report.writeup.documents import render
-from crawl_pipeline.seeds.pinning import digest_of
 from crawl_pipeline.storage.store import disk
-from crawl_pipeline.storage.store.base import UNFINISHED, Store
+from crawl_pipeline.storage.store.base import UNFINISHED, Store, digest_of
 from crawl_pipeline.storage.store.local import LocalStore
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finished_waves

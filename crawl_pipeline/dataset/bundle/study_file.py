@@ -14,9 +14,9 @@ import yaml
 from crawl_pipeline.dataset.analyses.results import Result
 from crawl_pipeline.dataset.export.files import write_table
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.seeds.pinning import digest_of, pinned_entries, selection_of, strata_of
+from crawl_pipeline.seeds.pinning import pinned_entries, selection_of, strata_of
 from crawl_pipeline.storage.formats import encode
-from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.store.base import Store, digest_of
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import PinnedList, StudyRecord
 from crawl_pipeline.study import StudySettings, load_study

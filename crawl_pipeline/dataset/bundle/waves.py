@@ -23,9 +23,9 @@ from crawl_pipeline.storage.wave.records import ListedFile, Manifest
 from crawl_pipeline.storage.wave.removals import Removal, RemovalKind
 from crawl_pipeline.study.paths import recorded_paths
 from crawl_pipeline.tables.schemas.derived import ROBOTS, SEED_PATHS
-from crawl_pipeline.tables.seed_paths import seed_paths
+from crawl_pipeline.tables.seed_paths import all_seed_paths
 from crawl_pipeline.tables.wave_files import ORIGINALS, WaveFiles
-from crawl_pipeline.tables.writing import TableWriter, write_part
+from crawl_pipeline.tables.writing import write_part, write_parts
 
 #: The folders and columns that hold bodies or the words of pages.
 _CONTENT_FOLDERS = ("warc", "cdxj", ORIGINALS, ROBOTS.name)
@@ -62,18 +62,18 @@ class WaveCopier:
             top = file.path.partition("/")[0]
             if top != "cdxj" and (self.with_content or top not in _CONTENT_FOLDERS):
                 with checked_copy(self.source, folder, file, self.scratch) as original:
-                    copied.append(_listed(file.path, self._copy_file(manifest.wave, file.path, original)))
+                    copied.append(ListedFile.of(file.path, self._copy_file(manifest.wave, file.path, original)))
         if manifest.paths("cdxj") and self.with_content:
             files = WaveFiles(self.target, manifest.wave, {file.path: f"{folder}/{file.path}" for file in copied})
             with self.target.writer(f"{folder}/cdxj/index.cdxj") as writer:
                 for line in files.cdxj(self.scratch):
                     writer.write(line)
-            copied.append(_listed("cdxj/index.cdxj", writer.file))
+            copied.append(ListedFile.of("cdxj/index.cdxj", writer.file))
         elif not manifest.paths(SEED_PATHS.name):
             copied += self._seed_paths(manifest)
 
         masked.seeds.strata = strata_of(self.source, manifest.seeds)
-        masked.first_files, masked.files = manifest.first_files or manifest.files, sorted(copied, key=lambda f: f.path)
+        masked.first_files, masked.files = manifest.files_as_published, sorted(copied, key=lambda f: f.path)
         for removal in masked.removals:  # to name them would give away part of the opt-out list
             removal.subject = "a site" if removal.kind == RemovalKind.FORGET else removal.subject
         lost_archive = "" if self.with_content else manifest.wave
@@ -149,16 +149,11 @@ class WaveCopier:
         folder, listed = layout.published(manifest.wave), list[ListedFile]()
 
         def keep(path: str, file: Path) -> None:
-            listed.append(_listed(path, self._store(f"{folder}/{path}", file.read_bytes())))
+            listed.append(ListedFile.of(path, self._store(f"{folder}/{path}", file.read_bytes())))
 
         if paths := recorded_paths(manifest.settings):
-            files, rows = (
-                WaveFiles.published(self.source, manifest),
-                TableWriter(SEED_PATHS, "part", self.scratch, keep),
-            )
-            for frame in (frame for path in paths for frame in seed_paths(files, path)):
-                rows.add_frame(frame)
-            rows.close()
+            rows = all_seed_paths(WaveFiles.published(self.source, manifest), paths)
+            write_parts(SEED_PATHS, rows, self.scratch, keep)
         return listed
 
     def _copy_result(self, folder: str, result: Result) -> None:
@@ -171,7 +166,7 @@ class WaveCopier:
                     stored = self._store_rows(f"{folder}/{file.path}", rows.with_columns(col("error").replace(errors)))
                 else:
                     stored = self._store(f"{folder}/{file.path}", original.read_bytes())
-            copied.append(_listed(file.path, stored))
+            copied.append(ListedFile.of(file.path, stored))
         first_errors = [(url, hidden(error)) for url, error in result.first_errors]
         self._store(
             f"{folder}/{RECORD}", encode(msgspec.structs.replace(result, files=copied, first_errors=first_errors))
@@ -185,7 +180,3 @@ class WaveCopier:
         with self.target.writer(key) as writer:
             writer.write(data)
         return writer.file
-
-
-def _listed(path: str, stored: StoredFile) -> ListedFile:
-    return ListedFile(path, stored.size, stored.sha256)

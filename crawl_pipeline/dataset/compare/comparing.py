@@ -36,7 +36,7 @@ from crawl_pipeline.storage.wave.records import ListedFile, Manifest, finished_w
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.bins import Bins, by_hash
 from crawl_pipeline.tables.wave_files import WaveFiles, scan_stored
-from crawl_pipeline.tables.writing import TableWriter
+from crawl_pipeline.tables.writing import TableWriter, write_parts
 
 FOLDER = "comparisons"
 #: Part of every comparison's name. It stays 1, so that those of release 1.0 are still found.
@@ -168,7 +168,7 @@ def _inputs(study: StudySettings, before: Finished, after: Finished) -> tuple[st
     panel, headers = _panel_waves(before, after), compared_headers(study)
     # A wave's files are among the inputs because `pages` can be added to a finished wave. What has been taken away is
     # not, since a comparison of the whole waves is the better one.
-    files = (wave.manifest.first_files or wave.manifest.files for wave in (before, after))
+    files = (wave.manifest.files_as_published for wave in (before, after))
     inputs = [_FIRST_FORMAT, headers, [wave.side for wave in panel], *files]
     if any(wave.manifest.closed for wave in panel):  # release 1.0 took their cancelled retries for failures
         inputs.append("closed")
@@ -204,10 +204,7 @@ def _compare(
     changes = Changes(before.files, after.files, text, headers, scratch, check_stop)
     # To delete a third wave changes only the panel, and these two may no longer have all that was compared.
     earlier = with_same_changes(before, after, headers) if before.manifest.removals or after.manifest.removals else None
-    rows = TableWriter(CHANGES, "part", scratch, keep)
-    for frame in earlier.table(CHANGES.name).collect_batches() if earlier else changes:
-        rows.add_frame(frame)
-    rows.close()
+    write_parts(CHANGES, earlier.table(CHANGES.name).collect_batches() if earlier else changes, scratch, keep)
     written = pl.scan_parquet(sorted((scratch / CHANGES.name).iterdir()), glob=False)
     listed, possible, sites = 0, 0, TableWriter(PANEL, "part", scratch, keep)
     for frame in _always_listed([wave.files for wave in panel], changes.bin_count, scratch, check_stop):
@@ -260,6 +257,6 @@ def _tables_in(scratch: Path) -> dict[str, Path]:
 
 def _publish(store: Store, result: Comparison, scratch: Path, draft: str, folder: str) -> None:
     files = {name: store.put_listed(f"{draft}/{name}", path) for name, path in _tables_in(scratch).items()}
-    result.files = [ListedFile(name, file.size, file.sha256) for name, file in files.items()]
+    result.files = [ListedFile.of(name, file) for name, file in files.items()]
     store.put(f"{draft}/{MANIFEST}", encode(result))
     store.publish(folder, {name: file.key for name, file in files.items()}, f"{draft}/{MANIFEST}")

@@ -19,9 +19,9 @@ from crawl_pipeline.study.paths import recorded_paths
 from crawl_pipeline.tables.schemas.content import LINKS, PAGES
 from crawl_pipeline.tables.schemas.derived import SEED_PATHS
 from crawl_pipeline.tables.schemas.table import Table
-from crawl_pipeline.tables.seed_paths import seed_paths
+from crawl_pipeline.tables.seed_paths import all_seed_paths
 from crawl_pipeline.tables.wave_files import WaveFiles, scan_stored
-from crawl_pipeline.tables.writing import TableWriter, write_part
+from crawl_pipeline.tables.writing import write_part, write_parts
 
 Edit = Callable[[pl.DataFrame], pl.DataFrame]
 
@@ -68,7 +68,7 @@ class Revision:
         return [self.listed[path] for path in sorted(self.listed)]
 
     def _list(self, path: str, stored: StoredFile) -> None:
-        self.listed[path], self.staged[path] = ListedFile(path, stored.size, stored.sha256), stored.key
+        self.listed[path], self.staged[path] = ListedFile.of(path, stored), stored.key
 
 
 class WaveRevision(Revision):
@@ -88,17 +88,14 @@ class WaveRevision(Revision):
         def set_aside(path: str, file: Path) -> None:
             parts[path] = file.rename(self.scratch / f"{table.name}-{len(parts)}")
 
-        rows = TableWriter(table, "part", self.scratch, set_aside)
-        for frame in frames:
-            rows.add_frame(frame)
-        rows.close()
+        write_parts(table, frames, self.scratch, set_aside)
         for path, file in parts.items():
             self.keep(path, file)
 
     def keep_seed_paths(self) -> None:
         """Stores `seed_paths`, which could not be worked out again without the records."""
         if paths := recorded_paths(self.manifest.settings):
-            self.store_table(SEED_PATHS, (rows for path in paths for rows in seed_paths(self.before, path)))
+            self.store_table(SEED_PATHS, all_seed_paths(self.before, paths))
 
     def drop_folder(self, folder: str) -> None:
         self._dropped.append(f"{self.folder}/{folder}")
@@ -115,7 +112,7 @@ class WaveRevision(Revision):
     def finish(self, removal: Removal) -> None:
         """Stages the manifest, after the files that it adds and before those that it drops."""
         manifest = self.manifest
-        first = manifest.first_files or manifest.files
+        first = manifest.files_as_published
         revised = msgspec.structs.replace(
             manifest, files=self.files, first_files=first, removals=[*manifest.removals, removal]
         )

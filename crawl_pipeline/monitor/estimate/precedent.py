@@ -72,7 +72,7 @@ def learn(name: str, crawl: Manifest, files: WaveFiles) -> Precedent:
         "urls_per_seed": first["urls"].sum() / first["seeds"].sum(),  # type: ignore[operator]
         "requests_per_url": sum(shard["captures"] for shard in shards.values()) / urls,
         "seconds_per_request": seen["seconds"],
-        "stored_per_url": sum(file.size for file in crawl.first_files or crawl.files) / urls,  # before any prune
+        "stored_per_url": sum(file.size for file in crawl.files_as_published) / urls,  # before any prune
         "urls_per_worker_hour": 3600 * urls / len(by_shard) / max(queue + usual, 0.001),
         "overhead": _overhead(crawl, urls, seen["ended"]) if shows_overhead else None,
     }

@@ -125,8 +125,7 @@ class Store(ABC):
     def put_listed(self, key: str, path: Path) -> StoredFile:
         """Stores a local file that a manifest will list, and returns its size and checksum."""
         self.put_file(key, path)
-        with path.open("rb") as file:
-            return StoredFile(key, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+        return StoredFile(key, path.stat().st_size, digest_of(path))
 
     @abstractmethod
     def copy(self, source: str, key: str) -> None:
@@ -199,6 +198,11 @@ class Store(ABC):
     @abstractmethod
     def scan_options(self) -> dict[str, str] | None:
         """Returns the `storage_options` with which Polars can scan a `location`. They hold secrets, and may expire."""
+
+
+def digest_of(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 def checked(key: str) -> str:

@@ -8,7 +8,7 @@ import msgspec
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.outcomes import Reason, State
 from crawl_pipeline.storage.formats import Versioned, load
-from crawl_pipeline.storage.store.base import Store
+from crawl_pipeline.storage.store.base import Store, StoredFile
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.heads import Setup, Stage, Summary, Tried
 from crawl_pipeline.storage.wave.removals import Removal, RemovalKind
@@ -66,6 +66,10 @@ class ListedFile(msgspec.Struct):
     size: int
     sha256: str
 
+    @classmethod
+    def of(cls, path: str, stored: StoredFile) -> "ListedFile":
+        return cls(path, stored.size, stored.sha256)
+
 
 class Manifest(Versioned):
     """Written last. A wave that has one is finished."""
@@ -91,6 +95,10 @@ class Manifest(Versioned):
     tried: Tried | None = None
     removals: list[Removal] = []  #: those that have changed its files
     first_files: list[ListedFile] = []  #: `files` as they were before the first of those
+
+    @property
+    def files_as_published(self) -> list[ListedFile]:
+        return self.first_files or self.files
 
     @property
     def pruned(self) -> Removal | None:
