@@ -22,7 +22,7 @@ from crawl_pipeline.dataset.tables import WaveTables, warn_if_outdated
 from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.storage.formats import load
 from crawl_pipeline.storage.store.base import MANIFEST
-from crawl_pipeline.storage.store.schemes import is_url, open_store, store_at
+from crawl_pipeline.storage.store.schemes import is_remote_store, open_store, store_at
 from crawl_pipeline.storage.wave.records import Manifest, finished_wave, finished_waves
 from crawl_pipeline.study import StudySettings, check_wave_name, load_study
 from crawl_pipeline.tables.wave_files import WaveFiles
@@ -132,7 +132,7 @@ def open_study(file: str | PathLike[str]) -> Study:
 
 def open_wave(folder: str | PathLike[str]) -> Wave:
     """Opens a wave's folder, on disk or at `s3://`, without its study. Revisits need the earlier waves beside it."""
-    location = str(folder).rstrip("/") if is_url(str(folder)) else str(Path(folder).resolve())
+    location = str(folder).rstrip("/") if is_remote_store(str(folder)) else str(Path(folder).resolve())
     parent, _, name = location.rpartition("/")
     store = store_at(parent or "/")
     if not name or parent.endswith(":/") or (manifest := load(store, f"{name}/{MANIFEST}", Manifest)) is None:

@@ -50,9 +50,8 @@ def seeds(
     """Print how a seed list is read, as CSV. Nothing is fetched."""
     import polars as pl
 
-    from crawl_pipeline.dataset.export.files import destination, scratch_folder
+    from crawl_pipeline.dataset.export.files import destination, neutralised, scratch_folder
     from crawl_pipeline.seeds import read_list
-    from crawl_pipeline.seeds.cells import neutralised
     from crawl_pipeline.study.settings import Seeds, SeedSample
 
     if re.match(r"https?://", file, re.IGNORECASE):
@@ -111,12 +110,12 @@ def init(
     contact = f"mailto:{contact}" if "@" in contact and ":" not in contact else contact
     source = seeds if "://" in seeds or Path(seeds).is_absolute() else os.path.relpath(seeds, file.parent)
     settings = {"name": file.stem, "contact": contact, "seeds": source}
-    is_url = study_from(settings, file).seeds.is_url
-    if not is_url and not Path(seeds).is_file():
+    is_download = study_from(settings, file).seeds.is_download
+    if not is_download and not Path(seeds).is_file():
         raise BadInput(f"The seed list {seeds} is not a file.")
     # A download must go by the study's proxy and certificates, which the user has yet to write.
     with scratch_folder() as scratch:
-        rows = None if is_url else estimate_rows(Path(seeds), scratch)
+        rows = None if is_download else estimate_rows(Path(seeds), scratch)
     shards = shards_for(_ROWS_IF_UNKNOWN if rows is None else rows)
     size = "a list of unknown size" if rows is None else f"about {round(rows, 2 - len(str(rows))):,} rows"
     text = _STUDY.format(
@@ -132,7 +131,7 @@ def init(
     except OSError as error:
         raise BadInput(f"Cannot write {file}: {error.strerror}.") from None
     if rows is None:
-        why = "was not downloaded" if is_url else "cannot be read"
+        why = "was not downloaded" if is_download else "cannot be read"
         say(
             f"The list {why}, so its size is unknown and `shards` is {shards}. "
             "Before the first wave, raise that to one for every 200,000 entries if there are more than 3 million."

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from crawl_pipeline.parse.link_list import with_query_in
-from crawl_pipeline.parse.outline import Outline, StartTag
+from crawl_pipeline.parse.outline import SCRIPT_TYPES, Outline, StartTag
 from crawl_pipeline.policy.urls import InvalidUrl, Url, parse
 
 #: What "at once" and "almost empty" mean: seconds, and characters of visible text.
@@ -18,7 +18,7 @@ _REFRESH = re.compile(
     re.I | re.S | re.A,
 )
 
-_SCRIPT_TYPES = ("", "module", "text/javascript", "application/javascript", "application/x-javascript")
+_STUB_SCRIPT_TYPES = (*SCRIPT_TYPES, "application/x-javascript")
 # Some of the patterns below backtrack, so they get only so many scripts, so long and so deeply wrapped.
 _MAX_SCRIPTS = 20
 _MAX_SCRIPT = 2000
@@ -95,7 +95,7 @@ def _scripted(page: Outline) -> list[Forward]:
     sources = [
         script.content
         for script in page.named("script")
-        if script.get("src") is None and _keyword(script, "type") in _SCRIPT_TYPES
+        if script.get("src") is None and _keyword(script, "type") in _STUB_SCRIPT_TYPES
     ]
     sources += [(body.get("onload") or "").removeprefix("javascript:") for body in page.named("body")]
     scripts = [_compact(source) for source in sources[-_MAX_SCRIPTS:] if len(source) <= _MAX_SCRIPT]

@@ -12,6 +12,8 @@ import msgspec
 #: Characters of text, and start tags, that make a page long.
 MAX_TEXT = 2000
 MAX_TAGS = 400
+#: The usual values of `type` on a script that browsers run.
+SCRIPT_TYPES = ("", "module", "text/javascript", "application/javascript")
 
 # No alternative can fail after reading far: whatever is left open runs to the end.
 _TOKEN = re.compile(

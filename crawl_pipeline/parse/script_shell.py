@@ -5,11 +5,11 @@ import re
 from selectolax.lexbor import LexborNode
 
 from crawl_pipeline.parse.html import Document
+from crawl_pipeline.parse.outline import SCRIPT_TYPES
 
 _MOUNTS = (
     "#app,#root,#__next,#__nuxt,#___gatsby,#svelte,#q-app,#react-root,app-root,[ng-view],[ui-view],[data-reactroot]"
 )
-_SCRIPT_TYPES = ("", "module", "text/javascript", "application/javascript")
 #: What a page may consist of, in place of text.
 _CONTENT = "a[href],img,canvas,video,audio,iframe,embed,object,input,textarea,select,button"
 _NOT_SHOWN = ("script", "style", "noscript")
@@ -48,7 +48,7 @@ def is_still_empty(sent: Document, shown: Document) -> bool:
 
 def _has_scripts(document: Document) -> bool:
     types = (script.attributes.get("type") or "" for script in document.tree.tags("script"))
-    return any(kind.strip().lower() in _SCRIPT_TYPES for kind in types)
+    return any(kind.strip().lower() in SCRIPT_TYPES for kind in types)
 
 
 def _is_blank(node: LexborNode) -> bool:

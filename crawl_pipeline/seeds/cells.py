@@ -307,11 +307,6 @@ def _listed(names: list[str], indexes: list[int]) -> str:
     return listed + (", ..." if len(indexes) > 20 else "")
 
 
-def neutralised(cell: pl.Expr) -> pl.Expr:
-    """Puts an apostrophe before text that a spreadsheet would run as a formula, which makes it text there too."""
-    return cell.str.replace(r"^([\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])", "'${1}")
-
-
 def as_rank(cell: pl.Expr) -> pl.Expr:
     """Returns a whole number however a spreadsheet shows it (1000, 1,000, 1.000, 1 000, 1000.0, 1E+03), else null."""
     mark = rf"[,.'\u2019\s{BAD_BYTES}]"  # The last is what is left of a no-break space in a file that is not UTF-8.

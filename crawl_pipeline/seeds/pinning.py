@@ -21,7 +21,7 @@ from crawl_pipeline.study.settings import Seeds
 
 def list_file(study: StudySettings, store: Store, pinned: PinnedList | None, scratch: Path) -> Path:
     """Returns the list as a local file. One at a URL is downloaded only until it is pinned."""
-    if not study.seeds.is_url:
+    if not study.seeds.is_download:
         return Path(study.seeds.source)
     file = scratch / "source"
     if pinned and pinned.selection["url"] == selection_of(study)["url"]:
@@ -87,7 +87,7 @@ def strata_of(store: Store, pinned: PinnedList) -> list[Stratum] | None:
 
 def selection_of(study: StudySettings) -> dict[str, Any]:
     """Returns the settings that choose a list's entries."""
-    url = fingerprint(study.seeds.source) if study.seeds.is_url else None  # it may hold a secret
+    url = fingerprint(study.seeds.source) if study.seeds.is_download else None  # it may hold a secret
     chosen = study.seeds.model_dump(mode="json", include={"column", "top", "sample"})
     if study.seeds.sheet is not None:  # Release 1.0 recorded no such key, and its lists must still be the same.
         chosen["sheet"] = study.seeds.sheet

@@ -64,7 +64,7 @@ def begin_wave(context: Context, wave: str) -> Summary:
         else:
             check_same_settings(study, start)
             # Another machine need not have the list: the wave runs from its pinned copy.
-            if not study.seeds.repin and (study.seeds.is_url or Path(study.seeds.source).exists()):
+            if not study.seeds.repin and (study.seeds.is_download or Path(study.seeds.source).exists()):
                 _read(context, start.seeds, scratch)
     accept_start(context, wave)
     return start.summary
@@ -156,7 +156,7 @@ def _described(study: StudySettings, read: SeedList, sha256: str) -> PinnedList:
 
 def _source_name(study: StudySettings) -> str:
     source = study.seeds.source
-    return without_credentials(source).partition("?")[0] if study.seeds.is_url else Path(source).name
+    return without_credentials(source).partition("?")[0] if study.seeds.is_download else Path(source).name
 
 
 def _changed(pinned: PinnedList, source: str, now: str, rows: int) -> BadInput:

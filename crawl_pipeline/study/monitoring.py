@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, SecretStr, field_validator
 
-from crawl_pipeline.study.network import is_url
+from crawl_pipeline.study.network import is_valid_http_url
 from crawl_pipeline.study.values import Duration, Secret, Section, written
 
 _GB = 10**9
@@ -20,7 +20,7 @@ class Monitoring(Section):
     @classmethod
     def _webhook_is_a_url(cls, webhook: SecretStr | None) -> SecretStr | None:
         url = webhook.get_secret_value() if webhook is not None else None
-        if url is not None and not (len(url) <= 2000 and url.isprintable() and is_url(url, "http", "https")):
+        if url is not None and not (len(url) <= 2000 and url.isprintable() and is_valid_http_url(url)):
             raise ValueError("give a whole http:// or https:// URL of at most 2000 characters")
         return webhook
 

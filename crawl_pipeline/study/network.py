@@ -93,7 +93,7 @@ class Network(Section):
     @field_validator("proxy")
     @classmethod
     def _proxy_is_http(cls, proxy: SecretStr | None) -> SecretStr | None:
-        if proxy is not None and not is_url(proxy.get_secret_value(), "http", "https"):
+        if proxy is not None and not is_valid_http_url(proxy.get_secret_value()):
             raise ValueError("write it as http://host:port or https://host:port; SOCKS is not supported")
         return proxy
 
@@ -132,9 +132,9 @@ def is_secret_header(name: str) -> bool:
     return _SECRET_HEADER.search(name) is not None
 
 
-def is_url(text: str, *schemes: str) -> bool:
+def is_valid_http_url(text: str) -> bool:
     try:
         parts = urlsplit(text)
-        return parts.scheme in schemes and bool(parts.hostname) and parts.port != 0 and " " not in text
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and " " not in text
     except ValueError:
         return False

@@ -12,7 +12,7 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.study.code import Analyses, UserCode
 from crawl_pipeline.study.following import Feeds, Files, Focus, Freshness, Limits, Scope
 from crawl_pipeline.study.monitoring import Monitoring, Prices
-from crawl_pipeline.study.network import Browser, Fetch, Network, Politeness, Retry, is_url
+from crawl_pipeline.study.network import Browser, Fetch, Network, Politeness, Retry, is_valid_http_url
 from crawl_pipeline.study.paths import FurtherPath
 from crawl_pipeline.study.schedule import Schedule
 from crawl_pipeline.study.values import Duration, Secret, Section, Size, beside_study, parse_duration, written
@@ -99,8 +99,8 @@ class Seeds(Section):
     repin: bool = Field(False, description="Let each wave pin the list as it is then.")
 
     @property
-    def is_url(self) -> bool:
-        return _is_url(self.source)
+    def is_download(self) -> bool:
+        return _has_http_scheme(self.source)
 
     @model_validator(mode="before")
     @classmethod
@@ -112,10 +112,10 @@ class Seeds(Section):
     @field_validator("source")
     @classmethod
     def _resolve(cls, source: str, info: ValidationInfo) -> str:
-        return source if _is_url(source) else str(beside_study(Path(source), info))
+        return source if _has_http_scheme(source) else str(beside_study(Path(source), info))
 
 
-def _is_url(source: str) -> bool:
+def _has_http_scheme(source: str) -> bool:
     return re.match(r"https?://", source, re.IGNORECASE) is not None
 
 
@@ -255,7 +255,7 @@ class StudySettings(Section):
     @field_validator("contact")
     @classmethod
     def _contact_reaches_someone(cls, contact: str) -> str:
-        reachable = is_url(contact, "http", "https") or re.fullmatch(r"mailto:[^@]+@[^@]+", contact)
+        reachable = is_valid_http_url(contact) or re.fullmatch(r"mailto:[^@]+@[^@]+", contact)
         if not reachable or not re.fullmatch(r"[!-~]+", contact):
             raise ValueError("give an https:// page about your crawl or a mailto: address, in ASCII without spaces")
         return contact
@@ -263,7 +263,7 @@ class StudySettings(Section):
     @field_validator("canary")
     @classmethod
     def _canary_is_a_url(cls, canary: str | None) -> str | None:
-        if canary is not None and (not is_url(canary, "http", "https") or "@" in canary):
+        if canary is not None and (not is_valid_http_url(canary) or "@" in canary):
             raise ValueError("give a whole http:// or https:// URL, without credentials")
         return canary
 

@@ -1,11 +1,9 @@
-import polars as pl
 import pytest
 import typer
 from typer.testing import CliRunner
 
 from crawl_pipeline.cli.start import seeds
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.seeds.cells import neutralised
 
 
 def run(*arguments):
@@ -40,9 +38,3 @@ def test_a_url_is_refused(web):
     with pytest.raises(BadInput, match="never uses the network"):
         run(f"http://127.0.0.1:{web.ports[80]}/list.csv")
     assert web.hits == []
-
-
-def test_formulas_are_neutralised():
-    formulas, others = ["=1", "+1", "-1", "@x", "\tx", "\rx", " =1", "\uff1d1"], ["a=1", "", None]
-    cells = pl.DataFrame({"cell": formulas + others}).select(neutralised(pl.col("cell")))["cell"].to_list()
-    assert cells == [f"'{formula}" for formula in formulas] + others

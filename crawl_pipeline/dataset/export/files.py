@@ -17,7 +17,6 @@ import polars as pl
 import polars.selectors as cs
 
 from crawl_pipeline.errors import BadInput
-from crawl_pipeline.seeds.cells import neutralised
 from crawl_pipeline.storage.store.base import MANIFEST
 from crawl_pipeline.storage.store.disk import disk_fault, disk_faults, move, unfinished
 
@@ -145,6 +144,11 @@ def csv_pieces(rows: pl.LazyFrame) -> Iterator[str]:
     yield names.with_columns(safe).write_csv(include_header=False)
     for batch in flattened(rows).with_columns(safe).collect_batches(chunk_size=_BATCH_ROWS):
         yield batch.write_csv(include_header=False)
+
+
+def neutralised(cell: pl.Expr) -> pl.Expr:
+    """Puts an apostrophe before text that a spreadsheet would run as a formula, which makes it text there too."""
+    return cell.str.replace(r"^([\t\r\n]|\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])", "'${1}")
 
 
 def _json_lines(rows: pl.LazyFrame) -> Iterator[str]:

@@ -20,7 +20,7 @@ from crawl_pipeline.seeds.pinning import is_as_pinned, list_file, pinned_entries
 from crawl_pipeline.storage.formats import MESSAGE_VERSION, load
 from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.store.disk import local_faults
-from crawl_pipeline.storage.store.schemes import is_url
+from crawl_pipeline.storage.store.schemes import is_remote_store
 from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.records import Manifest, StudyRecord
 from crawl_pipeline.study import StudySettings
@@ -150,7 +150,7 @@ def _bill(
 ) -> Bill:
     sent = requests * assume.given("sent_per_request", 2000, "bytes, with TLS and TCP", "default")
     to_store = 0.0
-    if is_url(study.store):
+    if is_remote_store(study.store):
         pace = at_once * _WRITES_PER_WORKER + machines * (_READS_PER_MACHINE + study.shards * _READS_PER_SHARD)
         to_store = seconds * assume.given("store_requests", pace, "a second", "workers and shards")
         to_store += requests * _WRITES_PER_REQUEST

@@ -20,12 +20,12 @@ SCHEMES: dict[str, Callable[[str], Store]] = {"s3": _on_s3}
 
 def store_at(location: str) -> Store:
     """Returns the store whose root is this folder or URL. Nothing is read or written yet."""
-    return SCHEMES[location.partition("://")[0]](location) if is_url(location) else LocalStore(Path(location))
+    return SCHEMES[location.partition("://")[0]](location) if is_remote_store(location) else LocalStore(Path(location))
 
 
 def open_store(study: StudySettings) -> Store:
     return store_at(f"{study.store}/{study.name}")
 
 
-def is_url(location: str) -> bool:
+def is_remote_store(location: str) -> bool:
     return location.startswith(tuple(f"{scheme}://" for scheme in SCHEMES))

@@ -14,7 +14,7 @@ from polars.testing import assert_frame_equal
 
 from crawl_pipeline.cli import app
 from crawl_pipeline.dataset.export import files
-from crawl_pipeline.dataset.export.files import write_table
+from crawl_pipeline.dataset.export.files import neutralised, write_table
 from tests.dataset.export.commands import command, output
 
 CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
@@ -23,6 +23,12 @@ CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 def written(rows, format):
     write_table(rows.lazy(), format, file := io.BytesIO())
     return file.getvalue().decode()
+
+
+def test_formulas_are_neutralised():
+    formulas, others = ["=1", "+1", "-1", "@x", "\tx", "\rx", " =1", "\uff1d1"], ["a=1", "", None]
+    cells = pl.DataFrame({"cell": formulas + others}).select(neutralised(pl.col("cell")))["cell"].to_list()
+    assert cells == [f"'{formula}" for formula in formulas] + others
 
 
 def test_csv_neutralises_formulas_and_controls(trial):
