@@ -30,6 +30,8 @@ _SIGNAL_FIELD = re.compile(
 )
 _SIGNAL = re.compile(r"(?<![^\s,;])([a-z][a-z0-9_-]{0,39}) ?= ?(yes|no)\b")
 _PRODUCT_TOKEN = re.compile(r"\*(?!\S)|[A-Za-z0-9_-]*")
+#: A byte order mark that was encoded twice, or cut short. It would hide the first line, and with it the first group.
+_SPOILT_MARK = re.compile(r"\A(?:ï»¿|%EF(?:%BB)?)")
 _SECONDS = re.compile(r"(\d+[.,]?\d*|\.\d+)(e\d+)?", re.IGNORECASE)
 
 # Bytes that are not UTF-8 become escapes, which is how they stand in the URLs that they are meant to match.
@@ -154,7 +156,7 @@ def robots_text(body: bytes, *, cut: bool = False) -> str:
     text = webencodings.decode(body, webencodings.UTF8, __name__)[0].replace("\0", "")
     # protego would take the other Unicode line breaks for the end of a rule.
     text = re.sub("[\v\f\x1c-\x1e\x85\u2028\u2029]", lambda mark: quote(mark[0]), text)
-    text = text.replace("\ufeff", "").removeprefix("ï»¿")
+    text = _SPOILT_MARK.sub("", text.replace("\ufeff", ""))
     return text[: max(map(text.rfind, "\r\n")) + 1] if cut else text
 
 
