@@ -12,6 +12,12 @@ from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, read_text
 
 MAX_BYTES = 20_000_000
 _MAX_FAULTS_SHOWN = 5
+#: A second column or a remark would pass for the end of a prefix, which would then cover nothing.
+_ONE_ENTRY = re.compile(r'[^\s,;]+|"[^\s"]+"')
+_HOW_TO_WRITE = (
+    "Write one domain or URL prefix on each line, and any remark after ` #`. "
+    "In a prefix, write a space as %20, and put one with a comma or semicolon in double quotes."
+)
 
 log = logging.getLogger(__name__)
 
@@ -60,16 +66,19 @@ class OptOuts:
     def _load(self, file: Path) -> None:
         """Puts the good lines in force, and then raises `BadInput` if there are others."""
         entries, encoding = _read(file)
-        faults = {entry: NOT_UTF8 for entry in entries if _is_garbled(entry, encoding)}
-        found = HostList(entry for entry in entries if entry not in faults)
-        for entry in found.unreadable:
-            faults[entry] = f"holds {without_credentials(entry)[:100]!r}. Write one domain or URL prefix on each line"
+        faults = {entry: NOT_UTF8 for entry in entries if _is_garbled(entry.strip('"'), encoding)}
+        decoded = {entry: entry.strip('"') for entry in entries if entry not in faults}
+        found = HostList(decoded.values())
+        unreadable = set(found.unreadable)
+        unclear = [entry for entry, text in decoded.items() if text in unreadable or not _ONE_ENTRY.fullmatch(entry)]
+        faults |= {entry: f"holds {without_credentials(decoded[entry])[:100]!r}" for entry in unclear}
         # An editor may be caught halfway through saving, so a line that has gone holds until the next pass.
         self._list.update(found)
         self._is_empty = not entries
         if bad := sorted(faults, key=entries.__getitem__):
             shown = " ".join(f"Line {entries[entry]} {faults[entry]}." for entry in bad[:_MAX_FAULTS_SHOWN])
-            raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(bad):,}). {shown}")
+            advice = f" {_HOW_TO_WRITE}" if unclear else ""
+            raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(bad):,}). {shown}{advice}")
 
     def _stat(self) -> tuple[int, int] | None:
         try:
@@ -88,7 +97,8 @@ def _read(file: Path) -> tuple[dict[str, int], str]:
         raise BadInput(f"The opt-out file {file} is larger than 20 MB.")
     entries: dict[str, int] = {}
     for number, line in enumerate(text.splitlines(), 1):
-        if entry := re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;").strip('"'):
+        entry = re.sub(r"(^|\s)#.*", "", line).strip().rstrip(",;").strip()
+        if entry.strip('"'):
             entries.setdefault(entry, number)
     return entries, encoding
 

@@ -1,6 +1,7 @@
 """What follows from a host: its site, its shard, its spellings, and whether a list of hosts covers it."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from pathlib import Path
@@ -85,7 +86,7 @@ class HostList:
     def _add(self, entry: str) -> None:
         entry = entry.removeprefix("*").removeprefix(".")
         url = canonical(entry.removesuffix("*") if "://" in entry else f"http://{entry.removesuffix('*')}")
-        if url.userinfo or any(mark in url.host for mark in ',;"*'):
+        if url.userinfo or not re.fullmatch(r"[a-z0-9_.:-]+", url.host):
             raise InvalidUrl("not a domain")
         host = url.host.removeprefix("www.")
         if url.target == "/":

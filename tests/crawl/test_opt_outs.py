@@ -75,3 +75,40 @@ def test_bad_lines_during_a_pass_undo_nothing_and_hold_nothing_up(tmp_path, capl
     opt_outs.refresh()
     assert opt_outs.covers(parse("https://пример.рф/")) and opt_outs.covers(parse("https://late.test/"))
     assert "Line 1 holds bytes that are not UTF-8" in caplog.text and "Line 2 holds 'not a domain'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "b.test\tMarch",
+        "b.test,March",
+        "https://b.test/members/,March",
+        "https://b.test/members/;https://c.test/",
+        "https://b.test/members/ asked in March",
+        '"https://b.test/members/","March"',
+        "'b.test'",
+        "(b.test)",
+        "`b.test`",
+        "sep=,",
+    ],
+)
+def test_a_line_that_would_cover_nothing_is_refused(tmp_path, line):
+    (file := tmp_path / "out.txt").write_text(f"a.test\n{line}\n")
+    with pytest.raises(BadInput, match=r"Line 2 holds .* any remark after ` #`"):
+        OptOuts(file)
+
+
+@pytest.mark.parametrize(
+    ("line", "url"),
+    [
+        ('"https://b.test/@52.5,13.4"', "https://b.test/@52.5,13.4/map"),
+        ("https://b.test/my%20files/  # March", "https://b.test/my files/1"),
+        ('"b.test",,\n"",,', "https://b.test/"),
+        ("b.test ;", "https://b.test/"),
+        ("b.test.", "https://b.test/"),
+        ("[2001:db8::1]", "https://[2001:db8::1]/"),
+    ],
+)
+def test_entries_as_people_and_spreadsheets_write_them(tmp_path, line, url):
+    (file := tmp_path / "out.txt").write_text(line)
+    assert OptOuts(file).covers(parse(url)) and not OptOuts(file).covers(parse("https://c.test/"))
