@@ -1,4 +1,8 @@
-"""Downloads a list that is given by its URL."""
+"""Downloads a list that is given by its URL.
+
+The list's server is the user's own choice, like the proxy and the webhook, and may be on their own network. So its name
+is for the system to resolve, whatever resolvers the crawl measures with.
+"""
 
 import socket
 import ssl
@@ -12,6 +16,7 @@ import httpx
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.exchange import FetchError
 from crawl_pipeline.net.guard import public_only
+from crawl_pipeline.net.tls import trust
 from crawl_pipeline.policy.urls import InvalidUrl, Url, parse
 from crawl_pipeline.seeds.files import MAX_BYTES, Unreadable
 from crawl_pipeline.study.network import Network
@@ -43,10 +48,7 @@ def download(url: str, target: Path, network: Network, user_agent: str) -> None:
 def _client(network: Network, user_agent: str) -> httpx.Client:
     tls = ssl.create_default_context(cafile=certifi.where())
     if network.ca_bundle:
-        try:
-            tls.load_verify_locations(network.ca_bundle)
-        except OSError:
-            raise BadInput(f"network.ca_bundle: {network.ca_bundle} is not a readable PEM file.") from None
+        trust(tls, network.ca_bundle)
     proxy = None
     if network.proxy:
         address = httpx.URL(network.proxy.get_secret_value())
@@ -108,4 +110,10 @@ def _cause(error: Exception) -> str:
         return f"the server was silent for {MAX_SILENCE:g} seconds"
     if isinstance(error, httpx.RemoteProtocolError):
         return "the answer was cut short, or was not valid HTTP"
+    if _is_failed_lookup(error):
+        return "the system's resolver did not find its host or proxy. `network.resolvers` serves only the crawl"
     return "".join(filter(str.isprintable, str(error)))[:300] or type(error).__name__
+
+
+def _is_failed_lookup(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, socket.gaierror) or _is_failed_lookup(error.__context__))

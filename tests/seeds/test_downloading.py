@@ -1,4 +1,5 @@
 import gzip
+import socket
 
 import pytest
 
@@ -36,6 +37,19 @@ def test_through_a_proxy(web, fetch, read):
     content = fetch(f"http://{HOST}:{web.ports[443]}/", proxy=f"http://u:p@{HOST}:{web.ports[80]}")
     assert read(content)["host"] == ["a.test"]
     assert "proxy-authorization" in web.hits[0].headers
+
+
+def test_the_name_is_for_the_system_to_resolve_and_a_failure_says_so(web, fetch, monkeypatch):
+    def no_such_name(host, *_, **__):
+        asked.append(host)
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    asked = []
+    monkeypatch.setattr(socket, "getaddrinfo", no_such_name)
+    web.site("lists.test", {"/": reply("a.test")})
+    with pytest.raises(BadInput, match=r"system's resolver did not find .* `network.resolvers` serves only the crawl"):
+        fetch(f"http://lists.test:{web.ports[80]}/", resolvers=[web.resolver])
+    assert (asked, list(web.lookups)) == (["lists.test"], [])
 
 
 def test_a_redirect_to_another_private_host_must_be_allowed(web, fetch):
