@@ -17,7 +17,8 @@ _MADE = "<!-- Written by docs/generate.py. -->"
 _SETTINGS = """\
 A study is one YAML file of at most 4 MB. Only `name`, `contact` and `seeds` are required, and an unknown key is an
 error. Relative paths start at the study file. Durations are written `0.4s`, `10m`, `6h` or `2d`; sizes `10MB`
-(10,000,000 bytes) or `10MiB`. In a header, proxy, gate or webhook, `${NAME}` is read from the environment.
+(10,000,000 bytes) or `10MiB`. Where a setting is a whole number, `5,000` and `5.000` are 5000; within braces, leave the
+comma out. In a header, proxy, gate or webhook, `${NAME}` is read from the environment.
 
 A wave is one measurement, so `run` refuses to resume it if a setting marked *fixed* has changed, and shows the
 difference. The others may change at any time. Those marked *recorded* go into the manifest, with each change. The

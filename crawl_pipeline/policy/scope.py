@@ -51,7 +51,8 @@ class Terms:
             return Terms(Scope(**self.scope.model_dump() | values), Limits(**self.limits.model_dump() | limits))
         except ValidationError as error:
             key, message = str(error.errors()[0]["loc"][0]), error.errors()[0]["msg"].removeprefix("Value error, ")
-            raise ValueError(f"column {'scope' if key == 'within' else key}: {message}") from None
+            name = "scope" if key == "within" else key
+            raise ValueError(f"column {name} has {given[name][:40]!r}: {message}") from None
 
     def area_of(self, seed: Url) -> str:
         """Returns the name of the scope that a seed opens. Seeds with the same one share its limits."""

@@ -98,7 +98,7 @@ class CellTable:
             rows = stripped.filter(wanted)
             self.undecoded += rows.select(undecoded.sum()).item()
             records = rows.select(
-                rank=pl.lit(None, pl.Int64) if rank is None else as_rank(cells[rank]),
+                rank=pl.lit(None, pl.Int64) if rank is None else as_ranks(rows.to_series(rank)),
                 input=cells[address].str.replace(r"\s+#.*", "") if self.has_comments else cells[address],
                 columns=pl.lit(None, pl.String) if columns is None else columns,
                 is_doubtful=False,
@@ -279,7 +279,7 @@ def _guess_rank(header: list[str] | None, entries: list[Cells], address: int) ->
     def ranks(index: int) -> list[int]:
         """Returns a column's ranks, or none unless most of it is whole numbers."""
         cells = pl.Series("cell", [row[index] for row in entries if index < len(row) and row[index]], pl.String)
-        numbers = cells.to_frame().select(as_rank(pl.col("cell"))).to_series().drop_nulls().to_list()
+        numbers = as_ranks(cells).drop_nulls().to_list()
         return numbers if 2 * len(numbers) > len(cells) else []
 
     if header:
@@ -307,11 +307,13 @@ def _listed(names: list[str], indexes: list[int]) -> str:
     return listed + (", ..." if len(indexes) > 20 else "")
 
 
-def as_rank(cell: pl.Expr) -> pl.Expr:
-    """Returns a whole number however a spreadsheet shows it (1000, 1,000, 1.000, 1 000, 1000.0, 1E+03), else null."""
+def as_ranks(cells: pl.Series) -> pl.Series:
+    """Reads each whole number however a spreadsheet shows it (1000, 1,000, 1.000, 1 000, 1000.0, 1E+03), else null."""
+    cell, plain = pl.first(), cells.str.normalize("NFKC").to_frame()  # Digits may be full-width.
     mark = rf"[,.'\u2019\s{BAD_BYTES}]"  # The last is what is left of a no-break space in a file that is not UTF-8.
     grouped = cell.str.contains(rf"^[1-9][0-9]{{0,2}}({mark}[0-9]{{2,3}})*{mark}[0-9]{{3}}([.,]0{{1,2}})?$")
     digits = cell.str.replace(r"[.,]0{1,2}$", "").str.replace_all(r"[^0-9]", "")
     number = pl.when(grouped).then(digits).otherwise(cell.str.replace(",", ".", literal=True))
     value = number.cast(pl.Float64, strict=False)
-    return pl.when((value == value.floor()) & value.is_between(0, 2**53)).then(value.cast(pl.Int64, strict=False))
+    is_whole = (value == value.floor()) & value.is_between(0, 2**53)
+    return plain.select(pl.when(is_whole).then(value.cast(pl.Int64, strict=False))).to_series()

@@ -101,7 +101,10 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
+            if node.flow_style and re.match(r"[0-9]", str(key.value)) and value.value == "":
+                problem = f"within braces, the comma before {key.value[:20]} ends the value. Write 5000 or 1.5"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice; keep one", problem_mark=key.start_mark)
             seen.add(str(key.value))
@@ -111,6 +114,11 @@ class _Loader(yaml.SafeLoader):
         if self.check_event(yaml.AliasEvent):
             raise yaml.MarkedYAMLError(problem="put a value that starts with * in quotes", problem_mark=self.get_mark())
         return super().compose_node(parent, index)
+
+    def resolve(self, kind: type[yaml.Node], value: str | None, implicit: Any) -> Any:
+        """Leaves a number like 5.000 as text, since only its setting can tell whether it is five or five thousand."""
+        is_ambiguous = value and re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", value)
+        return self.DEFAULT_SCALAR_TAG if is_ambiguous else super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
 
 def _read_yaml(file: Path) -> dict[str, Any]:

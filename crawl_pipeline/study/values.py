@@ -14,12 +14,15 @@ from pydantic import (
     PlainSerializer,
     SecretStr,
     ValidationInfo,
+    field_validator,
 )
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _BYTES = {"TB": 10**12, "GB": 10**9, "MB": 10**6, "kB": 10**3, "B": 1, "GiB": 2**30, "MiB": 2**20, "KiB": 2**10}
 _QUANTITY = re.compile(r"\s*(\d{1,15}(?:\.\d+)?(?:e-\d+)?|\.\d+)\s*([A-Za-z]+)\s*")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
+#: A whole number with its thousands set apart, as in 5,000, 5.000 or 5 000.
+_GROUPED = re.compile(r"[1-9][0-9]{0,2}([,.'\u2019\s])[0-9]{3}(?:\1[0-9]{3})*")
 LONGEST_DURATION = 366 * 86400
 
 
@@ -27,6 +30,14 @@ class Section(BaseModel):
     """A group of settings. Unknown keys are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _a_count_may_have_grouped_digits(cls, value: object, info: ValidationInfo) -> object:
+        if isinstance(value, str) and (grouped := _GROUPED.fullmatch(value)):
+            is_count = cls.model_fields[str(info.field_name)].annotation in (int, int | None)
+            return value.replace(grouped[1], "") if is_count else value
+        return value
 
 
 def written(default: str, **options: Any) -> Any:

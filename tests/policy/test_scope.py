@@ -85,3 +85,13 @@ def test_matching(term, text, matches):
 @given(st.lists(st.text(max_size=5), max_size=5), st.text(), st.text())
 def test_the_score_is_between_0_and_1(terms, link, page):
     assert 0 <= score(terms, link=link, page=page) <= 1
+
+
+@pytest.mark.parametrize("cell", ["5000", "5,000", "5.000", "5\u202f000", "5000.00"])
+def test_a_limit_in_a_list_as_spreadsheets_show_it(cell):
+    assert Terms(Scope(), Limits()).overridden_by({"Pages per site": cell}).limits.pages_per_site == 5000
+
+
+def test_a_bad_value_in_a_list_is_named():
+    with pytest.raises(ValueError, match="column scope has 'everything'"):
+        Terms(Scope(), Limits()).overridden_by({"scope": "everything"})

@@ -10,7 +10,7 @@ from publicsuffixlist import PSLFILE
 from crawl_pipeline.policy.sites import shard_of
 from crawl_pipeline.seeds import split_into_shards
 from crawl_pipeline.seeds.addresses import read_address, with_addresses
-from crawl_pipeline.seeds.cells import as_rank
+from crawl_pipeline.seeds.cells import as_ranks
 
 LONG = "".join(f"{rank},www.site{rank % 450}.test\n" for rank in range(1, 601)) + "601,not a domain\n"
 
@@ -75,8 +75,9 @@ def test_the_fast_path_agrees_on_every_character_and_public_suffix():
 
 def test_ranks_as_spreadsheets_show_them():
     cells = ["1000", "1,000", "1.000", "1\u202f000", "1'000", "1000.0", "1000,00", "1,000.00", "1E+03"]
+    cells += ["\uff11\uff10\uff10\uff10", "\uff11\uff0c\uff10\uff10\uff10"]
     others = ["", "1.5", "-1", "n/a", "NaN", "inf", "1e30"]
-    ranks = pl.DataFrame({"cell": cells + others}).select(as_rank(pl.col("cell"))).to_series().to_list()
+    ranks = as_ranks(pl.Series(cells + others)).to_list()
     assert ranks == [1000] * len(cells) + [None] * len(others)
 
 

@@ -112,3 +112,20 @@ def test_a_study_given_by_its_name_or_folder_is_pointed_to(load, tmp_path):
     for given_as in (tmp_path, tmp_path / "study"):
         with pytest.raises(BadInput, match=r"Did you mean .*study\.yaml\?"):
             load_study(given_as)
+
+
+@pytest.mark.parametrize("count", ["5,000", "5.000", "5 000", "5'000", "5000.0"])
+def test_a_count_may_have_its_thousands_set_apart(load, count):
+    study = load(REQUIRED.replace("list.csv", f"\n  source: list.csv\n  top: {count}\n  sample: {count}"))
+    assert (study.seeds.top, study.seeds.sample.size) == (5000, 5000)
+
+
+def test_a_fraction_keeps_its_point(load):
+    study = load(REQUIRED + "retry: {timeout_factor: 1.500}\nprices: {machine_hour: 2.000}")
+    assert (study.retry.timeout_factor, study.prices.machine_hour) == (1.5, 2)
+
+
+@pytest.mark.parametrize("line", ["limits: {pages_per_site: 5,000, depth: 3}", "retry: {timeout_factor: 1,5}"])
+def test_a_comma_in_a_number_within_braces_is_refused(load, line):
+    with pytest.raises(BadInput, match=r"line 4 .* the comma before \d+ ends the value"):
+        load(REQUIRED + line)
