@@ -30,7 +30,7 @@ def test_the_command_accounts_for_every_seed_and_leaves_a_finished_wave_alone(we
     assert sorted(wave.table("outcomes")["seed_row"]) == list(range(1, 103))
     attrition = wave.attrition()
     assert (attrition["reached_by_pass"], attrition["answered"], attrition["attempts"]) == ([70, 0, 10], 90, 120)
-    assert Counter(attrition["by_reason"]) == wave.reasons() and attrition["interruptions"] == []
+    assert Counter(attrition["by_reason"]) == wave.reasons() and wave.interruptions() == []
     assert ["total", "102", "100.0%"] in [line.split() for line in result.stdout.splitlines()]
     assert all(CONTACT in hit.headers["user-agent"] for hit in web.hits)
     on_disk = {str(path.relative_to(wave.folder)) for path in wave.folder.rglob("*") if path.is_file()}

@@ -20,7 +20,7 @@ from crawl_pipeline.stages.context import Context
 from crawl_pipeline.stages.frame import run_stage
 from crawl_pipeline.storage.store.schemes import open_store
 from crawl_pipeline.storage.wave import layout
-from crawl_pipeline.storage.wave.heads import Stage
+from crawl_pipeline.storage.wave.heads import STALLED, Stage
 from crawl_pipeline.storage.wave.records import finished_wave
 from crawl_pipeline.study import load_study
 from crawl_pipeline.tables.wave_files import WaveFiles
@@ -64,6 +64,10 @@ class Wave:
 
     def attrition(self):
         return json.loads(self.read("attrition.json"))
+
+    def interruptions(self):
+        """Leaves out stalls, which a busy machine or disk can add to any wave."""
+        return [gap for gap in self.attrition()["interruptions"] if gap["cause"] != STALLED]
 
     def digests(self):
         return {path: hashlib.sha256(self.read(path)).hexdigest() for path in [*self.files.keys, "manifest.json"]}

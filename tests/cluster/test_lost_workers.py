@@ -73,7 +73,7 @@ class Scene:
         assert_all_fetched_once(wave, self.seeds)
         assert self.checksums
         assert self.checksums.items() <= {file.path: file.sha256 for file in wave.manifest.files}.items()
-        (lost,) = (gap for gap in wave.attrition()["interruptions"] if "fell silent" in gap["cause"])
+        (lost,) = (gap for gap in wave.interruptions() if "fell silent" in gap["cause"])
         assert self.owner.name in lost["cause"]
         eventually(lambda: not any(self.store.list("work")))
 

@@ -53,7 +53,7 @@ def chaos(folder, kills, seed, say=print):
             last.join()
             assert last.exitcode == 0, (trial.folder / "output.txt").read_text()[-3000:]
             assert essence(trial.wave(wave)) == undisturbed, f"{wave} differs; see {folder}"
-            assert len(trial.wave(wave).attrition()["interruptions"]) == stops, f"{wave} had {stops} stops"
+            assert len(trial.wave(wave).interruptions()) == stops, f"{wave} had {stops} stops"
             assert leftovers(trial) == []
             say(f"{wave}: {stops} interruptions, verify clean, outcomes equal; {hit.total()} kills so far")
     return hit

@@ -65,4 +65,4 @@ def harm_record(store, url, which=0, wave="w1"):
 
 
 def repairs_in(wave):
-    return [gap for gap in wave.attrition()["interruptions"] if "taken back" in gap["cause"]]
+    return [gap for gap in wave.interruptions() if "taken back" in gap["cause"]]

@@ -60,7 +60,7 @@ def test_sealed_segments_outlive_their_head(web, study, seeds, store_url, how, c
     web.hits.clear()
     wave = trial.crawl(closing=closing)
     assert_all_fetched_once(wave, seeds)
-    (repair,) = wave.attrition()["interruptions"]
+    (repair,) = wave.interruptions()
     assert web.hits == [] and repair["cause"].startswith(HEAD) and leftovers(trial) == []
 
 

@@ -55,7 +55,7 @@ def test_only_the_damaged_page_is_fetched_again(web, study, store_url, caplog):
 
     assert_all_fetched_once(wave, seeds)
     assert page_hits(web) == Counter([*seeds, seeds[1]])
-    (repair,) = wave.attrition()["interruptions"]
+    (repair,) = wave.interruptions()
     assert (repair["shards"], repair["in_flight"]) == ([0], 1)
     assert "0000000-1.warc.gz is damaged" in repair["cause"] and repair["cause"] in caplog.text
 

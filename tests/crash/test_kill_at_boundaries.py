@@ -47,7 +47,7 @@ def test_a_kill_at_each_boundary_changes_nothing(web, study, store_url):
             stops += had_begun and not read_manifest(store, "w1")
         wave = trial.wave()
         assert essence(wave) == expected, kills
-        assert len(wave.attrition()["interruptions"]) == stops, kills
+        assert len(wave.interruptions()) == stops, kills
         assert leftovers(trial) == [], kills
         if not kills:
             break

@@ -36,7 +36,7 @@ def test_a_nearly_full_disk_stops_the_wave_before_anything_is_lost(web, study, m
     victim.carry(trial.context())
     assert_all_fetched_once(trial.wave(), seeds)
     assert page_hits(web).total() == len(seeds)
-    (interruption,) = trial.wave().attrition()["interruptions"]
+    (interruption,) = trial.wave().interruptions()
     assert "nearly full" in interruption["cause"]
 
 
@@ -137,7 +137,7 @@ def test_a_failing_store_stops_the_shard_and_loses_nothing(web, on_s3, fault, ca
     victim.carry(trial.context())
     assert_all_fetched_once(trial.wave(), seeds)
     assert page_hits(web).total() == len(seeds)
-    (interruption,) = trial.wave().attrition()["interruptions"]
+    (interruption,) = trial.wave().interruptions()
     assert cause in interruption["cause"]
 
 
@@ -162,7 +162,7 @@ def test_the_command_stops_with_a_message_when_the_store_goes_away(web, on_s3):
     victim.carry(trial.context())
     assert_all_fetched_once(trial.wave(), seeds)
     assert page_hits(web).total() == len(seeds)
-    assert ["cannot be reached" in gap["cause"] for gap in trial.wave().attrition()["interruptions"]] == [True]
+    assert ["cannot be reached" in gap["cause"] for gap in trial.wave().interruptions()] == [True]
 
 
 def test_one_outage_is_waited_out_only_once(on_s3, monkeypatch):

@@ -86,7 +86,7 @@ def test_a_power_cut_costs_only_what_was_not_committed(web, study, seeds, tail, 
 
     assert_all_fetched_once(wave, seeds)
     assert page_hits(web).total() - before == len(seeds) - committed
-    (interruption,) = wave.attrition()["interruptions"]
+    (interruption,) = wave.interruptions()
     assert (interruption["cause"], interruption["shards"]) == ("the machine restarted", [0])
     assert interruption["in_flight"] + interruption["waiting"] >= 1
 
@@ -132,7 +132,7 @@ def test_a_lost_machine_repeats_only_what_was_not_sealed(web, study, store_url):
     assert_all_fetched_once(wave, seeds)
     assert sealed & set(seeds)
     assert set(page_hits(web) - before) == set(seeds) - sealed
-    (interruption,) = wave.attrition()["interruptions"]
+    (interruption,) = wave.interruptions()
     assert "fell silent" in interruption["cause"]
 
 
@@ -179,7 +179,7 @@ def test_a_change_of_environment_is_told_with_the_interruption(study, seeds, mon
     monkeypatch.setattr(socket, "gethostname", lambda: "another-host")
     trial.configure(vantage="Lima")
     lose_the_machine(trial)
-    (interruption,) = resume(trial).attrition()["interruptions"]
+    (interruption,) = resume(trial).interruptions()
     assert interruption["environment_changes"] == {
         "host": {"before": host, "after": "another-host"},
         "image": {"before": "sha256:old", "after": "sha256:new"},

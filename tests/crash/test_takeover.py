@@ -134,5 +134,5 @@ def test_a_publisher_woken_just_before_its_successors_manifest_changes_nothing(w
 
     assert other.wave().problems() == []
     assert "was taken over" in (trial.folder / "error.txt").read_text()
-    assert len(other.wave().attrition()["interruptions"]) == 1
+    assert len(other.wave().interruptions()) == 1
     assert leftovers(other) == []

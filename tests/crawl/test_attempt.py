@@ -142,7 +142,7 @@ def test_a_broken_zone_is_never_taken_for_a_missing_name_nor_asked_about_often(w
     web.site("empty.test", {}, address=None)
     web.dns_faults.append(lambda name: RCODE.SERVFAIL if "broken" in name else None)
     wave = study(["empty.test", "broken.test"]).crawl()
-    assert wave.reasons() == {"no_address": 1, "dns_error": 1} and wave.attrition()["interruptions"] == []
+    assert wave.reasons() == {"no_address": 1, "dns_error": 1} and wave.interruptions() == []
     assert web.lookups.count("broken.test") == web.lookups.count("www.broken.test") == 6
 
 

@@ -42,7 +42,7 @@ def test_an_outage_of_our_resolver_costs_no_site_an_attempt(web, study):
 
     assert wave.reasons() == {"ok": 20, "nxdomain": 1}
     assert wave.table("attempts").height == 21
-    (gap,) = wave.attrition()["interruptions"]
+    (gap,) = wave.interruptions()
     assert "canary" in gap["cause"] and gap["seconds"] > 1 and gap["in_flight"] >= 1
     assert wave.table("index").filter(url="http://site5.test/").height == 1
 
@@ -63,7 +63,7 @@ def test_an_outage_in_the_middle_of_a_hosts_queue_is_waited_out(web, study):
 def test_real_failures_stand_while_the_canary_answers(web, study):
     web.site("canary.test", {"/": page("alive")})
     wave = study([f"http://gone{n}.test/" for n in range(10)], canary=CANARY).crawl()
-    assert wave.reasons() == {"nxdomain": 10} and wave.attrition()["interruptions"] == []
+    assert wave.reasons() == {"nxdomain": 10} and wave.interruptions() == []
     assert len(web.paths("canary.test")) >= 2
 
 
@@ -111,7 +111,7 @@ def test_without_a_canary_a_lost_resolver_costs_no_site_an_attempt(web, study, c
     seeds = moving_sites(web, 30, goes_dark)
     wave = study([*seeds, "http://gone.test/"], fetch={"concurrency": 2}).crawl()
     assert wave.reasons() == {"ok": 30, "nxdomain": 1} and wave.table("attempts").height == 31
-    (gap,) = wave.attrition()["interruptions"]
+    (gap,) = wave.interruptions()
     assert "names" in gap["cause"] and gap["in_flight"] >= 1 and b"1 interruption" in wave.read("methods.md")
 
 
@@ -151,7 +151,7 @@ def test_a_retry_pass_on_another_machine_has_controls_and_a_long_outage_stops_it
     wave = trial.crawl()
     assert wave.reasons() == {"ok": 4} and wave.row("http://flaky.test/")["attempts"] == 2
     assert {hit.host for hit in web.hits[requests:]} == {"flaky.test"}  # a control is sent no request
-    assert "could not be reached" in wave.attrition()["interruptions"][0]["cause"]
+    assert "could not be reached" in wave.interruptions()[0]["cause"]
 
 
 def test_a_resolver_that_is_out_from_the_start_is_no_dead_list(web, study):
@@ -189,7 +189,7 @@ def test_a_dead_list_is_no_outage_even_if_the_resolver_knows_only_its_own_names(
     trial.context().store.put(layout.controls("w1"), b"damaged")
     wave = trial.crawl()
     assert wave.reasons() == {"ok": 1, "nxdomain": 50, "dns_error": 50}
-    assert (wave.attrition()["interruptions"], wave.attrition()["held_back"]) == ([], {})
+    assert (wave.interruptions(), wave.attrition()["held_back"]) == ([], {})
 
 
 def test_the_only_site_going_down_is_waited_for_only_briefly(web, study, cable):
@@ -199,7 +199,7 @@ def test_the_only_site_going_down_is_waited_for_only_briefly(web, study, cable):
 
     web.site("a.test", {"*": dies})
     wave = study([f"http://a.test/{n}" for n in range(3)], fetch={"timeout": "0.5s"}).crawl()
-    assert wave.reasons() == {"ok": 1, "connect_error": 2} and wave.attrition()["interruptions"] == []
+    assert wave.reasons() == {"ok": 1, "connect_error": 2} and wave.interruptions() == []
 
 
 def test_a_machine_without_a_route_from_the_start_blames_no_address(web, study, monkeypatch):

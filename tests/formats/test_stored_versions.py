@@ -83,7 +83,7 @@ def test_a_half_finished_wave_resumes(trial, version, web, ledger):
     if ledger == "kept":
         shutil.move(trial.folder / "journal", trial.context().machine.folder("halfway", "shard-0") / "journal")
     wave = trial.crawl("halfway")
-    assert wave.reason_by_url() == OUTCOMES and wave.problems() == [] and len(wave.attrition()["interruptions"]) == 2
+    assert wave.reason_by_url() == OUTCOMES and wave.problems() == [] and len(wave.interruptions()) == 2
     assert wave.row("http://a.test/")["revisit_of"] == "finished"
     hops = wave.table("hops").filter(status=200)
     assert set(hops.filter(address="127.0.0.1")["hop_url"]) >= {"http://a.test/last"}

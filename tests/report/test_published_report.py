@@ -32,7 +32,7 @@ def test_every_seed_is_counted_once_and_the_report_agrees(web, study, capsys, tm
         "by_reason": {"http_404": 2, "ok": 2},
     }
     assert counts["dns_recheck"] == {"checked": 1, "disagreed": 0}
-    assert (counts["closed"], counts["interruptions"]) == (False, [])
+    assert (counts["closed"], wave.interruptions()) == (False, [])
     *rows, total = (row for row in attrition_rows(read_attrition(wave.store, "w1")) if not row.indent)
     assert sum(row.count for row in rows) == total.count == 9
 

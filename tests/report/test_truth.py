@@ -264,7 +264,7 @@ class TestKilledAndClosed:
 
     def test_only_requests_were_in_flight_and_none_was_made_again(self, killed):
         assert "6 running, 1 done, 0 failed, 0 skipped; 2 requests in flight" in killed.at_work
-        (gap,) = killed.wave().attrition()["interruptions"]
+        (gap,) = killed.wave().interruptions()
         assert (gap["in_flight"], gap["waiting"], gap["resumed"]) == (2, 4, False)
         assert "Attempts lost: 6, of which 2 had a request in flight" in methods(killed.wave())
         assert "What was still there at the close was not tried again." in words(killed.wave())

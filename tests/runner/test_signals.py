@@ -79,7 +79,7 @@ def test_every_way_of_stopping_is_one_interruption(web, study):
     wave = trial.run()
     assert_all_fetched_once(wave, seeds)
     assert page_hits(web).total() == len(seeds) + 2
-    assert [(gap["cause"], gap["shards"], gap["in_flight"]) for gap in wave.attrition()["interruptions"]] == [
+    assert [(gap["cause"], gap["shards"], gap["in_flight"]) for gap in wave.interruptions()] == [
         ("stopped on request", [0], 0),
         ("stopped on request", [0], 0),
         ("stopped at once on request", [0], 1),
@@ -111,9 +111,7 @@ def test_a_closed_terminal_is_a_clean_stop_however_often_it_says_so_and_nohup_is
     assert hang_up(nohup=True) == 0
     assert_all_fetched_once(wave := trial.wave(), seeds)
     assert set(page_hits(web).values()) == {1}
-    assert [(gap["cause"], gap["in_flight"]) for gap in wave.attrition()["interruptions"]] == [
-        ("stopped on request", 0)
-    ]
+    assert [(gap["cause"], gap["in_flight"]) for gap in wave.interruptions()] == [("stopped on request", 0)]
 
 
 @pytest.mark.services
@@ -145,7 +143,7 @@ def test_a_second_run_waits_and_says_for_whom(web, study):
     assert (first.wait(), second.returncode) == (0, 0)
     assert_all_fetched_once(trial.wave(), ["http://slow.test/"])
     assert page_hits(web).total() == 1
-    assert trial.wave().attrition()["interruptions"] == []
+    assert trial.wave().interruptions() == []
     assert leftovers(trial) == []
 
 
@@ -162,7 +160,7 @@ def test_a_page_that_kills_its_worker_is_tried_alone_and_then_given_up(web, stud
     assert process.returncode == 0 and 4 <= crashes <= 6  # three, and then the halving of up to five suspects
     wave = trial.wave()
     assert wave.reason_by_url() == dict.fromkeys(seeds, "ok") | {"http://deadly.test/": "internal_error"}
-    assert len(web.paths("deadly.test")) == len(wave.attrition()["interruptions"]) == crashes
+    assert len(web.paths("deadly.test")) == len(wave.interruptions()) == crashes
     assert wave.problems() == []
 
 
