@@ -138,7 +138,7 @@ def _build(study: StudySettings, store: Store, start: WaveStart, shard: int, dra
     """Builds on the waves that were finished when this one began. A restart thus sees the same ones."""
     # A site keeps its shard from wave to wave. A feed's items need not, since the feed may move, so all share theirs.
     is_shared, catalogue = study.mode == "feed", Catalogue(store)
-    catalogue.confirm(wave.name for wave in catalogue.finished_by(start.started_at)[-OWED_FOR_WAVES:])
+    last_waves = _last_waves(catalogue, start)
     rollup = Rollup(catalogue, f"urls/{layout.part_name(None if is_shared else shard)}", start.started_at)
     arrears = rollup.fetch(draft)
     catalogue.save()
@@ -152,8 +152,8 @@ def _build(study: StudySettings, store: Store, start: WaveStart, shard: int, dra
 
         db.executescript(_FOR_THIS_WAVE)
         if study.mode == "feed":
-            for wave in reversed(arrears.waves[-OWED_FOR_WAVES:]):
-                _insert(db, "owed", _owed(WaveFiles.named(store, wave.name).scan("outcomes")))
+            for wave in last_waves:
+                _insert(db, "owed", _owed(WaveFiles.named(store, wave).scan("outcomes")))
             db.execute("DELETE FROM owed WHERE EXISTS (SELECT 1 FROM reached WHERE reached.url = owed.url)")
         if study.freshness.budget and arrears.waves:
             not_due = scan_stored(store, [not_due_key(start.shards[0].key)])
@@ -162,19 +162,26 @@ def _build(study: StudySettings, store: Store, start: WaveStart, shard: int, dra
 
 def _add_known_pages(store: Store, start: WaveStart, shard: int, draft: Path) -> None:
     """Adds what the last waves say of each discovered URL. The latest that could tell comes first, and stands."""
-    catalogue, reason = Catalogue(store), pl.col("reason")
-    catalogue.confirm(wave.name for wave in catalogue.finished_by(start.started_at)[-OWED_FOR_WAVES:])
+    reason = pl.col("reason")
     is_alive = reason.is_in([Reason.OK.value, Reason.NOT_DUE.value])
     is_untold = reason.is_in([*RETRYABLE, Reason.OVER_BUDGET.value, Reason.NOT_ATTEMPTED.value])
     with _writing(draft) as db:
-        for wave in reversed(catalogue.finished_by(start.started_at)[-OWED_FOR_WAVES:]):
-            outcomes = WaveFiles.named(store, wave.name).scan("outcomes")
+        for wave in _last_waves(Catalogue(store), start):
+            outcomes = WaveFiles.named(store, wave).scan("outcomes")
             told = outcomes.filter(pl.col("kind").is_in(["page", "file"]), ~is_untold, shard=shard)
             # A page is asked for where it landed, which is its URL in `latest`. A file may be on any host.
             landed = pl.when(pl.col("kind") == "page").then("final_url").fill_null(pl.col("url"))
             told = told.drop_nulls("scope")
             _insert(db, "known", told.filter(is_alive).select("scope", "depth", url=landed, is_alive=True))
             _insert(db, "known", told.select("scope", "url", "depth", is_alive=False))
+
+
+def _last_waves(catalogue: Catalogue, start: WaveStart) -> list[str]:
+    """Names the waves whose pages and items may still be owed, the latest first."""
+    confirmed: list[str] = []
+    while (last := [wave.name for wave in catalogue.finished_by(start.started_at)[-OWED_FOR_WAVES:]]) != confirmed:
+        catalogue.confirm(confirmed := last)  # which drops any that has been deleted
+    return last[::-1]
 
 
 def _catch_up(db: sqlite3.Connection, store: Store, arrears: Arrears, mine: pl.Expr) -> None:
