@@ -13,6 +13,7 @@ from crawl_pipeline.storage.wave import layout
 from crawl_pipeline.storage.wave.catalogue import Catalogue, KnownWave
 from crawl_pipeline.storage.wave.rollups import Rollup
 from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.writing import write_part
 
 #: The visits of a URL that its change rate is estimated from.
 MOST_VISITS = 20
@@ -38,8 +39,9 @@ def write_not_due(catalogue: Catalogue, now: datetime, seeds: Path, *, budget: i
     expected, parts = _expected(current, catalogue, now), [target.with_suffix(f".{shard}") for shard in range(shards)]
     for shard, part in enumerate(parts):
         visits = _last_visits(catalogue, now, shard, target.with_suffix(".visits")).join(expected, on="url", how="semi")
-        _costs(visits, now.timestamp()).with_columns(shard=pl.lit(shard)).write_parquet(part)
-    pl.scan_parquet(parts, glob=False).sort("cost", "url", descending=[True, False]).slice(budget).sink_parquet(target)
+        write_part(_costs(visits, now.timestamp()).with_columns(shard=pl.lit(shard)), part)
+    by_cost = pl.scan_parquet(parts, glob=False).sort("cost", "url", descending=[True, False])
+    write_part(by_cost.slice(budget), target)
 
 
 def _expected(current: pl.LazyFrame, catalogue: Catalogue, now: datetime) -> pl.LazyFrame:
@@ -64,7 +66,7 @@ def _last_visits(catalogue: Catalogue, now: datetime, shard: int, path: Path) ->
         added = [_visits_of(catalogue.store, wave, shard) for wave in arrears.to_add[first : first + MOST_VISITS]]
         visits = pl.concat([visits, *added]).filter(is_recent | (hinted == hinted.max().over("url")))
     if arrears:
-        visits.write_parquet(path)
+        write_part(visits, path)
         rollup.keep(path, arrears.waves)
     return visits.lazy()
 

@@ -22,6 +22,7 @@ from crawl_pipeline.storage.wave.records import Stratum
 from crawl_pipeline.study.settings import Seeds, SeedSample
 from crawl_pipeline.study.text_files import BAD_BYTES, NOT_UTF8, UNDECODED
 from crawl_pipeline.tables.bins import Bins, by_hash
+from crawl_pipeline.tables.writing import write_part
 
 COLUMNS = ("seed_row", "rank", "input", "url", "host", "site", "bare", "userinfo", "problem", "detail", "columns")
 
@@ -84,7 +85,7 @@ def draw_for_pilot(whole: SeedList, size: int, scratch: Path) -> SeedList:
         raise BadInput("No entry of the seed list is a valid address. `crawl-pipeline seeds` shows how it is read.")
     drawn = usable.filter(pl.col("seed_row").is_in(rows.implode())).collect(engine="streaming").sort("seed_row")
     drawn = drawn.with_columns(seed_row=pl.int_range(1, len(drawn) + 1, dtype=pl.Int64))
-    drawn.write_parquet(target := scratch / "drawn.parquet")
+    write_part(drawn, target := scratch / "drawn.parquet")
     described = f"{whole.described}; {len(drawn):,} of {whole.rows:,} entries drawn for a pilot"
     return SeedList(target, len(drawn), hashlib.sha256(_fingerprinted(drawn)).hexdigest(), described)
 
@@ -128,7 +129,7 @@ def _write_entries(batches: Iterable[pl.DataFrame], rows: int, work: Path, targe
     repeats, parts = _repeats(by_url), list[Path]()
     for batch in unmarked.drain():
         parts.append(work / f"entries-{len(parts)}")
-        _with_problems(batch, repeats).write_parquet(parts[-1])
+        write_part(_with_problems(batch, repeats), parts[-1])
     join_files(parts, target)
     return digest.hexdigest()
 
@@ -239,6 +240,6 @@ def join_files(parts: list[Path], target: Path) -> None:
     if len(parts) == 1:
         parts[0].replace(target)
         return
-    pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(target, row_group_size=50_000)
+    write_part(pl.scan_parquet(parts, glob=False, hive_partitioning=False), target)
     for part in parts:
         part.unlink()

@@ -13,6 +13,7 @@ from crawl_pipeline.outcomes import Reason
 from crawl_pipeline.policy.sites import shard_of
 from crawl_pipeline.seeds.entries import BIN_ROWS, join_files, shuffle_key
 from crawl_pipeline.tables.bins import Bins
+from crawl_pipeline.tables.writing import write_part
 
 
 @dataclass(frozen=True)
@@ -37,14 +38,14 @@ def split_into_shards(entries: Path, *, shards: int, shuffle_seed: int, folder: 
             counts.update({(shard, kind): n for shard, kind, n in batch.group_by("shard", "problem").len().rows()})
             for (shard,), rows in batch.partition_by("shard", as_dict=True, include_key=False).items():
                 parts[shard].append(Path(work, f"{shard}-{len(parts[shard])}"))
-                rows.write_parquet(parts[shard][-1])
+                write_part(rows, parts[shard][-1])
         nothing = pl.DataFrame(schema=scan.collect_schema())
         for shard in range(shards):
             path = folder / f"shard-{shard:04d}.parquet"
             if shard in parts:
                 join_files(parts[shard], path)
             else:
-                nothing.write_parquet(path)
+                write_part(nothing, path)
             skipped, failed = counts[shard, Reason.DUPLICATE], counts[shard, Reason.INVALID_URL]
             files.append(ShardFile(path, counts[shard, None] + skipped + failed, skipped, failed))
     return files

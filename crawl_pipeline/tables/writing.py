@@ -1,8 +1,9 @@
 """Writing a table of any length in bounded memory, as numbered Parquet files."""
 
+import io
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import polars as pl
@@ -65,5 +66,31 @@ def write_parts(table: Table, frames: Iterable[pl.DataFrame], scratch: Path, kee
     writer.close()
 
 
-def write_part(rows: pl.DataFrame, path: Path) -> None:
-    rows.write_parquet(path, row_group_size=50_000)
+def write_part(rows: pl.DataFrame | pl.LazyFrame, path: Path) -> None:
+    with path.open("wb") as file:
+        write_parquet(rows, file)
+
+
+def write_parquet(rows: pl.DataFrame | pl.LazyFrame, file: BinaryIO) -> None:
+    """Writes rows, and raises the disk's own error if that fails."""
+    watched, write = _Watched(file), rows.write_parquet if isinstance(rows, pl.DataFrame) else rows.sink_parquet
+    try:
+        write(watched, row_group_size=50_000)
+    finally:
+        if watched.fault:
+            raise watched.fault
+
+
+class _Watched(io.BytesIO):
+    """Passes writes on, and keeps the error that Polars would report as a malformed Parquet file."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.fault: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        try:
+            return self._file.write(data)
+        except OSError as fault:
+            self.fault = fault
+            raise

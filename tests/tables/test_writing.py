@@ -1,4 +1,6 @@
+import errno
 from datetime import UTC, datetime
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -34,3 +36,12 @@ def test_a_long_table_is_split_into_numbered_files(tmp_path, monkeypatch):
     files = written(tmp_path, [ITEMS.new_row(id=name) for name in "abcde"])
     assert list(files) == [f"items/part-0000{n}.parquet" for n in range(3)]
     assert pl.concat(files.values())["id"].to_list() == list("abcde")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="only Linux has /dev/full")
+@pytest.mark.parametrize("frame", [pl.DataFrame, pl.LazyFrame])
+@pytest.mark.parametrize("rows", [1, 100_000])
+def test_a_full_disk_is_not_called_a_malformed_table(frame, rows):
+    with pytest.raises(OSError) as raised:
+        writing.write_part(frame({"a": range(rows)}), Path("/dev/full"))
+    assert raised.value.errno == errno.ENOSPC

@@ -22,6 +22,7 @@ from crawl_pipeline.storage.wave.records import PinnedList, StudyRecord
 from crawl_pipeline.study import StudySettings, load_study
 from crawl_pipeline.study.code import UserCode
 from crawl_pipeline.study.network import is_secret_header
+from crawl_pipeline.tables.writing import write_part
 
 STUDY_FILE, STORE, LIST, AUTHORITIES = "study.yaml", "data", "seeds.csv", "authorities.pem"
 #: The settings that hold a secret, name a place or machine of ours, or would start a crawl unasked.
@@ -89,7 +90,7 @@ def copy_list(source: Store, target: Store, pinned: PinnedList, scratch: Path) -
     """
     folder, entries, listed = layout.pinned_list(pinned.fingerprint), scratch / "entries", scratch / LIST
     with pinned_entries(source, pinned, scratch) as original:
-        pl.scan_parquet(original, glob=False).with_columns(userinfo=pl.lit(None, pl.String)).sink_parquet(entries)
+        write_part(pl.scan_parquet(original, glob=False).with_columns(userinfo=pl.lit(None, pl.String)), entries)
     rows = pl.scan_parquet(entries, glob=False)
     names = dict.fromkeys(
         name for batch in rows.select("columns").drop_nulls().collect_batches() for name in _names_in(batch["columns"])

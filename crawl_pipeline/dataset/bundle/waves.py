@@ -97,7 +97,7 @@ class WaveCopier:
             with self.target.writer(key) as writer:
                 moves = list(copy_records(original, writer, self._edit_head, self.scratch))
             (kept := self._moves_of(wave, path)).parent.mkdir(parents=True, exist_ok=True)
-            pl.DataFrame(moves, _MOVES, orient="row").write_parquet(kept)
+            write_part(pl.DataFrame(moves, _MOVES, orient="row"), kept)
             return writer.file
         if path.endswith(".parquet"):
             return self._store_rows(key, self._edit_rows(wave, top, pl.read_parquet(original, glob=False)))

@@ -1,7 +1,6 @@
 """Writing a table of any length as CSV, JSON or Parquet, a batch at a time, to a file or standard output."""
 
 import atexit
-import io
 import os
 import re
 import shutil
@@ -11,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import polars as pl
 import polars.selectors as cs
@@ -19,6 +18,7 @@ import polars.selectors as cs
 from crawl_pipeline.errors import BadInput
 from crawl_pipeline.storage.store.base import MANIFEST
 from crawl_pipeline.storage.store.disk import disk_fault, disk_faults, move, unfinished
+from crawl_pipeline.tables.writing import write_parquet
 
 _BATCH_ROWS = 5000
 _TIME = "%Y-%m-%dT%H:%M:%S%.f"
@@ -32,7 +32,7 @@ _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 def write_table(rows: pl.LazyFrame, format: str, file: BinaryIO) -> None:
     if format == "parquet":
-        _write_parquet(rows, file)
+        write_parquet(rows, file)
     else:
         pieces = {"csv": csv_pieces, "jsonl": _json_lines, "json": _json}[format](_without_bytes(rows))
         file.writelines(text.encode() for text in pieces)
@@ -111,30 +111,6 @@ def _checked(path: Path) -> Path:
     if any((folder / MANIFEST).is_file() and (folder / "outcomes").is_dir() for folder in target.parents):
         raise BadInput(f"{path} is inside a finished wave, which holds only what its manifest lists. Write elsewhere.")
     return target
-
-
-class _Watched(io.BytesIO):
-    """Passes writes on, and keeps the error that Polars would report as a malformed Parquet file."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
-        self.fault: OSError | None = None
-
-    def write(self, data: Any) -> int:
-        try:
-            return self._file.write(data)
-        except OSError as fault:
-            self.fault = fault
-            raise
-
-
-def _write_parquet(rows: pl.LazyFrame, file: BinaryIO) -> None:
-    watched = _Watched(file)
-    try:
-        rows.sink_parquet(watched, row_group_size=50_000)
-    finally:
-        if watched.fault:
-            raise watched.fault
 
 
 def csv_pieces(rows: pl.LazyFrame) -> Iterator[str]:

@@ -18,6 +18,7 @@ from crawl_pipeline.storage.store.base import Store
 from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study import StudySettings
 from crawl_pipeline.tables.wave_files import WaveFiles
+from crawl_pipeline.tables.writing import write_part
 
 PROTOCOL = "store"
 
@@ -194,7 +195,7 @@ def _union(selects: list[str]) -> str:
 
 
 def _saved(rows: pl.DataFrame, scratch: Path, name: str) -> str:
-    rows.write_parquet(path := scratch / f"{name}.parquet")
+    write_part(rows, path := scratch / f"{name}.parquet")
     return f"read_parquet({_text(str(path))}, hive_partitioning = false)"
 
 
