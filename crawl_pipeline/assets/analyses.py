@@ -15,9 +15,11 @@ from crawl_pipeline.errors import BadInput
 from crawl_pipeline.monitor.links import analysis_link
 from crawl_pipeline.resources.study import StoreResource, StudyResource, with_studies
 from crawl_pipeline.stages.analyses import analyse_wave
+from crawl_pipeline.stages.context import Context
 from crawl_pipeline.storage.wave.heads import Stage
 from crawl_pipeline.storage.wave.records import finished_wave
 from crawl_pipeline.study import StudySettings, check_wave_name
+from crawl_pipeline.tables.wave_files import Pruned
 
 _NEXT_STEP = "The wave is not harmed. Once that is mended, materialise this partition again."
 _PREVIEW_COLUMNS = 12
@@ -47,19 +49,29 @@ def analysis_asset(names: Names, settings: StudySettings, name: str) -> dg.Asset
     ) -> Iterator[dg.MaterializeResult[None]]:
         made: dg.MaterializeResult[None] | None = None
         with stage_context(context.op_execution_context, study, crawl_store, _NEXT_STEP) as given:
-            result = analyse_wave(given, check_wave_name(context.partition_key), name, context.log.info)
-            if result.errors:
-                context.log.warning(f"{name} failed on {result.errors:,} captures. The table `analysed` says why.")
-            results = WaveResults(given.store, finished_wave(given.store, result.wave))
-            # The file may have been edited since the definitions were loaded.
-            ran = {Tag.CODE_VERSION: _code_version(result.code_sha256, result.function)}
-            made = dg.MaterializeResult(
-                metadata=_metadata(results, result), data_version=_data_version(result), tags=ran
-            )
+            if result := _analyse(context, given, check_wave_name(context.partition_key), name):
+                results = WaveResults(given.store, finished_wave(given.store, result.wave))
+                # The file may have been edited since the definitions were loaded, or since the wave was pruned.
+                ran = {Tag.CODE_VERSION: _code_version(result.code_sha256, result.function)}
+                made = dg.MaterializeResult(
+                    metadata=_metadata(results, result), data_version=_data_version(result), tags=ran
+                )
         if made:
             yield made
 
     return asset
+
+
+def _analyse(context: dg.AssetExecutionContext, given: Context, wave: str, name: str) -> Result | None:
+    """Runs the analysis. A pruned wave keeps any result that it has, so that a backfill can pass over it."""
+    try:
+        result = analyse_wave(given, wave, name, context.log.info)
+    except Pruned as pruned:
+        context.log.warning(f"{pruned} {name} stays as it is there.")
+        return WaveResults(given.store, finished_wave(given.store, wave)).get(name)
+    if result.errors:
+        context.log.warning(f"{name} failed on {result.errors:,} captures. The table `analysed` says why.")
+    return result
 
 
 def analysis_materialisation(names: Names, results: WaveResults, result: Result) -> dg.AssetMaterialization:

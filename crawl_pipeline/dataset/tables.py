@@ -129,7 +129,7 @@ def warn_if_outdated(table: str, waves: Sequence[WaveTables]) -> None:
     """Warns if a figure from an analysis's table, or from `analysed`, would lack some waves or mix unlike ones."""
     named = dict.fromkeys(name for wave in waves if wave.study for name in (*wave.study.analyses, *wave.results))
     for name in (name for name in named if table in (name, ANALYSED.name)):
-        pairs = [(wave.study, wave.manifest.wave, wave.results.get(name)) for wave in waves if wave.study]
+        pairs = [(wave.study, wave.manifest, wave.results.get(name)) for wave in waves if wave.study]
         for warning in shortcomings(name, pairs):
             log.warning(warning)
 

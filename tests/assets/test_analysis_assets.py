@@ -5,11 +5,13 @@ import pytest
 from dagster._core.definitions.data_version import CachingStaleStatusResolver
 from dagster._core.loader import LoadingContextForTest
 
+from crawl_pipeline.api import open_study
 from crawl_pipeline.assets import sensor
 from crawl_pipeline.definitions import definitions_for, waves_of
 from crawl_pipeline.demo.answers import page
 from crawl_pipeline.stages.analyses import analyse_wave
 from crawl_pipeline.storage.wave.heads import Stage
+from tests.dataset.removal.studies import prune
 from tests.trial import wave_comparison
 
 FOUND = dg.AssetKey(["trial", "analyses", "found"])
@@ -52,6 +54,26 @@ def test_a_wave_is_analysed_after_its_report_and_is_stale_after_an_edit(trial, d
     edit(trial, "{'is_a': False}")  # without a reload
     assert deployment.execute("trial_analyses", "w1").success
     assert staleness(deploy(trial), FOUND, "w1") == []
+
+
+def test_a_backfill_passes_over_a_pruned_wave_and_readers_are_told_why(trial, deploy, caplog):
+    for wave in ("w1", "w2", "w3"):
+        trial.crawl(wave)
+    analyse_wave(trial.context(), "w1", "found", print)
+    for wave in ("w1", "w2"):
+        prune(trial, wave)
+    edit(trial, "{'is_a': True}")
+    open_study(trial.file).table("found")
+    assert "now in wave w1. Without an archive, that cannot be mended." in caplog.text
+    deployment = deploy(trial)
+    deployment.tick()
+    assert deployment.execute("trial_analyses", "w1").success and deployment.execute("trial_analyses", "w2").success
+    assert deployment.instance.get_materialized_partitions(FOUND) == {"w1"}
+    assert staleness(deploy(trial), FOUND, "w1") == ["has a new code version"]
+    checks = deployment.execute("trial_report", "w1").get_asset_check_evaluations()
+    assert [check.passed for check in checks] == [True] * 4
+    open_study(trial.file).query("FROM found")
+    assert "brings it up to date, except in wave w2, whose archive is gone." in caplog.text
 
 
 def test_a_new_analysis_goes_to_the_wave_that_began_last(trial, deploy):

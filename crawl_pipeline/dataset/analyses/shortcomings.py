@@ -4,19 +4,18 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from crawl_pipeline.dataset.analyses.results import Result
+from crawl_pipeline.storage.wave.records import Manifest
 from crawl_pipeline.study import StudySettings
 
-_REDO = "`crawl-pipeline analyse --all` brings it up to date."
 
-
-def shortcomings(name: str, waves: Sequence[tuple[StudySettings, str, Result | None]]) -> Iterator[str]:
+def shortcomings(name: str, waves: Sequence[tuple[StudySettings, Manifest, Result | None]]) -> Iterator[str]:
     missing = [wave for study, wave, result in waves if not result and name in study.analyses]
     stale = [wave for study, wave, result in waves if result and result.is_stale(study)]
     results = [result for _, _, result in waves if result]
     if missing:
-        yield f"{name} has no result in {_some(missing)}. {_REDO}"
+        yield f"{name} has no result in {_some(missing)}. {_remedy(missing)}"
     if stale:
-        yield f"{name} is from other code than the study has now in {_some(stale)}. {_REDO}"
+        yield f"{name} is from other code than the study has now in {_some(stale)}. {_remedy(stale)}"
     elif len({result.instrument for result in results}) > 1:
         yield f"{name} is not from the same code in all these waves."
     yield from islice(_type_changes(name, results), 1)
@@ -33,5 +32,13 @@ def _type_changes(name: str, results: list[Result]) -> Iterator[str]:
                     yield f"The column {column} of {name} is {kinds}, so its values are converted. Give it one type."
 
 
-def _some(waves: list[str]) -> str:
-    return f"wave {waves[-1]}" + (f" and {len(waves) - 1:,} more" if waves[1:] else "")
+def _some(waves: list[Manifest]) -> str:
+    return f"wave {waves[-1].wave}" + (f" and {len(waves) - 1:,} more" if waves[1:] else "")
+
+
+def _remedy(waves: list[Manifest]) -> str:
+    pruned = [wave for wave in waves if wave.pruned]
+    if len(pruned) == len(waves):
+        return "Without an archive, that cannot be mended."
+    but = f", except in {_some(pruned)}, whose archive is gone" if pruned else ""
+    return f"`crawl-pipeline analyse --all` brings it up to date{but}."
