@@ -12,6 +12,7 @@ from crawl_pipeline.demo.answers import page
 from crawl_pipeline.stages.pilot import run_pilot
 from crawl_pipeline.stages.seed_list import begin_pilot
 from crawl_pipeline.viewer import comparisons, paging
+from tests.dataset.removal.studies import forget
 from tests.formats import sample
 from tests.trial import CHECKOUT, first_pass, seed_list
 from tests.viewer.scene import FORMULA, MARKUP, SEEDS, checksums, link, rows_of, text_of, viewing, words
@@ -146,6 +147,16 @@ def test_a_pilot_is_shown_running_and_finished_and_counts_only_among_the_request
     site(trial.file, "a.test", as_json=True)
     found = json.loads(capfd.readouterr().out)
     assert found["outcomes"] == [] and [row["wave"] for row in found["requests"]] == [early, early, late, late]
+
+
+def test_a_forgotten_site_has_no_link_to_a_capture(web, study):
+    for host in ("a.test", "b.test"):
+        web.site(host, {"/": page(host)})
+    (trial := study(["a.test", "b.test"])).crawl()
+    forget(trial, "a.test")
+    with viewing(trial.file) as viewer:
+        rows = rows_of(viewer.open("/trial/waves/w1/urls"), "URLs")
+    assert [row[-1] for row in rows] == ["", "Capture"]
 
 
 def test_the_waves_that_release_1_0_stored(study):
