@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 import subprocess
 
@@ -104,6 +105,8 @@ def test_a_bundle_gives_nothing_away_and_the_study_can_be_read_and_repeated(
 
     assert "http://cookies.test/,'=bees" in (copy.folder / "seeds.csv").read_text()
     assert "`fetch.headers.X-Api-Key`" in (copy.folder / "README.md").read_text()
+    (touched,) = re.findall(r'"(SELECT DISTINCT url .*)"', (copy.folder / "README.md").read_text())
+    assert "http://notowner.test/" in api.query(touched)["url"]
     again = copy.crawl("again")
     assert again.manifest.seeds.fingerprint == trial.wave("w3").manifest.seeds.fingerprint and again.problems() == []
     theirs, ours = analyse_wave(copy.context(), "again", "sizes", print), analyse_wave(context, "w3", "sizes", print)
