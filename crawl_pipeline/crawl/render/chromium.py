@@ -46,8 +46,8 @@ class Chromium(NamedTuple):
 def find_chromium(executable: Path | None) -> Chromium:
     if not find_spec("playwright") or not find_spec("psutil"):
         raise BadInput(
-            "`render` needs Playwright and Chromium. In the folder of crawl-pipeline's source, run:\n"
-            f"  {sys.executable} -m pip install '.[render]' && {sys.executable} -m playwright install chromium"
+            "`render` needs Playwright and Chromium. Run:\n"
+            f"  {sys.executable} -m pip install playwright && {sys.executable} -m playwright install chromium"
         )
     on_path = next(filter(None, map(shutil.which, _NAMES)), None)
     path = str(executable or on_path or _run(sys.executable, "-c", _ASK_PLAYWRIGHT).stdout.strip())

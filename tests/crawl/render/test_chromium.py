@@ -20,7 +20,7 @@ def test_without_chromium_the_study_is_refused_before_any_request(web, study):
 
 def test_without_playwright_the_message_gives_the_command(monkeypatch, tmp_path):
     monkeypatch.setattr(chromium, "find_spec", lambda name: None)
-    with pytest.raises(BadInput, match=r"pip install '\.\[render\]'"):
+    with pytest.raises(BadInput, match="pip install playwright"):
         chromium.find_chromium(tmp_path)
 
 
