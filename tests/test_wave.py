@@ -143,4 +143,5 @@ def test_the_demo_meets_every_kind_of_site(study):
     assert result.returncode == 0, result.stderr
     for words in ("recovered in pass 2", "nxdomain", "timeout", "robots_denied", "http_403", "library", "compressed"):
         assert words in result.stdout
+    assert "crawl-pipeline view crawl-pipeline-demo\n" in result.stderr
     assert trial.command("verify", "crawl-pipeline-demo/study.yaml").returncode == 0

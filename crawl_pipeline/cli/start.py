@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -94,6 +95,9 @@ def demo(
     for context, wave in crawled:
         if problem := analyse_new_wave(context, wave):
             raise problem
+    named = shlex.quote(str(folder))
+    say(f"\nTo look at the results in a browser: crawl-pipeline view {named}")
+    say(f"To start further waves in the Dagster UI: crawl-pipeline ui {named}")
 
 
 def init(

@@ -44,7 +44,9 @@ class Removal(msgspec.Struct):
             return f"The content of {self.subject} was removed {day}. {kept}"
         done = "pruned" if self.kind == RemovalKind.PRUNE else "deleted"
         if wave not in (None, self.subject):
-            return f"Wave {self.subject} was {done} {day}. Records that this wave took over: {self.handed_on:,}."
+            taken = f"Records that this wave took over: {self.handed_on:,}."
+            moved = "The originals of this wave's revisits are now in another wave."
+            return f"Wave {self.subject} was {done} {day}. {taken if self.handed_on else moved}"
         left = " It has its tables, and no archive." if self.kind == RemovalKind.PRUNE else ""
         return f"Wave {self.subject} was {done} {day}.{left}"
 
