@@ -13,7 +13,8 @@ from crawl_pipeline.study.text_files import NOT_UTF8, UNDECODED, read_text
 MAX_BYTES = 20_000_000
 _MAX_FAULTS_SHOWN = 5
 #: A second column or a remark would pass for the end of a prefix, which would then cover nothing.
-_ONE_ENTRY = re.compile(r'[^\s,;]+|"[^\s"]+"')
+_SURELY_TWO = re.compile(r'\t|/[ ,;]|[,;" ] |"[,;]|[ ,;]https?://')
+_PERHAPS_TWO = re.compile(r'^[^"].*[,;]|\s')
 _HOW_TO_WRITE = (
     "Write one domain or URL prefix on each line, and any remark after ` #`. "
     "In a prefix, write a space as %20, and put one with a comma or semicolon in double quotes."
@@ -31,7 +32,8 @@ class OptOuts:
     def __init__(self, file: Path | None, forgotten: Set[str] = frozenset()) -> None:
         self.file, self._forgotten = file, forgotten
         self._stamp = self._stat()
-        self._list, self._is_empty = HostList([]), True
+        self._list = HostList([])
+        self._entries: dict[str, int] = {}
         if file:
             self._load(file)
 
@@ -46,10 +48,12 @@ class OptOuts:
             return "among the sites that were forgotten"
         return "in the opt-out file" if self._list.covers(url) else None
 
-    def warn_if_empty(self) -> None:
-        """Warns of a file without entries. Perhaps nobody has asked yet, but it may be the wrong file, or wiped."""
-        if self.file and self._is_empty:
+    def warn_of_doubts(self) -> None:
+        """Warns of what may be a mistake: a file without entries, or a prefix that may end in a second column."""
+        if self.file and not self._entries:
             log.warning("The opt-out file %s (politeness.opt_out) has no entries. Is it the right one?", self.file)
+        if doubts := {each: f"is read whole, as {_shown(each)}" for each in filter(_PERHAPS_TWO.search, self._entries)}:
+            log.warning("Check the opt-out file %s. %s %s", self.file, self._lines(doubts), _HOW_TO_WRITE)
 
     def refresh(self) -> None:
         """Reads the file again if it has changed. A bad line undoes no opt-out, and holds up no good line."""
@@ -61,7 +65,7 @@ class OptOuts:
         except BadInput as error:
             log.warning("%s The opt-outs that were read earlier stay in force, as do any good lines.", error)
         else:
-            self.warn_if_empty()
+            self.warn_of_doubts()
 
     def _load(self, file: Path) -> None:
         """Puts the good lines in force, and then raises `BadInput` if there are others."""
@@ -70,15 +74,18 @@ class OptOuts:
         decoded = {entry: entry.strip('"') for entry in entries if entry not in faults}
         found = HostList(decoded.values())
         unreadable = set(found.unreadable)
-        unclear = [entry for entry, text in decoded.items() if text in unreadable or not _ONE_ENTRY.fullmatch(entry)]
-        faults |= {entry: f"holds {without_credentials(decoded[entry])[:100]!r}" for entry in unclear}
+        unclear = [entry for entry, text in decoded.items() if text in unreadable or _SURELY_TWO.search(entry)]
+        faults |= {entry: f"holds {_shown(entry)}" for entry in unclear}
         # An editor may be caught halfway through saving, so a line that has gone holds until the next pass.
         self._list.update(found)
-        self._is_empty = not entries
-        if bad := sorted(faults, key=entries.__getitem__):
-            shown = " ".join(f"Line {entries[entry]} {faults[entry]}." for entry in bad[:_MAX_FAULTS_SHOWN])
-            advice = f" {_HOW_TO_WRITE}" if unclear else ""
-            raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(bad):,}). {shown}{advice}")
+        self._entries = entries
+        if faults:
+            said = f"{self._lines(faults)} {_HOW_TO_WRITE}" if unclear else self._lines(faults)
+            raise BadInput(f"The opt-out file {file} has lines that cannot be read ({len(faults):,}). {said}")
+
+    def _lines(self, remarks: dict[str, str]) -> str:
+        first = sorted(remarks, key=self._entries.__getitem__)[:_MAX_FAULTS_SHOWN]
+        return " ".join(f"Line {self._entries[entry]} {remarks[entry]}." for entry in first)
 
     def _stat(self) -> tuple[int, int] | None:
         try:
@@ -101,6 +108,10 @@ def _read(file: Path) -> tuple[dict[str, int], str]:
         if entry.strip('"'):
             entries.setdefault(entry, number)
     return entries, encoding
+
+
+def _shown(entry: str) -> str:
+    return repr(without_credentials(entry.strip('"'))[:100])
 
 
 def _is_garbled(entry: str, encoding: str) -> bool:

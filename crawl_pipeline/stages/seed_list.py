@@ -98,7 +98,7 @@ def _check_setup(context: Context) -> None:
     check_analyses(context)
     if study.render != "never":
         find_chromium(study.browser.executable)
-    OptOuts(study.politeness.opt_out).warn_if_empty()
+    OptOuts(study.politeness.opt_out).warn_of_doubts()
 
 
 @contextmanager

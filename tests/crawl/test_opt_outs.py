@@ -112,3 +112,13 @@ def test_a_line_that_would_cover_nothing_is_refused(tmp_path, line):
 def test_entries_as_people_and_spreadsheets_write_them(tmp_path, line, url):
     (file := tmp_path / "out.txt").write_text(line)
     assert OptOuts(file).covers(parse(url)) and not OptOuts(file).covers(parse("https://c.test/"))
+
+
+@pytest.mark.parametrize("prefix", ["/wiki/Paris,_Texas", "/my files/", "/a;v=1", "/@52.5,13.4"])
+def test_a_prefix_that_may_hold_a_separator_is_read_whole_with_a_warning(tmp_path, caplog, prefix):
+    (file := tmp_path / "out.txt").write_text(f'"https://a.test/1,2"\nhttps://b.test{prefix}\n')
+    (opt_outs := OptOuts(file)).warn_of_doubts()
+    assert opt_outs.covers(parse(f"https://b.test{prefix}x")) and not opt_outs.covers(
+        parse("https://b.test/wiki/Paris")
+    )
+    assert f"Line 2 is read whole, as 'https://b.test{prefix}'" in caplog.text and "Line 1" not in caplog.text
