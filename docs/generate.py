@@ -98,7 +98,8 @@ def _commands() -> Iterator[str]:
     yield _COMMANDS
     group: Any = typer.main.get_command(app)
     for name, command in group.commands.items():
-        context = command.context_class(command, info_name=f"crawl-pipeline {name}", terminal_width=110)
+        usage = f"crawl-pipeline {name}"
+        context = command.context_class(command, info_name=usage, terminal_width=110, help_option_names=[])
         yield from (f"## {name}", "", "```text", command.get_help(context), "```", "")
 
 
