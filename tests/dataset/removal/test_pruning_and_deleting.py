@@ -29,6 +29,8 @@ def test_later_waves_take_over_what_their_revisits_need(web, study, remove):
         for wave in WAVES[WAVES.index(heir) :]:
             assert trial.wave(wave).problems() == [] and bodies(trial, wave) == before[wave]
             assert trial.wave(wave).row("http://kept.test/tagged")["revisit_of"] == heir
+    pointed, given = (each.in_words("w3") for each in trial.wave("w3").manifest.removals)
+    assert "are now in another wave" in pointed and "this wave took over" in given
     assert len(holding(stored(trial), "<p>a tagged page")) == 1
     later = trial.crawl("w4")
     assert later.row("http://kept.test/tagged")["revisit_of"] == "w3" and later.problems() == []
