@@ -5,6 +5,7 @@ names until each has a million URLs in 40 shards, and compared. The third is lef
 sealed segments, which is the worst case. The pages come from `crawl-pipeline view`, as a process of its own.
 """
 
+import math
 import statistics
 import sys
 import tempfile
@@ -83,7 +84,7 @@ def copies_of(rows: pl.DataFrame, shard: int) -> pl.DataFrame:
 
 def enlarge_finished(trial: Trial, name: str, shards: int) -> None:
     wave, part = trial.wave(name), trial.folder / "part.parquet"
-    for table in ("outcomes", "attempts", "headers", "index", "unanswered"):
+    for table in ("outcomes", "attempts", "hops", "headers", "index", "unanswered"):
         rows = wave.table(table)
         wave.manifest.files = [file for file in wave.manifest.files if not file.path.startswith(f"{table}/")]
         for shard in range(shards):
@@ -165,7 +166,7 @@ def measure(client: httpx.Client, server: psutil.Process, pages: dict[str, str])
 
 
 def main(urls: int, store: str, folder: Path) -> None:
-    shards, trial, (port,) = urls // (SITES * COPIES_PER_SHARD), crawl(folder, store), free_ports(1)
+    shards, trial, (port,) = math.ceil(urls / (SITES * COPIES_PER_SHARD)), crawl(folder, store), free_ports(1)
     for wave in ("w1", "w2"):
         enlarge_finished(trial, wave, shards)
     wave_comparison(trial.context(), "w2")

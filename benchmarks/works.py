@@ -195,7 +195,7 @@ def render(web: Web, options: Options) -> Lines:
     yield f"{rendered:,} of {count:,} rendered in {seconds:.0f} s: {rendered / cpu * 3600:,.0f} an hour per core"
     fifths = [memory[n * len(memory) // 5 : (n + 1) * len(memory) // 5] for n in range(5)]
     yield "median memory of all processes, by fifth of the run: " + ", ".join(
-        f"{statistics.median(f) / 1e6:,.0f} MB" for f in fifths
+        f"{statistics.median(f) / 1e6:,.0f} MB" for f in fifths if f
     )
 
 
