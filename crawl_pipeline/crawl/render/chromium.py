@@ -44,7 +44,7 @@ class Chromium(NamedTuple):
 
 @cache
 def find_chromium(executable: Path | None) -> Chromium:
-    if not find_spec("playwright") or not find_spec("psutil"):
+    if not find_spec("playwright"):
         raise BadInput(
             "`render` needs Playwright and Chromium. Run:\n"
             f"  {sys.executable} -m pip install playwright && {sys.executable} -m playwright install chromium"

@@ -134,7 +134,7 @@ def _unseen_silence(study: StudySettings, work: Workload, assume: Assumptions, s
     if assume.used["known_hosts"].value > work.hosts / 2 or one < seconds / 2:
         return None
     return (
-        f"No host was silent in {assume.precedent.name}, but it tried few of these. "
+        f"No host was silent in {assume.precedent.name}, but it tried only a few of the hosts. "
         f"One that never answers would take at least {about_time(one)}."
     )
 
