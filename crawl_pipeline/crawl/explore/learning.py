@@ -42,7 +42,8 @@ _SLOTS = 2**22
 class Shown:
     """The pieces of text and the images that pages have shown, as hashes in a table of 16 MB.
 
-    It forgets when a slot is needed again, and when the process ends. A copy then passes for new, which loses nothing.
+    It forgets a piece when two later ones have needed its pair of slots, and when the process ends. A copy then passes
+    for new, which loses nothing.
     """
 
     def __init__(self) -> None:
@@ -53,15 +54,15 @@ class Shown:
         slots, salt, new = self._slots, hash(scope), []
         for piece in pieces:
             code = hash(piece) ^ salt
-            slot, mark = code % _SLOTS, code >> 32 & 0xFFFFFFFF
-            if slots[slot] != mark:
-                slots[slot] = mark
+            slot, mark = code % _SLOTS & ~1, code >> 32 & 0xFFFFFFFF
+            if slots[slot] != mark and slots[slot + 1] != mark:
+                slots[slot], slots[slot + 1] = mark, slots[slot]
                 new.append(piece)
         return new
 
     def has_any(self, scope: str, pieces: Iterable[str]) -> bool:
         codes = (hash(piece) ^ hash(scope) for piece in pieces)
-        return any(self._slots[code % _SLOTS] == code >> 32 & 0xFFFFFFFF for code in codes)
+        return any(code >> 32 & 0xFFFFFFFF == self._slots[code % _SLOTS ^ side] for code in codes for side in (0, 1))
 
 
 class Yields:
