@@ -11,7 +11,6 @@ from crawl_pipeline.crawl.history import Earlier, History
 from crawl_pipeline.crawl.requests import redirect_target
 from crawl_pipeline.crawl.spellings import try_spellings
 from crawl_pipeline.crawl.visit import FetchedPage, Visit
-from crawl_pipeline.errors import BadInput
 from crawl_pipeline.net.content import StoredResponse
 from crawl_pipeline.net.exchange import Exchange, FetchError
 from crawl_pipeline.outcomes import REDIRECTS, Reason, reason_for_status
@@ -28,7 +27,7 @@ class Fetcher:
     def __init__(self, study: StudySettings, door: Door, history: History, explorers: Sequence[Explorer]) -> None:
         self._study, self._door, self._history = study, door, history
         self._explorers, self._max_redirects = explorers, study.fetch.max_redirects
-        self._allowed = allowed_hosts(study)
+        self._allowed = None if study.fetch.allowed_hosts is None else HostList(study.fetch.allowed_hosts)
 
     async def fetch(self, visit: Visit) -> None:
         """Fetches the URL, and leaves the reason in the visit. After `NotNow`, a later call goes on from its trail."""
@@ -123,12 +122,3 @@ class Fetcher:
         own = FetchError(error.reason, where + error.detail, error.phase, cause=error)  # other attempts may share it
         own.host = error.host
         raise own
-
-
-def allowed_hosts(study: StudySettings) -> HostList | None:
-    if study.fetch.allowed_hosts is None:
-        return None
-    hosts = HostList(study.fetch.allowed_hosts)
-    if hosts.unreadable:
-        raise BadInput(f"fetch.allowed_hosts: {hosts.unreadable[0][:100]!r} is not a host name.")
-    return hosts

@@ -13,7 +13,6 @@ from pathlib import Path
 import msgspec
 import polars as pl
 
-from crawl_pipeline.crawl.attempt import allowed_hosts
 from crawl_pipeline.crawl.explore.focus import LinkScorer
 from crawl_pipeline.crawl.not_due import not_due_key, write_not_due
 from crawl_pipeline.crawl.opt_outs import OptOuts
@@ -22,6 +21,7 @@ from crawl_pipeline.errors import BadInput, CrawlPipelineError
 from crawl_pipeline.net.client import check_network
 from crawl_pipeline.outcomes import State
 from crawl_pipeline.policy.scope import Terms
+from crawl_pipeline.policy.sites import HostList
 from crawl_pipeline.policy.urls import without_credentials
 from crawl_pipeline.seeds import read_list, split_into_shards
 from crawl_pipeline.seeds.entries import SeedList, draw_for_pilot
@@ -60,6 +60,7 @@ def begin_wave(context: Context, wave: str) -> Summary:
     _check_setup(context)
     with _scratch(context, wave) as scratch:
         if (start := read_start(store, wave)) is None:
+            _check_allowed_hosts(study)
             start = _begin_pinned(context, wave, scratch)
         else:
             check_same_settings(study, start)
@@ -74,6 +75,7 @@ def begin_pilot(context: Context, pilot: str, size: int) -> None:
     """Begins a pilot with seeds drawn from the list as it is now."""
     study, store = context.study, context.store
     _check_setup(context)
+    _check_allowed_hosts(study)
     with _scratch(context, pilot) as scratch, ExitStack() as stack:
         record = None if study.seeds.repin else load(store, layout.STUDY, StudyRecord)
         pinned = record.seeds if record else None
@@ -93,12 +95,17 @@ def begin_pilot(context: Context, pilot: str, size: int) -> None:
 def _check_setup(context: Context) -> None:
     study = context.study
     check_network(study.network)
-    allowed_hosts(study)
     LinkScorer.of(study)
     check_analyses(context)
     if study.render != "never":
         find_chromium(study.browser.executable)
     OptOuts(study.politeness.opt_out).warn_of_doubts()
+
+
+def _check_allowed_hosts(study: StudySettings) -> None:
+    """Is for new waves only. One that has begun cannot change the setting, and release 1.0 accepted more."""
+    if unreadable := HostList(study.fetch.allowed_hosts or ()).unreadable:
+        raise BadInput(f"fetch.allowed_hosts: {unreadable[0][:100]!r} is not a host name.")
 
 
 @contextmanager

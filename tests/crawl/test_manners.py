@@ -171,6 +171,18 @@ def test_redirects_may_not_leave_the_allowed_hosts(web, study):
     assert "c.test" not in web.lookups
 
 
+def test_an_allowed_host_with_stray_marks_keeps_only_new_waves_from_beginning(web, study, monkeypatch):
+    web.site("a.test", {"/in": redirect("http://b.test/"), "/out": redirect("http://c.test/")})
+    web.site("b.test", {"/": OK})
+    trial = study(["http://a.test/in", "http://a.test/out"], fetch={"allowed_hosts": ["b.test", "(c.test)"]})
+    with pytest.raises(BadInput, match=r"fetch.allowed_hosts: '\(c.test\)' is not a host name"):
+        trial.crawl()
+    with monkeypatch.context() as first_release:
+        first_release.setattr("crawl_pipeline.stages.seed_list._check_allowed_hosts", lambda study: None)
+        seed_list(trial.context(), "w1")
+    assert trial.crawl().reason_by_url() == {"http://a.test/in": "ok", "http://a.test/out": "out_of_scope"}
+
+
 def test_loopback_is_refused_however_it_is_spelt(web, study):
     web.site("inside.test", {"*": OK})
     seeds = [
